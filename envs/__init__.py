@@ -1,0 +1,1 @@
+"""Scenes, domains, shifts, simulators and file readers. Nothing here imports torch."""

@@ -1,0 +1,10 @@
+"""The sources that `data.source` can name."""
+
+from shiftlab.envs.crowds import Crowds
+from shiftlab.envs.eth_ucy import EthUcy
+from shiftlab.envs.source import Source
+
+SOURCES: dict[str, type[Source]] = {
+    "crowds": Crowds,
+    "eth-ucy": EthUcy,
+}

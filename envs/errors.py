@@ -1,0 +1,5 @@
+"""The error that data sources raise."""
+
+
+class DataError(Exception):
+    """Data is missing, malformed or unfit for the request. The message is meant for the user."""

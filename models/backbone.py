@@ -1,0 +1,102 @@
+"""The default network: an encoder that attends to neighbours, and a decoder with K heads."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from shiftlab.models.batch import Past
+from shiftlab.models.constant_velocity.model import extrapolate
+from shiftlab.models.forecaster import Shape
+from shiftlab.models.losses import min_of_k, summed_distance
+from shiftlab.models.view import EDGE_WIDTH, View
+import os
+X = os.environ.get("X", "")
+
+
+def mlp(*widths: int, activation: type[nn.Module] = nn.SiLU) -> nn.Sequential:
+    """Return linear layers of these widths with an activation between them."""
+    layers = [part for pair in pairwise(widths) for part in (activation(), nn.Linear(*pair))]
+    return nn.Sequential(*layers[1:])
+
+
+class MotionEncoder(nn.Module):
+    """Sums up an agent's own track, its feature channels and its neighbours in one vector."""
+
+    HEADS = 4
+
+    def __init__(self, shape: Shape, features: int, hidden: int, out: int) -> None:
+        super().__init__()
+        edge = hidden // 2 // self.HEADS * self.HEADS
+        self.own = nn.Linear(4 * shape.observe - 6 + features, hidden)
+        self.query = nn.Linear(hidden, edge)
+        self.edge = nn.Linear(EDGE_WIDTH, edge)
+        self.message = nn.Linear(edge, edge + self.HEADS)
+        self.out = mlp(hidden + edge, hidden, out)
+
+    def forward(self, view: View, features: Tensor) -> Tensor:
+        moves = view.moves[:, 1:]
+        turns = (8 * moves.diff(dim=1)).asinh()  # small changes of velocity matter most
+        own = self.own(torch.cat([moves.flatten(1), turns.flatten(1), features], dim=1))
+        own = nn.functional.silu(own)
+
+        edges = nn.functional.silu(self.edge(view.edges) + self.query(own)[:, None])
+        messages = self.message(edges)
+        scores, values = messages[..., : self.HEADS], messages[..., self.HEADS :]
+        # An extra slot with no message lets an agent attend to nobody.
+        scores = scores.masked_fill((view.past.neighbours == 0)[..., None], -torch.inf)
+        weights = nn.functional.pad(scores, (0, 0, 0, 1)).softmax(1)[:, :-1]
+        social = (values.unflatten(-1, (self.HEADS, -1)) * weights[..., None]).sum(1)
+        return self.out(torch.cat([own, social.flatten(1)], dim=1))
+
+
+class Heads(nn.Module):
+    """Decodes K futures at once, each as a departure from constant velocity.
+
+    A forecast of a scene takes the same head for all its agents. The first head learns the best
+    single guess; min-of-K training spreads the others over what else may happen. How often each
+    head wins is its probability in an independent draw.
+    """
+
+    BLUR = 0.15
+
+    def __init__(self, shape: Shape, inputs: int, hidden: int, k: int) -> None:
+        super().__init__()
+        self.k, self.predict = k, shape.predict
+        self.net = mlp(inputs, hidden, hidden, k * shape.predict * 2)
+        self.odds = nn.Parameter(torch.zeros(k))
+
+    def forward(self, code: Tensor, view: View) -> Tensor:
+        """Map codes [A, M, D] to futures [A, M * K, T, 2] in the agents' frames."""
+        ahead = torch.arange(1, self.predict + 1, device=code.device).repeat_interleave(2) / 4
+        departures = self.net(code).view(len(code), -1, self.predict * 2)
+        straight = extrapolate(view.track, self.predict).flatten(1)[:, None]
+        return torch.addcmul(straight, departures, ahead).unflatten(-1, (-1, 2))
+
+    def loss(self, forecasts: Tensor, target: Tensor, past: Past) -> Tensor:
+        """Return each agent's joint and marginal min-of-K error, [A]."""
+        joint, marginal, winner = min_of_k(forecasts, target, past, summed_distance)
+        single = summed_distance(forecasts[:, 0], target)
+        surprise = -self.odds.log_softmax(0)[winner % self.k]
+        return joint + (0.3 if "j" in X else 1) * marginal + 0.1 * single + surprise
+
+    def draw(self, code: Tensor, view: View, k: int) -> Tensor:
+        """Map one code or k codes, [A, 1 or k, D], to k independent futures [A, k, T, 2].
+
+        A draw is a random head, plus a little noise along the directions in which heads differ.
+        """
+        past = view.past
+        picks = torch.multinomial(self.odds.softmax(0), len(past.sizes) * k, replacement=True)
+        noise = torch.randn(len(picks), self.k, device=code.device) * self.BLUR / self.k**0.5
+        weights = nn.functional.one_hot(picks, self.k) + noise - noise.mean(1, keepdim=True)
+        weights = weights.view(-1, code.shape[1], k // code.shape[1], self.k)[past.scene]
+        heads: Tensor = self(code, view).view(*code.shape[:2], self.k, -1)
+        return (weights @ heads).view(len(code), k, -1, 2)
+
+    def cover(self, code: Tensor, view: View, k: int) -> Tensor:
+        """Map a code [A, 1, D] to [A, k, T, 2]: the first head, the likeliest others, then draws."""
+        order = nn.functional.pad(1 + self.odds[1:].argsort(descending=True), (1, 0))
+        heads: Tensor = self(code, view)[:, order[:k]]
+        return heads if k <= self.k else torch.cat([heads, self.draw(code, view, k - self.k)], 1)

@@ -1,0 +1,117 @@
+"""Scenes as tensors. A is the number of agents, S of scenes, O of observed and T of future steps.
+
+Agents are stored scene after scene, without padding. Scene sizes stay on the host, so cutting a
+batch never waits for the device.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from shiftlab.envs.scenes import Floats, Ints, Scenes, offsets_of, rows_of
+
+NEIGHBOURS = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Past:
+    """All that a model may see when it forecasts."""
+
+    positions: Tensor
+    """[A, O, 2], measured from the scene's centre at its last observed step."""
+    features: Tensor
+    """[A, O, C]"""
+    neighbours: Tensor
+    """[A, NEIGHBOURS]: how many rows away the nearest agents of the scene are; 0 for none."""
+    sizes: Ints
+    """[S]"""
+
+    @cached_property
+    def scene(self) -> Tensor:
+        """[A]: each agent's scene."""
+        return self.from_host(np.repeat(np.arange(len(self.sizes)), self.sizes))
+
+    @cached_property
+    def _counts(self) -> Tensor:
+        return self.from_host(self.sizes)
+
+    def from_host(self, array: np.typing.NDArray[np.generic]) -> Tensor:
+        return torch.from_numpy(array).to(self.positions.device, non_blocking=True)
+
+    def scene_mean(self, values: Tensor) -> Tensor:
+        """Average [A, ...] over the agents of each scene, to [S, ...]."""
+        zeros = values.new_zeros(len(self.sizes), *values.shape[1:])
+        counts = self._counts.view(-1, *[1] * (values.dim() - 1))
+        return zeros.index_add(0, self.scene, values) / counts
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Scenes with their futures, for training and scoring."""
+
+    past: Past
+    future: Tensor
+    """[A, T, 2], measured like `past.positions`."""
+    domain: Tensor
+    """[A]: the index of each agent's domain."""
+
+    @classmethod
+    def of(cls, domains: Sequence[Scenes], device: torch.device | str = "cpu") -> Batch:
+        """Put the scenes of one or more domains on a device."""
+        scenes = Scenes.concatenate(domains)
+        sizes, observe = scenes.sizes, scenes.observe
+        # Centring in double precision keeps map coordinates exact to the millimetre.
+        totals = np.add.reduceat(scenes.positions[:, observe - 1], offsets_of(sizes)[:-1])
+        positions = scenes.positions - np.repeat(totals / sizes[:, None], sizes, axis=0)[:, None]
+        domain = np.repeat(np.arange(len(domains)), [part.agents for part in domains])
+
+        def single(array: Floats) -> Tensor:
+            return torch.tensor(array, dtype=torch.float32, device=device)
+
+        neighbours = torch.tensor(_nearest(positions[:, observe - 1], sizes), device=device)
+        past = Past(single(positions[:, :observe]), single(scenes.features), neighbours, sizes)
+        return cls(past, single(positions[:, observe:]), torch.tensor(domain, device=device))
+
+    def __len__(self) -> int:
+        return len(self.past.sizes)
+
+    def select(self, chosen: Ints) -> Batch:
+        """Copy the scenes with these indices, in this order."""
+        sizes = self.past.sizes
+        return self._take(self.past.from_host(rows_of(sizes, chosen)), sizes[chosen])
+
+    def split(self, scenes: int) -> Iterator[Batch]:
+        """Yield slices of at most this many scenes."""
+        return self._slices(np.arange(0, len(self), scenes))
+
+    def split_agents(self, agents: int) -> Iterator[Batch]:
+        """Yield slices of whole scenes with about this many agents."""
+        _, firsts = np.unique(offsets_of(self.past.sizes)[:-1] // agents, return_index=True)
+        return self._slices(firsts)
+
+    def _slices(self, firsts: Ints) -> Iterator[Batch]:
+        sizes, offsets = self.past.sizes, offsets_of(self.past.sizes)
+        for first, end in zip(firsts, [*firsts[1:], len(self)], strict=True):
+            yield self._take(slice(offsets[first], offsets[end]), sizes[first:end])
+
+    def _take(self, rows: Tensor | slice, sizes: Ints) -> Batch:
+        past = self.past
+        past = Past(past.positions[rows], past.features[rows], past.neighbours[rows], sizes)
+        return Batch(past, self.future[rows], self.domain[rows])
+
+
+def _nearest(points: Floats, sizes: Ints) -> Ints:
+    """Find each agent's nearest neighbours with one tree, in which scenes are layers far apart."""
+    reach = 4 * np.abs(points).max() + 1
+    layered = np.column_stack([points, np.repeat(np.arange(len(sizes)), sizes) * 2 * reach])
+    _, found = KDTree(layered).query(layered, NEIGHBOURS + 1, distance_upper_bound=reach)
+    away = np.where(found < len(points), found - np.arange(len(points))[:, None], 0)
+    others_first = np.argsort(away == 0, axis=1, kind="stable")[:, :NEIGHBOURS]
+    return np.take_along_axis(away, others_first, axis=1)

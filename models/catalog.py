@@ -1,0 +1,48 @@
+"""The models that a sweep file can name. A model's code is imported only when it is built."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from shiftlab.models.erm.settings import ErmSettings
+from shiftlab.models.gcrl.settings import GcrlSettings
+from shiftlab.models.settings import Settings
+
+if TYPE_CHECKING:
+    from shiftlab.models.forecaster import Forecaster, Shape
+
+
+@dataclass(frozen=True)
+class Entry:
+    forecaster: str
+    """The class, as `module:name` within this package."""
+    settings: type[Settings]
+    implied: Mapping[str, Any] = field(default_factory=dict)
+    """Settings that the name stands for."""
+
+    def build(self, values: Mapping[str, Any], shape: Shape) -> Forecaster:
+        forecaster: type[Forecaster] = resolve_name(f"shiftlab.models.{self.forecaster}")
+        return forecaster(self.settings(**{**self.implied, **values}), shape)
+
+
+MODELS = {
+    "gcrl": Entry("gcrl.model:Gcrl", GcrlSettings),
+    "gcrl-paper": Entry("gcrl.model:Gcrl", GcrlSettings, {"preset": "paper"}),
+    "erm": Entry("erm.model:Erm", ErmSettings),
+    "erm-screened": Entry("erm.model:Erm", ErmSettings, {"channels": "screened"}),
+    "blind": Entry("erm.model:Erm", ErmSettings, {"channels": "none"}),
+    "constant-velocity": Entry("constant_velocity.model:ConstantVelocity", Settings),
+}
+
+
+def kind_of(name: str) -> str | None:
+    """Return the catalogue name that a model's name starts with.
+
+    >>> kind_of("gcrl-paper-short"), kind_of("erm-wide"), kind_of("ermine")
+    ('gcrl-paper', 'erm', None)
+    """
+    kinds = [kind for kind in MODELS if f"{name}-".startswith(f"{kind}-")]
+    return max(kinds, key=len, default=None)

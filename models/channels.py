@@ -1,0 +1,130 @@
+"""Feature channels: which ones vary with the domain, and how they enter a network.
+
+The screen knows no channel by name or form. It only compares the training domains.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from shiftlab.models.batch import Batch
+from shiftlab.models.forecaster import Shape, Statistics
+
+BETWEEN_SHARE = 0.5
+"""A channel varies with the domain if more of its variance than this lies between domains."""
+SPREAD_RATIO = 3.0
+"""It also does if it spreads this many times as wide in one domain as in another."""
+
+
+def varies_with_domain(domains: list[Tensor]) -> Tensor:
+    """Return a flag [C] for each channel, given the features [A, O, C] of each domain."""
+    means = torch.stack([features.mean(0) for features in domains])
+    within = torch.stack([features.var(0, correction=0).mean(0) for features in domains])
+    between = means.var(0, correction=0).mean(0)
+    moved = between > BETWEEN_SHARE * (between + within.mean(0))
+    return moved | (within.amax(0) > SPREAD_RATIO**2 * within.amin(0))
+
+
+class Standard(nn.Module):
+    """The centre, spread and range of each channel, in one or more groups of scenes."""
+
+    centre: Tensor
+    spread: Tensor
+    reach: Tensor
+
+    def __init__(self, groups: int, channels: int) -> None:
+        super().__init__()
+        for name in ("centre", "spread", "reach"):
+            self.register_buffer(name, torch.ones(groups, channels))
+
+    def fit(self, groups: list[Tensor]) -> None:
+        """Take the features [A, O, C] of each group. A single group stands for all."""
+        rows = [features.flatten(0, 1).double() for features in groups]
+        self.centre[:] = torch.stack([values.mean(0) for values in rows])
+        spread = torch.stack([values.std(0, correction=0) for values in rows])
+        self.spread[:] = torch.where(spread > 0, spread, 1)
+        ranges = torch.stack([values.amax(0) - values.amin(0) for values in rows])
+        self.reach[:] = 2 * ranges / self.spread
+
+    def forward(self, features: Tensor, group: Tensor) -> tuple[Tensor, Tensor]:
+        """Return standard scores [A, O, C], and whether [A, C] they are near the fitted range."""
+        scores = (features - self.centre[group, None]) / self.spread[group, None]
+        return scores, scores.abs().amax(1) <= self.reach[group]
+
+
+class Channels(Statistics):
+    """Turns feature channels into two inputs: the stable ones and those that vary by domain.
+
+    A channel can be hidden from an agent. Networks train both ways, so a forecast from a hidden
+    channel is one with that channel marginalised.
+
+    - `all`: every channel counts as stable, as in plain training.
+    - `screened`: channels that vary with the domain are standardised within each training domain.
+      They are hidden when forecasting, until `calibrate` has seen the domain at hand. Any channel
+      is hidden where it lies far outside the values that it was fitted to.
+    - `none`: the inputs are empty.
+    """
+
+    shifting: Tensor
+    calibrated: Tensor
+
+    def __init__(self, shape: Shape, mode: Literal["all", "screened", "none"]) -> None:
+        super().__init__()
+        self.screens = mode == "screened"
+        self.names = () if mode == "none" else shape.channels
+        self.domains = shape.domains
+        self.width = len(self.names) * (shape.observe + 3)
+        self.pooled = Standard(1, len(self.names))
+        self.by_domain = Standard(shape.domains, len(self.names))
+        self.register_buffer("shifting", torch.zeros(len(self.names), dtype=torch.bool))
+        self.register_buffer("calibrated", torch.tensor(False))
+
+    def fit(self, train: Batch) -> None:
+        if not self.names:
+            return
+        features = train.past.features
+        self.pooled.fit([features])
+        if self.screens:
+            domains = [features[train.domain == index].double() for index in range(self.domains)]
+            self.by_domain.fit(domains)
+            self.shifting[:] = varies_with_domain(domains)
+
+    def calibrate(self, scenes: Batch) -> None:
+        if self.names and self.screens:
+            self.by_domain.fit([scenes.past.features])
+            self.calibrated.fill_(True)
+
+    def screened(self) -> tuple[str, ...]:
+        return tuple(n for n, flag in zip(self.names, self.shifting.tolist(), strict=True) if flag)
+
+    def forward(
+        self, features: Tensor, heading: Tensor, domain: Tensor | None, shown: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """Return the stable and the shifting input, each [A, width].
+
+        Training passes each agent's `domain` [A] and whether [A, 2] to show it either input.
+        `heading` [A, 2] lets a network turn a vector in map axes, such as a goal, into its frame.
+        """
+        if not self.names:
+            empty = features.new_zeros(len(features), 0)
+            return empty, empty
+        first = torch.zeros(len(features), dtype=torch.long, device=features.device)
+        stable, usual = self.pooled(features, first)
+        shifting, familiar = self.by_domain(features, first if domain is None else domain)
+        use_stable, use_shifting = ~self.shifting.expand_as(usual), self.shifting & familiar
+        if self.screens:
+            use_stable = use_stable & usual
+        if shown is None:
+            use_shifting = use_shifting & self.calibrated
+        else:
+            use_stable, use_shifting = use_stable & shown[:, :1], use_shifting & shown[:, 1:]
+        return _input(stable, heading, use_stable), _input(shifting.asinh(), heading, use_shifting)
+
+
+def _input(scores: Tensor, heading: Tensor, used: Tensor) -> Tensor:
+    last = scores[:, -1:]
+    columns = torch.cat([scores, last * heading[..., None], torch.ones_like(last)], dim=1)
+    return torch.where(used[:, None], columns, 0).flatten(1)

@@ -1,0 +1,1 @@
+"""The forecast that needs no training."""

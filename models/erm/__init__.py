@@ -1,0 +1,1 @@
+"""The default backbone, trained plainly."""

@@ -1,0 +1,43 @@
+"""Empirical risk minimisation: the default backbone with no split into S and Z."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from shiftlab.models.backbone import Heads, MotionEncoder
+from shiftlab.models.batch import Batch, Past
+from shiftlab.models.erm.settings import ErmSettings
+from shiftlab.models.forecaster import Forecaster, Loss, Shape
+from shiftlab.models.view import View, Viewer
+
+
+class Erm(Forecaster):
+    def __init__(self, settings: ErmSettings, shape: Shape) -> None:
+        super().__init__(settings, shape)
+        hidden = settings.hidden
+        self.viewer = Viewer(settings, shape, settings.channels)
+        self.encoder = MotionEncoder(shape, 2 * self.viewer.channels.width, hidden, hidden)
+        self.decoder = Heads(shape, hidden, 2 * hidden, settings.k)
+
+    def adaptable(self) -> dict[str, list[nn.Parameter]]:
+        methods = super().adaptable()
+        return dict(reversed(methods.items())) if self.viewer.channels.screens else methods
+
+    def loss(self, batch: Batch) -> Loss:
+        view, target = self.viewer.augmented(batch)
+        forecasts = self.decoder(self._encode(view), view)
+        error = self.decoder.loss(forecasts, target, batch.past)
+        return Loss(batch.past.scene_mean(error), forecasts, target)
+
+    def sample(self, past: Past, k: int) -> Tensor:
+        view = self.viewer.plain(past)
+        return view.frame.leave(self.decoder.draw(self._encode(view), view, k))
+
+    def diverse(self, past: Past, k: int) -> Tensor:
+        view = self.viewer.plain(past)
+        return view.frame.leave(self.decoder.cover(self._encode(view), view, k))
+
+    def _encode(self, view: View) -> Tensor:
+        code: Tensor = self.encoder(view, torch.cat([view.stable, view.shifting], dim=1))
+        return code[:, None]

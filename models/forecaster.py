@@ -1,0 +1,119 @@
+"""The interface that every model implements."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from shiftlab.models.batch import Batch, Past
+from shiftlab.models.settings import Settings
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The sizes of the data that a model is built for."""
+
+    observe: int
+    predict: int
+    channels: tuple[str, ...]
+    domains: int
+    """How many training domains there are."""
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A loss before it is averaged, so that an objective can weigh scenes and domains."""
+
+    per_scene: Tensor
+    """[S]"""
+    forecasts: Tensor | None = None
+    """[A, K, T, 2], in whatever frame the model works in."""
+    target: Tensor | None = None
+    """[A, T, 2]: the true future in that frame."""
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """A diagonal Gaussian over one latent variable, for each agent."""
+
+    mean: Tensor
+    """[A, D]"""
+    log_std: Tensor
+    """[A, D]"""
+
+    def draw(self, count: int) -> tuple[Tensor, Tensor]:
+        """Return draws [A, count, D], and the standard noise that they were made from."""
+        agents, dim = self.mean.shape
+        noise = torch.randn(agents, count, dim, device=self.mean.device)
+        return self.mean[:, None] + self.log_std.exp()[:, None] * noise, noise
+
+
+class Statistics(nn.Module, ABC):
+    """A part that is fitted to data rather than trained. Its forecaster finds and calls it."""
+
+    @abstractmethod
+    def fit(self, train: Batch) -> None:
+        """See `Forecaster.prepare`."""
+
+    def calibrate(self, scenes: Batch) -> None:
+        """See `Forecaster.calibrate`."""
+
+    def screened(self) -> tuple[str, ...]:
+        """See `Forecaster.screened_channels`."""
+        return ()
+
+
+class Forecaster(nn.Module, ABC):
+    """A model of where agents go next. Only `loss` and `sample` are required."""
+
+    def __init__(self, settings: Settings, shape: Shape) -> None:
+        super().__init__()
+        self.settings, self.shape = settings, shape
+
+    @abstractmethod
+    def loss(self, batch: Batch) -> Loss:
+        """Return what training minimises."""
+
+    @abstractmethod
+    def sample(self, past: Past, k: int) -> Tensor:
+        """Return k independent draws of the future, [k, A, T, 2], measured like the past."""
+
+    def diverse(self, past: Past, k: int) -> Tensor:
+        """Return k futures [k, A, T, 2] that are chosen to cover the likely ones together."""
+        return self.sample(past, k)
+
+    def prepare(self, train: Batch) -> None:
+        """Fit statistics to all training scenes, once, before the first step."""
+        for part in self._statistics():
+            part.fit(train)
+
+    def calibrate(self, scenes: Batch) -> None:
+        """Fit statistics to the scenes of a new domain, before adaptation."""
+        for part in self._statistics():
+            part.calibrate(scenes)
+
+    def adaptable(self) -> dict[str, list[nn.Parameter]]:
+        """Return the parameters that each adaptation method tunes, the model's usual one first."""
+        return {"full": list(self.parameters()), "default": list(self.parameters())}
+
+    def screened_channels(self) -> tuple[str, ...]:
+        """Return the feature channels that the model found to vary with the domain."""
+        return tuple(name for part in self._statistics() for name in part.screened())
+
+    def _statistics(self) -> list[Statistics]:
+        return [part for part in self.modules() if isinstance(part, Statistics)]
+
+
+class LatentForecaster(Forecaster):
+    """A model that forecasts through latent variables, which can be checked for collapse."""
+
+    @abstractmethod
+    def posteriors(self, past: Past) -> dict[str, Posterior]:
+        """Return the posterior of each latent variable, by name."""
+
+    @abstractmethod
+    def diverse(self, past: Past, k: int, swap: dict[str, Posterior] | None = None) -> Tensor:
+        """As in `Forecaster`. Posteriors in `swap` take the place of the model's own."""

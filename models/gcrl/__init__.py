@@ -1,0 +1,1 @@
+"""Generative causal representation learning (Shirahmad Gale Bagi et al., 2023)."""

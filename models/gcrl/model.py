@@ -1,0 +1,94 @@
+"""GCRL: the past x and the future y come from an invariant latent z and a variant latent s.
+
+With M draws from q(z|x) q(s|x), the bracket of draw m is
+
+    b_m = log p(x|s_m, z_m) + log p(s_m) / q(s_m|x) + log p(z_m) / q(z_m|x).
+
+The coupled objective weighs the brackets by w_m = softmax_m log p(y|x, s_m, z_m):
+
+    log mean_m p(y|x, s_m, z_m) + β Σ_m w_m b_m.
+
+The decoupled one is β mean_m b_m, less a min-of-K prediction loss. The paper has β = 1.
+"""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from shiftlab.models.batch import Batch, Past
+from shiftlab.models.forecaster import LatentForecaster, Loss, Posterior, Shape
+from shiftlab.models.gcrl.networks import DefaultNetworks, Networks
+from shiftlab.models.gcrl.paper import PaperNetworks
+from shiftlab.models.gcrl.prior import FlowPrior, log_normal
+from shiftlab.models.gcrl.settings import GcrlSettings
+from shiftlab.models.view import View
+
+
+class Gcrl(LatentForecaster):
+    settings: GcrlSettings
+
+    def __init__(self, settings: GcrlSettings, shape: Shape) -> None:
+        super().__init__(settings, shape)
+        paper = settings.preset == "paper"
+        self.networks: Networks = (PaperNetworks if paper else DefaultNetworks)(settings, shape)
+        self.z_prior = FlowPrior(settings.z_dim)
+        self.s_prior = FlowPrior(settings.s_dim, settings.components, learn_components=not paper)
+
+    def loss(self, batch: Batch) -> Loss:
+        settings, networks, past = self.settings, self.networks, batch.past
+        view, target = networks.training_view(batch)
+        posterior = _joined(self._encode(view))
+        latent, noise = posterior.draw(settings.draws)
+
+        z, s = latent.split([settings.z_dim, settings.s_dim], dim=-1)
+        miss = networks.rebuild(latent, view) - view.moves[:, None]
+        log_past = -miss.square().sum((2, 3)) - self.shape.observe * math.log(math.pi)
+        log_q = log_normal(noise, posterior.log_std[:, None])
+        bracket = log_past + self.s_prior(s) + self.z_prior(z) - log_q
+
+        if settings.objective == "coupled":
+            forecasts = networks.forecast(latent, view)
+            log_future = networks.log_future(forecasts, target)
+            fit = log_future.logsumexp(1) - math.log(settings.draws)
+            objective = fit + settings.beta * (log_future.softmax(1) * bracket).sum(1)
+        else:
+            forecasts = networks.forecast(posterior.draw(settings.k // networks.heads)[0], view)
+            objective = settings.beta * bracket.mean(1) - networks.min_of_k(forecasts, target, past)
+        return Loss(past.scene_mean(-objective), forecasts, target)
+
+    def sample(self, past: Past, k: int) -> Tensor:
+        view = self.networks.view(past)
+        return view.frame.leave(self.networks.draw(_joined(self._encode(view)), view, k))
+
+    def diverse(self, past: Past, k: int, swap: dict[str, Posterior] | None = None) -> Tensor:
+        view = self.networks.view(past)
+        posteriors = {**self._encode(view), **(swap or {})}
+        return view.frame.leave(self.networks.cover(_joined(posteriors), view, k))
+
+    def posteriors(self, past: Past) -> dict[str, Posterior]:
+        return self._encode(self.networks.view(past))
+
+    def adaptable(self) -> dict[str, list[nn.Parameter]]:
+        """Z's encoder and prior stay frozen in every method but `full`."""
+        networks = self.networks
+        s = list(networks.s_encoder.parameters())
+        decoders = [*networks.past_decoder.parameters(), *networks.future_decoder.parameters()]
+        return {
+            "default": [*s, *self.s_prior.parameters()],
+            "mixture": [self.s_prior.logits],
+            "weights+s": [*s, self.s_prior.logits, *decoders],
+            "all": [*s, *self.s_prior.parameters(), *decoders],
+            "full": list(self.parameters()),
+        }
+
+    def _encode(self, view: View) -> dict[str, Posterior]:
+        z, s = self.networks.encode(view)
+        return {"z": Posterior(*z.chunk(2, dim=1)), "s": Posterior(*s.chunk(2, dim=1))}
+
+
+def _joined(posteriors: dict[str, Posterior]) -> Posterior:
+    z, s = posteriors["z"], posteriors["s"]
+    return Posterior(torch.cat([z.mean, s.mean], 1), torch.cat([z.log_std, s.log_std], 1))

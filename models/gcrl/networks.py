@@ -1,0 +1,119 @@
+"""What GCRL needs of its networks, and the default ones.
+
+A latent [A, M, D] is M draws of z and s, side by side, for each agent.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from shiftlab.models.backbone import Heads, MotionEncoder, mlp
+from shiftlab.models.batch import Batch, Past
+from shiftlab.models.forecaster import Posterior, Shape
+from shiftlab.models.gcrl.settings import GcrlSettings
+from shiftlab.models.losses import summed_distance
+from shiftlab.models.view import View, Viewer
+
+
+class Networks(nn.Module, ABC):
+    """Two encoders and two decoders, with the likelihoods that go with them."""
+
+    z_encoder: nn.Module
+    s_encoder: nn.Module
+    past_decoder: nn.Module
+    future_decoder: nn.Module
+    heads: int
+    """How many futures one latent decodes to."""
+
+    @abstractmethod
+    def view(self, past: Past) -> View:
+        """Return the input of the networks."""
+
+    @abstractmethod
+    def training_view(self, batch: Batch) -> tuple[View, Tensor]:
+        """Return the input for training, and the future [A, T, 2] in its frames."""
+
+    @abstractmethod
+    def encode(self, view: View) -> tuple[Tensor, Tensor]:
+        """Return q(z|x) and q(s|x), each as means beside log deviations, [A, 2 * dim]."""
+
+    @abstractmethod
+    def rebuild(self, latent: Tensor, view: View) -> Tensor:
+        """Return the observed moves [A, M, O, 2] as the past decoder rebuilds them."""
+
+    @abstractmethod
+    def forecast(self, latent: Tensor, view: View) -> Tensor:
+        """Return futures [A, M * heads, T, 2]."""
+
+    @abstractmethod
+    def log_future(self, forecasts: Tensor, target: Tensor) -> Tensor:
+        """Return log p(y|x, s, z), [A, M]."""
+
+    @abstractmethod
+    def min_of_k(self, forecasts: Tensor, target: Tensor, past: Past) -> Tensor:
+        """Return the prediction loss [A] of the decoupled objective."""
+
+    def draw(self, posterior: Posterior, view: View, k: int) -> Tensor:
+        """Return k independent futures [A, k, T, 2]."""
+        return self.forecast(posterior.draw(k)[0], view)
+
+    def cover(self, posterior: Posterior, view: View, k: int) -> Tensor:
+        """Return k diverse futures [A, k, T, 2]."""
+        return self.draw(posterior, view, k)
+
+
+class DefaultNetworks(Networks):
+    """The default backbone, with two encoders. Channels that vary by domain reach only S."""
+
+    future_decoder: Heads
+
+    def __init__(self, settings: GcrlSettings, shape: Shape) -> None:
+        super().__init__()
+        hidden, latent = settings.hidden, settings.z_dim + settings.s_dim
+        self.heads = settings.k
+        self.viewer = Viewer(settings, shape, "screened")
+        features = self.viewer.channels.width
+        self.z_encoder = MotionEncoder(shape, features, hidden, 2 * settings.z_dim)
+        self.s_encoder = MotionEncoder(shape, 2 * features, hidden, 2 * settings.s_dim)
+        self.past_decoder = mlp(latent, hidden, 2 * shape.observe)
+        self.future_decoder = Heads(shape, latent, 2 * hidden, settings.k)
+        for encoder in (self.z_encoder, self.s_encoder):
+            # Posteriors start narrow, so that the decoders learn to listen to the latents.
+            encoder.get_parameter("out.2.bias").data.chunk(2)[1].fill_(-3)
+
+    def view(self, past: Past) -> View:
+        return self.viewer.plain(past)
+
+    def training_view(self, batch: Batch) -> tuple[View, Tensor]:
+        return self.viewer.augmented(batch)
+
+    def encode(self, view: View) -> tuple[Tensor, Tensor]:
+        both = torch.cat([view.stable, view.shifting], dim=1)
+        return self.z_encoder(view, view.stable), self.s_encoder(view, both)
+
+    def rebuild(self, latent: Tensor, view: View) -> Tensor:
+        moves: Tensor = self.past_decoder(latent)
+        return moves.unflatten(-1, (-1, 2))
+
+    def forecast(self, latent: Tensor, view: View) -> Tensor:
+        forecasts: Tensor = self.future_decoder(latent, view)
+        return forecasts
+
+    def log_future(self, forecasts: Tensor, target: Tensor) -> Tensor:
+        """A mixture over the heads, in which each step has the density exp(-distance) / 2π."""
+        errors = summed_distance(forecasts, target[:, None]) + target.shape[1] * math.log(math.tau)
+        odds = self.future_decoder.odds.log_softmax(0)
+        return (odds - errors.unflatten(1, (-1, self.heads))).logsumexp(-1)
+
+    def min_of_k(self, forecasts: Tensor, target: Tensor, past: Past) -> Tensor:
+        return self.future_decoder.loss(forecasts, target, past)
+
+    def draw(self, posterior: Posterior, view: View, k: int) -> Tensor:
+        return self.future_decoder.draw(posterior.draw(k)[0], view, k)
+
+    def cover(self, posterior: Posterior, view: View, k: int) -> Tensor:
+        return self.future_decoder.cover(posterior.mean[:, None], view, k)

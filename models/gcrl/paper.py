@@ -1,0 +1,85 @@
+"""The networks that GCRL was published with on pedestrians: STGAT encoders and LSTM decoders."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from shiftlab.models.backbone import mlp
+from shiftlab.models.batch import Batch, Past
+from shiftlab.models.forecaster import Shape
+from shiftlab.models.gcrl.networks import Networks
+from shiftlab.models.gcrl.settings import GcrlSettings
+from shiftlab.models.losses import min_of_k, squared_moves
+from shiftlab.models.recurrent import MoveDecoder, StgatEncoder
+from shiftlab.models.view import Frame, View
+
+
+class Encoder(nn.Module):
+    def __init__(self, inputs: int, dim: int) -> None:
+        super().__init__()
+        self.stgat = StgatEncoder(inputs)
+        self.out = mlp(StgatEncoder.WIDTH, 32, 32, 2 * dim, activation=nn.LeakyReLU)
+
+    def forward(self, steps: Tensor, past: Past) -> Tensor:
+        posterior: Tensor = self.out(self.stgat(steps, past))
+        return posterior
+
+
+class Decoder(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.start = mlp(width, 32, width, activation=nn.LeakyReLU)
+        self.moves = MoveDecoder(width)
+
+
+class PaperNetworks(Networks):
+    """Raw moves and every raw feature channel go to both encoders. Nothing is augmented."""
+
+    past_decoder: Decoder
+    future_decoder: Decoder
+
+    def __init__(self, settings: GcrlSettings, shape: Shape) -> None:
+        super().__init__()
+        inputs, latent = 2 + len(shape.channels), settings.z_dim + settings.s_dim
+        self.heads, self.predict = 1, shape.predict
+        self.z_encoder = Encoder(inputs, settings.z_dim)
+        self.s_encoder = Encoder(inputs, settings.s_dim)
+        self.past_decoder = Decoder(latent)
+        self.future_decoder = Decoder(latent)
+
+    def view(self, past: Past) -> View:
+        here = torch.view_as_complex(past.positions)[:, -1]
+        frame, unused = Frame(here, torch.ones_like(here)), past.features[:, 0, :0]
+        return View(past, frame, frame.enter(past.positions), unused, unused, unused)
+
+    def training_view(self, batch: Batch) -> tuple[View, Tensor]:
+        view = self.view(batch.past)
+        return view, view.frame.enter(batch.future)
+
+    def encode(self, view: View) -> tuple[Tensor, Tensor]:
+        steps = torch.cat([view.moves, view.past.features], dim=-1)
+        return self.z_encoder(steps, view.past), self.s_encoder(steps, view.past)
+
+    def rebuild(self, latent: Tensor, view: View) -> Tensor:
+        before = nn.functional.pad(view.moves, (0, 0, 1, -1))  # each step is told the true last one
+        inputs = before.transpose(0, 1).repeat_interleave(latent.shape[1], dim=1)
+        decoder = self.past_decoder
+        moves: Tensor = decoder.moves(decoder.start(latent.flatten(0, 1)), inputs)
+        return moves.transpose(0, 1).unflatten(0, latent.shape[:2])
+
+    def forecast(self, latent: Tensor, view: View) -> Tensor:
+        last = view.moves[:, -1].repeat_interleave(latent.shape[1], dim=0)
+        decoder = self.future_decoder
+        moves = decoder.moves.roll_out(decoder.start(latent.flatten(0, 1)), last, self.predict)
+        return moves.cumsum(0).transpose(0, 1).unflatten(0, latent.shape[:2])
+
+    def log_future(self, forecasts: Tensor, target: Tensor) -> Tensor:
+        """Each move is Gaussian with variance 0.5."""
+        return -squared_moves(forecasts, target[:, None]) - self.predict * math.log(math.pi)
+
+    def min_of_k(self, forecasts: Tensor, target: Tensor, past: Past) -> Tensor:
+        joint, _, _ = min_of_k(forecasts, target, past, squared_moves)
+        return joint

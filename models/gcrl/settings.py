@@ -1,0 +1,48 @@
+"""Settings of GCRL, with the published ones as a preset."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from shiftlab.models.settings import Backbone, Range, Space
+
+
+class GcrlSettings(Backbone):
+    preset: Literal["default", "paper"] = "default"
+    """`paper` has the published networks, and changes the defaults below to the published ones."""
+    z_dim: int = Field(16, ge=2, le=1024)
+    """Dimensions of Z, the latent that is the same in every domain."""
+    s_dim: int = Field(16, ge=2, le=1024)
+    """Dimensions of S, the latent that varies with the domain."""
+    components: int = Field(5, ge=1, le=1000)
+    """Components of the mixture prior on S."""
+    objective: Literal["decoupled", "coupled"] = "decoupled"
+    draws: int = Field(1, ge=1, le=1000)
+    """M, the draws of (s, z) that estimate the objective."""
+    beta: float = Field(0.01, ge=0)
+    """The weight of the reconstruction and prior terms. At 1, the latents tend to collapse."""
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "paper": {
+            "z_dim": 8,
+            "s_dim": 8,
+            "objective": "coupled",
+            "draws": 10,
+            "beta": 1.0,
+            "epochs": 300,
+            "batch": 64,
+            "lr": 1e-3,
+            "weight_decay": 0.0,
+        }
+    }
+
+    def space(self) -> Space:
+        if self.preset == "paper":
+            return {}
+        return {
+            "z_dim": Range(low=4, high=32, log=True),
+            "s_dim": Range(low=4, high=32, log=True),
+            "k": [10, 20, 30],
+            "components": Range(low=2, high=8),
+        }

@@ -1,0 +1,135 @@
+"""What the default network sees: each agent's scene from where it stands, facing where it goes.
+
+Lengths are in mean step lengths of the training data, so metres, feet and pixels train alike.
+Points in the plane are complex numbers here, which makes a change of frame one multiplication.
+"""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from shiftlab.models.batch import Batch, Past
+from shiftlab.models.channels import Channels
+from shiftlab.models.forecaster import Shape, Statistics
+from shiftlab.models.settings import Backbone
+
+EDGE_WIDTH = 10
+X = os.environ.get("X", "")
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A frame of reference for each agent."""
+
+    origin: Tensor
+    """[A], complex."""
+    axis: Tensor
+    """[A], complex: the frame's unit of length and the direction of its first axis."""
+
+    def enter(self, points: Tensor) -> Tensor:
+        """Express points [A, N, 2] in each agent's frame."""
+        moved = torch.view_as_complex(points) - self.origin[:, None]
+        return torch.view_as_real(moved * self.axis.reciprocal()[:, None])
+
+    def leave(self, forecasts: Tensor) -> Tensor:
+        """Turn forecasts [A, K, T, 2] in the frames into [K, A, T, 2] in the scene's axes."""
+        turned = torch.view_as_complex(forecasts.contiguous()) * self.axis[:, None, None]
+        return torch.view_as_real(turned + self.origin[:, None, None]).transpose(0, 1)
+
+
+@dataclass(frozen=True)
+class View:
+    """The past as a network takes it."""
+
+    past: Past
+    frame: Frame
+    track: Tensor
+    """[A, O, 2]: the agent's own positions in its frame."""
+    edges: Tensor
+    """[A, N, EDGE_WIDTH]: where its nearest neighbours are and how they move."""
+    stable: Tensor
+    """[A, W]: feature channels that any part of a network may use."""
+    shifting: Tensor
+    """[A, W]: feature channels that vary with the domain."""
+
+    @cached_property
+    def moves(self) -> Tensor:
+        """[A, O, 2]: the move into each observed step, which is zero for the first."""
+        return self.track.diff(dim=1, prepend=self.track[:, :1])
+
+
+class Viewer(Statistics):
+    """Makes views, and augments them for training."""
+
+    step_length: Tensor
+
+    def __init__(
+        self, settings: Backbone, shape: Shape, channels: Literal["all", "screened", "none"]
+    ) -> None:
+        super().__init__()
+        self.settings = settings
+        self.channels = Channels(shape, channels)
+        self.register_buffer("step_length", torch.tensor(1.0))
+
+    def fit(self, train: Batch) -> None:
+        mean = train.past.positions.diff(dim=1).norm(dim=-1).mean()
+        self.step_length.copy_(torch.where(mean > 0, mean, 1))
+
+    def plain(self, past: Past) -> View:
+        return self._view(past, torch.view_as_complex(past.positions), None, None)
+
+    def augmented(self, batch: Batch) -> tuple[View, Tensor]:
+        """Return a view of randomly altered scenes, and their future [A, T, 2] in its frames.
+
+        Half of the scenes are mirrored or scaled. Nothing says what that does to a feature
+        channel, so those scenes are seen without their channels.
+        """
+        settings, past = self.settings, batch.past
+        draws = torch.rand(len(batch), 5, device=past.positions.device)[past.scene]
+        altered, flip, zoom, noise, hide = draws.unbind(1)
+        altered = altered < 0.5
+        scale = torch.where(altered, settings.zoom ** (2 * zoom - 1), 1)
+        sign = torch.where(altered & (flip < 0.5) & settings.mirror, -1, 1)
+        shown = torch.stack([~altered, ~altered], dim=1)
+        if "z" in X:
+            scale = settings.zoom ** (2 * zoom - 1)
+        if "y" in X:
+            scale = torch.where(altered | (hide < 0.5), settings.zoom ** (2 * zoom - 1), 1)
+        if "m" in X:
+            sign = torch.where(altered & settings.mirror, -1, 1)
+        stretch = torch.stack([scale, scale * sign], dim=1)[:, None]
+        noise = (2 * noise - 1).clamp(min=0) * settings.jitter * self.step_length
+        positions = past.positions * stretch
+        positions = positions + noise[:, None, None] * torch.randn_like(positions)
+        view = self._view(past, torch.view_as_complex(positions), batch.domain, shown)
+        return view, view.frame.enter(batch.future * stretch)
+
+    def _view(self, past: Past, track: Tensor, domain: Tensor | None, shown: Tensor | None) -> View:
+        back = min(3, track.shape[1] - 1)
+        here, move = track[:, -1], track[:, -1] - track[:, -2]
+        drift = (here - track[:, -1 - back]) / back
+        heading = torch.where(drift.abs() > 1e-4 * self.step_length, drift.sgn(), 1)
+        unit = self.step_length
+        if "u" in X:
+            unit = (self.step_length * 0.5 + drift.abs() * 0.5)
+        if "v" in X:
+            unit = (self.step_length * 0.2 + drift.abs() * 0.8)
+        frame = Frame(here, heading * unit)
+
+        state = torch.stack([here, move, drift], dim=1)
+        others = torch.arange(len(track), device=track.device)[:, None] + past.neighbours
+        relative = (state[others] - state[:, None]) * frame.axis.reciprocal()[:, None, None]
+        offset, motion = relative[..., 0], torch.view_as_real(relative[..., 1:]).flatten(2)
+        gap = offset.abs()[..., None]
+        near = 1 / (1 + gap / 4)
+        offset = torch.view_as_real(offset) / 4
+        edges = torch.cat([offset * near, offset * near**3 * 4, motion, near, near**4], dim=-1)
+
+        inputs = self.channels(past.features, torch.view_as_real(heading), domain, shown)
+        return View(past, frame, frame.enter(torch.view_as_real(track)), edges, *inputs)

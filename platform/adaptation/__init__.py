@@ -1,0 +1,1 @@
+"""Few-shot adaptation to a new domain."""

@@ -1,0 +1,1 @@
+"""Sweep files: reading, overriding and checking them. Nothing here imports torch or Ray."""

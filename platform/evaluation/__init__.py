@@ -1,0 +1,1 @@
+"""Metrics, and probes of what a model relies on."""

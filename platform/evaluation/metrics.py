@@ -1,0 +1,60 @@
+"""Best-of-K displacement errors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from shiftlab.models.batch import Batch, Past
+from shiftlab.models.forecaster import Forecaster
+from shiftlab.models.losses import distance
+
+METRICS = ("joint_ade", "joint_fde", "ade", "fde")
+POINTS_AT_ONCE = 250_000
+"""Scenes are scored in slices of about this many forecast points, so memory stays flat."""
+
+Sampler = Callable[[Past, int], Tensor]
+
+
+def summed_errors(forecasts: Tensor, batch: Batch) -> Tensor:
+    """Return each of `METRICS` for forecasts [K, A, T, 2], summed over agents.
+
+    A joint error takes the one forecast that is best for the whole scene. A marginal error lets
+    each agent take its own best. ADE and FDE choose separately.
+    """
+    gaps = distance(forecasts, batch.future)
+    errors = torch.stack([gaps.mean(-1).T, gaps[..., -1].T], dim=-1).double()  # [A, K, 2]
+    joint = batch.past.scene_mean(errors).amin(1)[batch.past.scene]
+    return torch.cat([joint.sum(0), errors.amin(1).sum(0)])
+
+
+@contextmanager
+def repeatable(seed: int = 0) -> Iterator[None]:
+    """Draw from a seed, and leave the caller's random state as it was."""
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+        torch.manual_seed(seed)
+        yield
+
+
+def score(sampler: Sampler, scenes: Batch, k: int, seed: int = 0) -> dict[str, float]:
+    """Return each of `METRICS` as a mean over agents."""
+    agents, steps, _ = scenes.future.shape
+    total = scenes.future.new_zeros(len(METRICS), dtype=torch.float64)
+    with repeatable(seed), torch.no_grad():
+        for part in scenes.split_agents(max(1, POINTS_AT_ONCE // (k * steps))):
+            total += summed_errors(sampler(part.past, k), part)
+    return dict(zip(METRICS, (total / agents).tolist(), strict=True))
+
+
+def score_samplers(model: Forecaster, scenes: Batch, k: int, seed: int) -> dict[str, float]:
+    """Score the model's diverse set of k, k independent draws (`@iid`) and one forecast (`@1`)."""
+    independent = score(model.sample, scenes, k, seed)
+    single = score(model.diverse, scenes, 1, seed)
+    return {
+        **score(model.diverse, scenes, k, seed),
+        **{f"{name}@iid": value for name, value in independent.items()},
+        **{f"{name}@1": value for name, value in single.items()},
+    }
