@@ -12,8 +12,6 @@ from shiftlab.models.constant_velocity.model import extrapolate
 from shiftlab.models.forecaster import Shape
 from shiftlab.models.losses import min_of_k, summed_distance
 from shiftlab.models.view import EDGE_WIDTH, View
-import os
-X = os.environ.get("X", "")
 
 
 def mlp(*widths: int, activation: type[nn.Module] = nn.SiLU) -> nn.Sequential:
@@ -80,7 +78,7 @@ class Heads(nn.Module):
         joint, marginal, winner = min_of_k(forecasts, target, past, summed_distance)
         single = summed_distance(forecasts[:, 0], target)
         surprise = -self.odds.log_softmax(0)[winner % self.k]
-        return joint + (0.3 if "j" in X else 1) * marginal + 0.1 * single + surprise
+        return joint + marginal + 0.1 * single + surprise
 
     def draw(self, code: Tensor, view: View, k: int) -> Tensor:
         """Map one code or k codes, [A, 1 or k, D], to k independent futures [A, k, T, 2].
@@ -96,7 +94,7 @@ class Heads(nn.Module):
         return (weights @ heads).view(len(code), k, -1, 2)
 
     def cover(self, code: Tensor, view: View, k: int) -> Tensor:
-        """Map a code [A, 1, D] to [A, k, T, 2]: the first head, the likeliest others, then draws."""
+        """Map a code [A, 1, D] to [A, k, T, 2]: the first head, the likeliest ones, then draws."""
         order = nn.functional.pad(1 + self.odds[1:].argsort(descending=True), (1, 0))
         heads: Tensor = self(code, view)[:, order[:k]]
         return heads if k <= self.k else torch.cat([heads, self.draw(code, view, k - self.k)], 1)

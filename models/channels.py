@@ -105,7 +105,7 @@ class Channels(Statistics):
     ) -> tuple[Tensor, Tensor]:
         """Return the stable and the shifting input, each [A, width].
 
-        Training passes each agent's `domain` [A] and whether [A, 2] to show it either input.
+        Training passes each agent's `domain` [A] and whether [A] to show it any channel.
         `heading` [A, 2] lets a network turn a vector in map axes, such as a goal, into its frame.
         """
         if not self.names:
@@ -120,7 +120,7 @@ class Channels(Statistics):
         if shown is None:
             use_shifting = use_shifting & self.calibrated
         else:
-            use_stable, use_shifting = use_stable & shown[:, :1], use_shifting & shown[:, 1:]
+            use_stable, use_shifting = use_stable & shown[:, None], use_shifting & shown[:, None]
         return _input(stable, heading, use_stable), _input(shifting.asinh(), heading, use_shifting)
 
 

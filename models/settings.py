@@ -61,9 +61,9 @@ class Training(Settings):
     """Passes over the training scenes. If set, it takes the place of `steps`."""
     batch: int = Field(32, ge=1)
     """Scenes in a step."""
-    lr: float = Field(4e-3, gt=0)
+    lr: float = Field(6e-3, gt=0)
     """The peak learning rate."""
-    weight_decay: float = Field(0.05, ge=0)
+    weight_decay: float = Field(0.02, ge=0)
 
     def total_steps(self, scenes: int) -> int:
         return self.epochs * math.ceil(scenes / self.batch) if self.epochs else self.steps
@@ -80,5 +80,5 @@ class Backbone(Training):
     """Train on mirrored scenes too."""
     zoom: float = Field(2.0, ge=1)
     """Train on scenes that are scaled by up to this factor, in both directions. 1 turns it off."""
-    jitter: float = Field(0.15, ge=0)
+    jitter: float = Field(0.3, ge=0)
     """The most noise that training adds to observed positions, in mean step lengths."""

@@ -1,12 +1,12 @@
 """What the default network sees: each agent's scene from where it stands, facing where it goes.
 
-Lengths are in mean step lengths of the training data, so metres, feet and pixels train alike.
+The unit of length is halfway between the agent's own step and the mean step of the training data.
+So metres, feet and pixels train alike, and a fast walker looks much like a slow one.
 Points in the plane are complex numbers here, which makes a change of frame one multiplication.
 """
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -20,7 +20,6 @@ from shiftlab.models.forecaster import Shape, Statistics
 from shiftlab.models.settings import Backbone
 
 EDGE_WIDTH = 10
-X = os.environ.get("X", "")
 
 
 @dataclass(frozen=True)
@@ -91,23 +90,16 @@ class Viewer(Statistics):
         channel, so those scenes are seen without their channels.
         """
         settings, past = self.settings, batch.past
-        draws = torch.rand(len(batch), 5, device=past.positions.device)[past.scene]
-        altered, flip, zoom, noise, hide = draws.unbind(1)
+        draws = torch.rand(len(batch), 4, device=past.positions.device)[past.scene]
+        altered, flip, zoom, noise = draws.unbind(1)
         altered = altered < 0.5
         scale = torch.where(altered, settings.zoom ** (2 * zoom - 1), 1)
         sign = torch.where(altered & (flip < 0.5) & settings.mirror, -1, 1)
-        shown = torch.stack([~altered, ~altered], dim=1)
-        if "z" in X:
-            scale = settings.zoom ** (2 * zoom - 1)
-        if "y" in X:
-            scale = torch.where(altered | (hide < 0.5), settings.zoom ** (2 * zoom - 1), 1)
-        if "m" in X:
-            sign = torch.where(altered & settings.mirror, -1, 1)
         stretch = torch.stack([scale, scale * sign], dim=1)[:, None]
         noise = (2 * noise - 1).clamp(min=0) * settings.jitter * self.step_length
         positions = past.positions * stretch
         positions = positions + noise[:, None, None] * torch.randn_like(positions)
-        view = self._view(past, torch.view_as_complex(positions), batch.domain, shown)
+        view = self._view(past, torch.view_as_complex(positions), batch.domain, ~altered)
         return view, view.frame.enter(batch.future * stretch)
 
     def _view(self, past: Past, track: Tensor, domain: Tensor | None, shown: Tensor | None) -> View:
@@ -115,12 +107,7 @@ class Viewer(Statistics):
         here, move = track[:, -1], track[:, -1] - track[:, -2]
         drift = (here - track[:, -1 - back]) / back
         heading = torch.where(drift.abs() > 1e-4 * self.step_length, drift.sgn(), 1)
-        unit = self.step_length
-        if "u" in X:
-            unit = (self.step_length * 0.5 + drift.abs() * 0.5)
-        if "v" in X:
-            unit = (self.step_length * 0.2 + drift.abs() * 0.8)
-        frame = Frame(here, heading * unit)
+        frame = Frame(here, heading * (self.step_length + drift.abs()) / 2)
 
         state = torch.stack([here, move, drift], dim=1)
         others = torch.arange(len(track), device=track.device)[:, None] + past.neighbours

@@ -1,0 +1,109 @@
+"""The command line. Each command imports what it needs when it runs, so `--help` is quick."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shiftlab.errors import USER_ERRORS
+
+app = typer.Typer(
+    help="Find the motion forecaster that survives a domain shift, and repair it with little data.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+File = Annotated[str, typer.Argument(metavar="FILE", help="A sweep file, or a shipped sweep: ood")]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="As in search.trials=4 seeds=1")
+]
+Out = Annotated[Path | None, typer.Option(help="The run folder.  [default: runs/NAME]")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and the data, and stop.")]
+RunFolder = Annotated[Path | None, typer.Option(help="The run folder.  [default: the latest run]")]
+Models = Annotated[list[str] | None, typer.Option(help="Only this model. May be repeated.")]
+
+
+@app.command()
+def sweep(
+    file: File, overrides: Overrides = None, out: Out = None, dry_run: DryRun = False
+) -> None:
+    """Search settings, retrain the winners over seeds, and test in every domain."""
+    _experiment(file, overrides, out, dry_run, search=True)
+
+
+@app.command()
+def train(
+    file: File, overrides: Overrides = None, out: Out = None, dry_run: DryRun = False
+) -> None:
+    """Train over seeds and test in every domain, without a search."""
+    _experiment(file, overrides, out, dry_run, search=False)
+
+
+@app.command()
+def adapt(
+    domain: Annotated[str, typer.Option(help="The new domain, as in alpha=64.")],
+    run: RunFolder = None,
+    shots: Annotated[
+        list[int] | None,
+        typer.Option(help="Scenes to adapt on. May be repeated.  [default: 16, 64 and 256]"),
+    ] = None,
+    model: Models = None,
+    method: Annotated[
+        list[str] | None,
+        typer.Option(help="default, mixture, weights+s, all or full. May be repeated."),
+    ] = None,
+) -> None:
+    """Adapt trained models to a new domain on a few of its scenes."""
+    from shiftlab.commands.adapt import adapt
+
+    adapt(domain, run, shots=shots or (), model=model or (), method=method or ())
+
+
+@app.command()
+def evaluate(
+    run: RunFolder = None,
+    domain: Annotated[
+        list[str] | None,
+        typer.Option(help="As in alpha=100. May be repeated.  [default: the run's test domains]"),
+    ] = None,
+    model: Models = None,
+    adapted: Annotated[
+        str | None, typer.Option(help="Score the models that were adapted to this domain.")
+    ] = None,
+) -> None:
+    """Score trained models, also in domains that their sweep did not test."""
+    from shiftlab.commands.evaluate import evaluate
+
+    evaluate(run, domain=domain or (), model=model or (), adapted=adapted)
+
+
+def _experiment(
+    file: str, overrides: list[str] | None, out: Path | None, dry_run: bool, search: bool
+) -> None:
+    from shiftlab.config.experiment import Experiment
+
+    experiment = Experiment.load(file, overrides or (), search)
+
+    from shiftlab.commands.experiment import conduct, preview
+
+    try:
+        (preview if dry_run else conduct)(experiment, out)
+    except KeyboardInterrupt:
+        print("Interrupted. The same command goes on from here.", file=sys.stderr)
+        raise
+
+
+def main(*command: str) -> None:
+    """Run the command line, with `command` put before its arguments."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app([*command, *sys.argv[1:]], prog_name="shiftlab")
+    except (*USER_ERRORS, OSError) as error:
+        from shiftlab.dashboard.terminal import printable
+
+        sys.exit("Error: " + "\n".join(map(printable, str(error).split("\n"))))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -11,6 +10,7 @@ from torch import Tensor
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.models.losses import distance
+from shiftlab.training.device import repeatable
 
 METRICS = ("joint_ade", "joint_fde", "ade", "fde")
 POINTS_AT_ONCE = 250_000
@@ -31,22 +31,18 @@ def summed_errors(forecasts: Tensor, batch: Batch) -> Tensor:
     return torch.cat([joint.sum(0), errors.amin(1).sum(0)])
 
 
-@contextmanager
-def repeatable(seed: int = 0) -> Iterator[None]:
-    """Draw from a seed, and leave the caller's random state as it was."""
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
-        torch.manual_seed(seed)
-        yield
+def slices(scenes: Batch, k: int) -> Iterator[Batch]:
+    """Cut scenes into parts whose k forecasts fit in little memory."""
+    return scenes.split_agents(max(1, POINTS_AT_ONCE // (k * scenes.future.shape[1])))
 
 
 def score(sampler: Sampler, scenes: Batch, k: int, seed: int = 0) -> dict[str, float]:
     """Return each of `METRICS` as a mean over agents."""
-    agents, steps, _ = scenes.future.shape
     total = scenes.future.new_zeros(len(METRICS), dtype=torch.float64)
     with repeatable(seed), torch.no_grad():
-        for part in scenes.split_agents(max(1, POINTS_AT_ONCE // (k * steps))):
+        for part in slices(scenes, k):
             total += summed_errors(sampler(part.past, k), part)
-    return dict(zip(METRICS, (total / agents).tolist(), strict=True))
+    return dict(zip(METRICS, (total / len(scenes.future)).tolist(), strict=True))
 
 
 def score_samplers(model: Forecaster, scenes: Batch, k: int, seed: int) -> dict[str, float]:

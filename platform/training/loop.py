@@ -28,10 +28,6 @@ class Stage:
     """The mean loss of the stretch."""
 
 
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
 def fit(
     model: Forecaster,
     scenes: Batch,

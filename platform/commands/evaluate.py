@@ -1,0 +1,75 @@
+"""The verb `evaluate`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from shiftlab.commands.opening import choose_models, load_data, open_run
+from shiftlab.dashboard.terminal import terminal
+from shiftlab.errors import ShiftlabError
+from shiftlab.runs.folder import Run
+from shiftlab.runs.tables import Row, rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def evaluate(
+    run: str | Path | None = None,
+    *,
+    domain: str | Sequence[str] = (),
+    model: str | Sequence[str] = (),
+    adapted: str | None = None,
+) -> pd.DataFrame:
+    """Score a run's stored models, by default all of them in all of its test domains.
+
+    A domain need not have been part of the sweep, as with `"alpha=100"`. With `adapted`, the models
+    are those that `adapt` saved for that domain, from the most scenes. Returns the new rows of
+    `results.csv`.
+    """
+    folder = open_run(run)
+    models, dataset = choose_models(folder, model), load_data(folder)
+    names = [domain] if isinstance(domain, str) else domain
+    domains = list(dict.fromkeys(map(dataset.domain, names))) or dataset.test_domains
+    if adapted is None:
+        paths = {(m, seed): folder.model_path(m, seed) for m in models for seed in models[m]}
+    else:
+        paths = _adapted_paths(folder, models, str(dataset.domain(adapted)))
+
+    from shiftlab.dashboard.summary import show_scores
+    from shiftlab.evaluation.metrics import score_samplers
+    from shiftlab.models.batch import Batch
+    from shiftlab.runs.weights import load_model
+    from shiftlab.training.device import default_device
+
+    device, best_of = default_device(), folder.experiment.source.best_of
+    results: list[Row] = []
+    with folder.locked():
+        forecasters = {key: load_model(path, device) for key, path in paths.items()}
+        for each in domains:
+            scenes = Batch.of([dataset.test(each)], device)
+            for (name, seed), forecaster in forecasters.items():
+                scores = score_samplers(forecaster, scenes, best_of, seed)
+                results += rows(scores, model=name, seed=seed, domain=str(each))
+        folder.results.update(results)
+    table = folder.results.frame(results)
+    show_scores(terminal(), folder, table)
+    return table
+
+
+def _adapted_paths(
+    run: Run, models: dict[str, list[int]], domain: str
+) -> dict[tuple[str, int], Path]:
+    table = run.adaptation.read()
+    table = table[(table.domain == domain) & (table.method == "default") & (table.shots > 0)]
+    paths = {}
+    for name, seeds in models.items():
+        if shots := max(table.shots[table.model == name], default=0):
+            for seed in seeds:
+                if (path := run.adapted_path(name, seed, domain, shots)).is_file():
+                    paths[f"{name}@{domain}@{shots}", seed] = path
+    if not paths:
+        raise ShiftlabError(f"No model has been adapted to {domain}. Run `shiftlab adapt` first")
+    return paths

@@ -1,0 +1,109 @@
+"""A whole sweep file, checked and with its defaults filled in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from shiftlab.config.checking import check, unknown
+from shiftlab.config.models import MOST_TRIALS, ModelPlan, kind_named
+from shiftlab.config.reading import find_sweep, override, read_yaml
+from shiftlab.envs.catalog import SOURCES
+from shiftlab.envs.source import Source
+from shiftlab.errors import ShiftlabError
+
+
+class Search(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    trials: int = Field(8, ge=0, le=MOST_TRIALS)
+    """Trials for each model that has something to search."""
+    early_stopping: bool = True
+    """Stop a trial that falls behind the median of the complete ones."""
+    seed: int = Field(0, ge=0, lt=2**31)
+    """Seeds the choice of settings."""
+
+
+class SweepFile(BaseModel):
+    """The keys of a sweep file. Sources and models check their own sections."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    name: str = Field(min_length=1, max_length=60)
+    data: dict[str, Any]
+    models: dict[str, dict[str, Any] | None] = Field(min_length=1)
+    baselines: list[str] = ["erm", "blind", "constant-velocity"]
+    """Models that join every table."""
+    training: dict[str, Any] = {}
+    """Settings for every model that has them. A model's own entry wins."""
+    search: Search = Search()
+    seeds: int = Field(3, ge=1, le=1000)
+    """How many times each model is trained for the tables."""
+    parallel: int | None = Field(None, ge=1, le=1000)
+    """Models in training at a time. By default, one for each core."""
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _names_alone(cls, given: Any) -> Any:
+        names = isinstance(given, list) and all(isinstance(name, str) for name in given)
+        return dict.fromkeys(given) if names else given
+
+
+@dataclass(frozen=True)
+class Experiment:
+    file: SweepFile
+    source: Source
+    models: dict[str, ModelPlan]
+
+    @classmethod
+    def load(
+        cls, file: str | Path, overrides: Sequence[str] = (), search: bool = True
+    ) -> Experiment:
+        """Read a sweep file, or the shipped sweep of that name."""
+        path = find_sweep(file)
+        return cls.of(override({"name": path.stem[:60], **read_yaml(path)}, overrides), search)
+
+    @classmethod
+    def of(cls, values: dict[str, Any], search: bool = True) -> Experiment:
+        file = check(SweepFile, values)
+        source = file.data.get("source")
+        if not isinstance(source, str) or source not in SOURCES:
+            raise ShiftlabError(f"data.source: {unknown('source', source, SOURCES)}")
+        entries = {name: entry or {} for name, entry in file.models.items()}
+        for name in file.baselines:
+            kind_named(name, "baselines")
+            entries.setdefault(name, {})
+        models = {
+            name: ModelPlan.of(name, entry, file.training, file.search.trials)
+            for name, entry in entries.items()
+        }
+        known = dict.fromkeys(k for m in models.values() for k in type(m.settings).model_fields)
+        for key in file.training:
+            if key not in known:
+                raise ShiftlabError(f"training.{key}: {unknown('key', key, known)}")
+        if not search:
+            models = {n: ModelPlan(n, m.kind, m.settings, {}, 0) for n, m in models.items()}
+        return cls(file, check(SOURCES[source], file.data, "data"), models)
+
+    def resolved(self) -> dict[str, Any]:
+        """Return a sweep file that spells out everything on which the results depend."""
+        searches = any(model.trials for model in self.models.values())
+        return {
+            "name": self.file.name,
+            "data": self.source.model_dump(mode="json"),
+            "models": {name: model.resolved() for name, model in self.models.items()},
+            "baselines": [],
+            **({"search": self.file.search.model_dump(exclude={"trials"})} if searches else {}),
+            "seeds": self.file.seeds,
+        }
+
+    def with_choices(self, chosen: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+        """Return the sweep file as it was given, with searched settings fixed as `chosen`."""
+        values = self.file.model_dump(mode="json", exclude_unset=True)
+        for name, settings in chosen.items():
+            values["models"][name] = {**(values["models"].get(name) or {}), **settings}
+        return values

@@ -1,0 +1,149 @@
+"""The live view of a running experiment. A pipe gets one plain line for each job instead."""
+
+from __future__ import annotations
+
+import heapq
+import time
+from collections import Counter
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from shiftlab.config.experiment import Experiment
+from shiftlab.dashboard.plots import sparkline
+from shiftlab.dashboard.terminal import line, say, settings_text, short_path
+from shiftlab.models.settings import Training
+from shiftlab.runs.folder import Run
+from shiftlab.search.schedule import Progress, Schedule
+
+# With the headings, these make at most 23 lines.
+RUNNING_ROWS, BEST_ROWS, FAILURE_ROWS = 4, 6, 3
+
+
+class Dashboard:
+    def __init__(self, console: Console, experiment: Experiment, run: Run) -> None:
+        self._console = console
+        self._title = f"{experiment.file.name} on {experiment.source.source}"
+        self._title += f", in {short_path(run.path)}"
+        self._total = sum(
+            model.trials + experiment.file.seeds
+            for model in experiment.models.values()
+            if isinstance(model.settings, Training)
+        )
+        self._started = time.monotonic()
+        self._left = self._left_at_start = float(self._total)
+        self._end: float | None = None
+        self._body: RenderableType = line("Preparing the data", "dim")
+        self._live = Live(
+            console=console,
+            get_renderable=self.render,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            refresh_per_second=2,
+        )
+
+    def __enter__(self) -> Self:
+        if self._console.is_interactive:
+            self._live.start(refresh=True)
+        else:
+            say(self._console, self._title)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._live.stop()
+
+    def follow(self, schedule: Schedule) -> None:
+        self._left = self._left_at_start = schedule.trainings_left()
+        self._body = line("Starting", "dim")
+        schedule.on_change = lambda progress: self._update(schedule, progress)
+
+    def render(self) -> RenderableType:
+        now = time.monotonic()
+        done = 1 - self._left / self._total if self._total else 0
+        left = f", about {_clock(self._end - now)} left" if self._end else ""
+        bar = Table.grid(padding=(0, 1))
+        bar.add_row(
+            ProgressBar(1, done, width=36),
+            line(f"{done:4.0%}  {_clock(now - self._started)} gone{left}"),
+        )
+        return Group(line(self._title, "bold"), bar, self._body)
+
+    def _update(self, schedule: Schedule, progress: Progress) -> None:
+        """Lay out the body here, so that the refreshing thread never reads the schedule."""
+        now, self._left = time.monotonic(), schedule.trainings_left()
+        if (done := self._left_at_start - self._left) >= 0.5:
+            self._end = now + (now - self._started) / done * self._left
+        if self._console.is_interactive:
+            self._body = Group(
+                *_counts(schedule), *_running(schedule), *_best(schedule), *_failures(schedule)
+            )
+        elif progress.state != "running":
+            scores = [check.score for check in progress.checks]
+            outcome = progress.cause or (f"validation {min(scores):.4f}" if scores else "tested")
+            searched = schedule.experiment.models[progress.job.model].space
+            settings = settings_text({key: progress.job.settings[key] for key in searched})
+            text = f"{progress.job} {progress.state}: {outcome} {settings}".rstrip()
+            done = 1 - self._left / self._total if self._total else 1
+            say(self._console, f"[{_clock(now - self._started)} {done:4.0%}] {text}")
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(max(seconds, 0)))).removeprefix("0:")
+
+
+def _table(heading: str, *columns: str) -> Table:
+    """Return a table whose last column takes the room that the others leave."""
+    table = Table(box=None, pad_edge=False, padding=(0, 1), expand=True)
+    table.add_column(heading, no_wrap=True, min_width=14, max_width=26)
+    for name in columns:
+        table.add_column(name, no_wrap=True, ratio=1 if name == columns[-1] else None)
+    return table
+
+
+def _counts(schedule: Schedule) -> list[RenderableType]:
+    budget = sum(model.trials for model in schedule.experiment.models.values())
+    states = Counter(trial.state for trial in schedule.log.trials if trial.state != "running")
+    detail = ", ".join(f"{count} {state}" for state, count in states.items())
+    text = f"Trials: {states.total()} of {budget}" + (f" ({detail})" if detail else "")
+    return [line(text)] if budget else []
+
+
+def _running(schedule: Schedule) -> list[RenderableType]:
+    table = _table(f"Running ({len(schedule.running)})", "done", "val. ADE", "val. curve", "loss")
+    for job, progress in list(schedule.running.items())[:RUNNING_ROWS]:
+        scores, losses = [c.score for c in progress.checks], [c.loss for c in progress.checks]
+        table.add_row(
+            line(str(job)),
+            f"{progress.share:4.0%}",
+            f"{scores[-1]:.4f}" if scores else "",
+            line(sparkline(scores), "cyan"),
+            line(f"{sparkline(losses):10} {losses[-1]:.4g}" if losses else "", "blue"),
+        )
+    return ["", table]
+
+
+def _best(schedule: Schedule) -> list[RenderableType]:
+    complete = (trial for trial in schedule.log.trials if trial.state == "complete")
+    best = heapq.nsmallest(BEST_ROWS, complete, key=lambda trial: min(trial.curve))
+    table = _table("Best trials", "val. ADE", "loss curve", "settings")
+    for trial in best:
+        table.add_row(
+            line(f"{trial.model} trial {trial.number}"),
+            line(f"{trial.score:.4f}", "green" if trial is best[0] else ""),
+            line(sparkline(trial.losses), "blue"),
+            line(settings_text(trial.settings)),
+        )
+    return ["", table] if best else []
+
+
+def _failures(schedule: Schedule) -> list[RenderableType]:
+    broken = [trial for trial in schedule.log.trials if trial.cause]
+    causes = [f"{t.model} trial {t.number} {t.state}: {t.cause}" for t in broken]
+    causes += [f"{p.job} {p.state}: {p.cause}" for p in schedule.failures]
+    shown = [line(cause, "red") for cause in causes[-FAILURE_ROWS:]]
+    return ["", line(f"Failures ({len(causes)})", "bold"), *shown] if causes else []

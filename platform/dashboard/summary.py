@@ -1,0 +1,110 @@
+"""The table, the plot and the findings that end a run."""
+
+from __future__ import annotations
+
+import math
+
+import pandas as pd
+from rich.console import Console
+from rich.text import Text
+
+from shiftlab.dashboard.grid import Estimate, estimates, show_grid
+from shiftlab.dashboard.plots import scatter
+from shiftlab.dashboard.terminal import line, say, short_path
+from shiftlab.runs.folder import Run
+
+LEANS_FROM = 0.01
+"""An input is in use if shuffling it raises the validation error by this share."""
+PLOT_HEIGHT = 5
+_MISSING = Estimate(math.nan)
+
+
+def protocol(run: Run, table: pd.DataFrame) -> str:
+    seeds, best_of = table.seed.nunique(), run.experiment.source.best_of
+    over = f"mean ± s.e. of {seeds} seeds" if seeds > 1 else "one seed"
+    return f"Joint best-of-{best_of} ADE in {run.manifest['unit']}, {over}, diverse sampler"
+
+
+def show_summary(console: Console, run: Run) -> None:
+    """Show the results in the run's own test domains, and what each model relies on."""
+    results, models = run.results.read(), list(run.experiment.models)
+    domains = run.manifest["test_domains"]
+    order = {name: index for index, name in enumerate(models)}
+    results = results[results.domain.isin(domains) & results.model.isin(models)]
+    if results.empty:
+        return
+    results = results.assign(order=results.model.map(order))
+    show_scores(console, run, results.sort_values("order", kind="stable"), domains)
+    for finding in findings(run.probes.read(), models):
+        say(console, finding)
+    say(console, f"Saved in {short_path(run.path)}", "dim")
+
+
+def show_scores(
+    console: Console, run: Run, results: pd.DataFrame, domains: list[str] | None = None
+) -> None:
+    """Show each model in each domain, and more of its worst domain."""
+    domains = domains or list(results.domain.unique())
+    ade = estimates(results, "joint_ade", "domain")
+    details = {
+        " its FDE": estimates(results, "joint_fde", "domain"),
+        " iid ADE": estimates(results, "joint_ade@iid", "domain"),
+    }
+    best = {d: min(scores.get(d, _MISSING).mean for scores in ade.values()) for d in domains}
+    columns = {}
+    for model, scores in ade.items():
+        worst = worst_domain(scores)
+        flat = len({f"{score.mean:.6g}" for score in scores.values()}) == 1 < len(scores)
+        cells = [scores.get(domain, _MISSING) for domain in domains]
+        columns[model] = [
+            *(
+                line(str(cell), "green" if cell.mean == best[domain] else "")
+                for domain, cell in zip(domains, cells, strict=True)
+            ),
+            line("all equal" if flat else worst, "bold"),
+            *(line(str(detail[model][worst])) for detail in details.values()),
+        ]
+    say(console, protocol(run, results), "bold")
+    show_grid(console, ["domain", *domains, "worst", *details], columns)
+    if len(domains) > 1:
+        series = {m: [s.get(d, _MISSING).mean for d in domains] for m, s in ade.items()}
+        show_plot(console, series, domains)
+
+
+def show_plot(console: Console, series: dict[str, list[float]], ticks: list[str]) -> None:
+    if not console.options.ascii_only:
+        console.print(Text("\n").join(scatter(series, ticks, console.width, PLOT_HEIGHT)))
+
+
+def worst_domain(scores: dict[str, Estimate]) -> str:
+    """Return the domain with the largest error. One without a finite error is the worst."""
+    return max(scores, key=lambda domain: (math.isnan(scores[domain].mean), scores[domain].mean))
+
+
+def findings(probes: pd.DataFrame, models: list[str]) -> list[str]:
+    """Say who leans on each feature channel, and whether each model's latents have collapsed."""
+
+    def measured(kind: str, name: str, model: str, metric: str) -> pd.Series[float]:
+        asked = (probes.input == kind) & (probes.name == name) & (probes.metric == metric)
+        return probes.value[asked & (probes.model == model)]
+
+    models = [model for model in models if (probes.model == model).any()]
+    lines = []
+    for name in probes.name[probes.input == "channel"].unique():
+        rises = {model: measured("channel", name, model, "error_rise").mean() for model in models}
+        leaning = [f"{m} (error {r:+.0%} if shuffled)" for m, r in rises.items() if r >= LEANS_FROM]
+        others = [model for model, rise in rises.items() if not rise >= LEANS_FROM]
+        lines.append(f"Leans on channel {name}: {', '.join(leaning) or 'no model'}")
+        if leaning and others:
+            lines.append(f"Does not lean on it: {', '.join(others)}")
+    for model in models:
+        states = []
+        for name in probes.name[(probes.input == "latent") & (probes.model == model)].unique():
+            rise = measured("latent", name, model, "error_rise")
+            active = measured("latent", name, model, "active_dimensions")
+            dead = int(((rise.to_numpy() < LEANS_FROM) | (active.to_numpy() == 0)).sum())
+            share = f" in {dead} of {len(rise)} seeds" if 0 < dead < len(rise) else ""
+            states.append(f"{name} {'COLLAPSED' if dead else 'in use'}{share} ({rise.mean():+.0%})")
+        if states:
+            lines.append(f"Latents of {model}: {', '.join(states)}")
+    return lines

@@ -1,0 +1,59 @@
+"""What does a model rely on? Shuffle one input among agents, and see how far the error rises."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from shiftlab.evaluation.metrics import Sampler, score, slices
+from shiftlab.models.batch import Batch, Past
+from shiftlab.models.forecaster import Forecaster, LatentForecaster, Posterior
+from shiftlab.runs.tables import Row, rows
+
+ACTIVE_SHARE = 0.01
+"""A dimension is active if its mean varies between agents by this share of its own variance."""
+
+
+@torch.no_grad()
+def probe(model: Forecaster, scenes: Batch, k: int) -> list[Row]:
+    """Return the rows of `probes.csv` for each feature channel and each latent variable."""
+    usual = score(model.diverse, scenes, k)["joint_ade"]
+
+    def rise(sampler: Sampler, batch: Batch) -> float:
+        return (score(sampler, batch, k)["joint_ade"] - usual) / max(usual, 1e-12)
+
+    found: list[Row] = []
+    for index, name in enumerate(model.shape.channels):
+        features = scenes.past.features.clone()
+        features[..., index] = _shuffled(features[..., index])
+        shuffled = replace(scenes, past=replace(scenes.past, features=features))
+        screened = float(name in model.screened_channels())
+        values = {"error_rise": rise(model.diverse, shuffled), "screened": screened}
+        found += rows(values, input="channel", name=name)
+
+    if isinstance(model, LatentForecaster):
+        parts = [model.posteriors(part.past) for part in slices(scenes, k)]
+        for name in parts[0]:
+            mean = torch.cat([part[name].mean for part in parts])
+            variance = torch.cat([(2 * part[name].log_std).exp() for part in parts])
+            active = mean.var(0, correction=0) > ACTIVE_SHARE * variance.mean(0)
+            values = {
+                "error_rise": rise(partial(_with_shuffled_latent, model, name), scenes),
+                "active_dimensions": float(active.sum()),
+                "dimensions": float(len(active)),
+            }
+            found += rows(values, input="latent", name=name)
+    return found
+
+
+def _with_shuffled_latent(model: LatentForecaster, name: str, past: Past, k: int) -> Tensor:
+    own = model.posteriors(past)[name]
+    return model.diverse(past, k, {name: Posterior(_shuffled(own.mean), _shuffled(own.log_std))})
+
+
+def _shuffled(values: Tensor) -> Tensor:
+    """Reorder rows, always alike. The model's own draws are not disturbed."""
+    return values[torch.randperm(len(values), generator=torch.Generator().manual_seed(0))]

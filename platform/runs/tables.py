@@ -1,0 +1,64 @@
+"""Long-form CSV tables, in which a key has one value."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from shiftlab.errors import ShiftlabError
+from shiftlab.runs.files import write
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Row = Mapping[str, Any]
+
+
+def rows(values: Mapping[str, float], **key: Any) -> list[Row]:
+    """Return one row for each metric in `values`."""
+    return [{**key, "metric": metric, "value": value} for metric, value in values.items()]
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    key: tuple[str, ...]
+    """The columns before `value`."""
+
+    def frame(self, records: Sequence[Row]) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(list(records), columns=list(self._types)).astype(self._types)
+
+    def read(self) -> pd.DataFrame:
+        import pandas as pd
+
+        if not self.path.is_file():
+            return self.frame([])
+        try:
+            return pd.read_csv(
+                self.path,
+                usecols=list(self._types),
+                dtype=self._types,
+                keep_default_na=False,
+                na_values={"value": [""]},
+                float_precision="round_trip",
+            )
+        except ValueError as error:
+            raise ShiftlabError(f"{self.path} is damaged: {error}") from None
+
+    def update(self, records: Sequence[Row]) -> None:
+        """Add rows, in place of any with the same key."""
+        import pandas as pd
+
+        table = pd.concat([self.read(), self.frame(records)])
+        table = table.drop_duplicates(list(self.key), keep="last")
+        write(self.path, table.sort_values(["model", "seed"], kind="stable").to_csv(index=False))
+
+    @property
+    def _types(self) -> dict[str, type]:
+        return {name: int if name in ("seed", "shots") else str for name in self.key} | {
+            "value": float
+        }

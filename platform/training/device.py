@@ -1,0 +1,29 @@
+"""Where torch computes, and how it is made to repeat itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def repeatable(seed: int = 0) -> Iterator[None]:
+    """Compute from a seed on one thread, and leave torch as the caller had it.
+
+    The order of sums depends on the number of threads. With one, a model comes out the same in a
+    trial, in a Ray worker and in the caller's process. Cores are used by running jobs side by side.
+    """
+    threads = torch.get_num_threads()
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+        torch.manual_seed(seed)
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)

@@ -1,0 +1,55 @@
+"""A unit of work, and what it reports. These travel between processes and import no torch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from shiftlab.runs.tables import Row
+
+CHECKS = 10
+"""How often a model is validated during its training."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """Train one model: as a trial of a search, or as a final model that is tested and kept."""
+
+    model: str
+    seed: int
+    trial: int | None
+    kind: str = field(compare=False)
+    settings: dict[str, Any] = field(compare=False)
+
+    def __str__(self) -> str:
+        which = f"seed {self.seed}" if self.trial is None else f"trial {self.trial}"
+        return f"{self.model} {which}"
+
+
+@dataclass(frozen=True)
+class Check:
+    """A validation during training."""
+
+    share: float
+    loss: float
+    score: float
+    """Joint ADE on the training domains' validation scenes, as a mean over domains."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The end of a job. A trial never sees a test domain, so it has no contents."""
+
+    weights: bytes = b""
+    results: list[Row] = field(default_factory=list)
+    probes: list[Row] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Broken:
+    state: Literal["diverged", "failed"]
+    cause: str
+    details: str = ""
+
+
+Event = Check | Finished | Broken

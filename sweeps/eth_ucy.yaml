@@ -1,0 +1,14 @@
+# The α shift on real pedestrians: train on hotel, univ, zara1 and zara2, and test on eth.
+name: eth_ucy
+data:
+  source: eth-ucy
+  holdout: eth
+  alpha:
+    train: [1, 2, 4, 8]
+    test: [1, 2, 4, 8, 16, 32, 64]
+models:
+  gcrl: {}
+baselines: [erm, erm-screened, blind, constant-velocity]
+search:
+  trials: 20
+seeds: 3
