@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from shiftlab.envs.dataset import Splits
@@ -69,8 +70,9 @@ class Crowds(Source):
 
 def _entrances(
     layout: Layout, rng: np.random.Generator, crowd: Ints
-) -> tuple[np.typing.NDArray[np.complex128], Floats]:
+) -> tuple[NDArray[np.complex128], Floats]:
     """Return where each person starts, as a complex number, and the angle that they walk at."""
+    heading: Floats
     count, room = len(crowd), np.sqrt(np.maximum(crowd / 8, 1))
     back, across = rng.uniform(1, 9, count) * room, rng.uniform(-1, 1, count) * room
     anywhere = rng.uniform(0, 2 * np.pi, count)
@@ -85,7 +87,8 @@ def _entrances(
             heading, width = rng.normal(0, 0.6, count), 0.6
         case "market":  # six aisles that meet, with people close together
             heading, width = rng.integers(6, size=count) * np.pi / 3, 2.5
-    return (-back + 1j * width * across) * np.exp(1j * heading), heading
+    starts: NDArray[np.complex128] = (-back + 1j * width * across) * np.exp(1j * heading)
+    return starts, heading
 
 
 def _paces(rng: np.random.Generator, shape: tuple[int, int]) -> Floats:

@@ -82,5 +82,5 @@ class EthUcy(Source):
             {place: Scenes.concatenate(scenes) for place, scenes in found[part].items()}
             for part in ("train", "validation", "test")
         )
-        spare = {self.holdout: Scenes.concatenate(list(validation.values()))}
+        spare = {str(self.holdout): Scenes.concatenate(list(validation.values()))}
         return Splits(train, validation, test, spare, dict(left_out))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,7 +67,9 @@ class Scenes:
         if len({(p.observe, p.predict, p.channels, p.step, p.unit) for p in parts}) != 1:
             raise DataError("Scenes that differ in horizon, channels, step or unit cannot be mixed")
         arrays = ("positions", "features", "sizes", "recording", "start")
-        joined = {name: np.concatenate([getattr(p, name) for p in parts]) for name in arrays}
+        joined: dict[str, Any] = {
+            name: np.concatenate([getattr(p, name) for p in parts]) for name in arrays
+        }
         return replace(parts[0], **joined)
 
     def __len__(self) -> int:
@@ -110,7 +113,8 @@ class Scenes:
         start = np.append(self.start, other.start)
         time = start + recording * (np.ptp(start) + length)  # recordings laid end to end
         ours, theirs = time[: len(self)], np.sort(time[len(self) :])
-        return np.searchsorted(theirs, ours + length) > np.searchsorted(theirs, ours - length + 1)
+        first, end = np.searchsorted(theirs, [ours - length + 1, ours + length])
+        return np.asarray(end > first)
 
     def digest(self) -> str:
         """Return a SHA-256 of everything that a model can see."""

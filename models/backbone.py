@@ -47,7 +47,8 @@ class MotionEncoder(nn.Module):
         scores = scores.masked_fill((view.past.neighbours == 0)[..., None], -torch.inf)
         weights = nn.functional.pad(scores, (0, 0, 0, 1)).softmax(1)[:, :-1]
         social = (values.unflatten(-1, (self.HEADS, -1)) * weights[..., None]).sum(1)
-        return self.out(torch.cat([own, social.flatten(1)], dim=1))
+        summary: Tensor = self.out(torch.cat([own, social.flatten(1)], dim=1))
+        return summary
 
 
 class Heads(nn.Module):
@@ -71,7 +72,7 @@ class Heads(nn.Module):
         ahead = torch.arange(1, self.predict + 1, device=code.device).repeat_interleave(2) / 4
         departures = self.net(code).view(len(code), -1, self.predict * 2)
         straight = extrapolate(view.track, self.predict).flatten(1)[:, None]
-        return torch.addcmul(straight, departures, ahead).unflatten(-1, (-1, 2))
+        return torch.addcmul(straight, departures, ahead).view(len(code), -1, self.predict, 2)
 
     def loss(self, forecasts: Tensor, target: Tensor, past: Past) -> Tensor:
         """Return each agent's joint and marginal min-of-K error, [A]."""
@@ -88,7 +89,7 @@ class Heads(nn.Module):
         past = view.past
         picks = torch.multinomial(self.odds.softmax(0), len(past.sizes) * k, replacement=True)
         noise = torch.randn(len(picks), self.k, device=code.device) * self.BLUR / self.k**0.5
-        weights = nn.functional.one_hot(picks, self.k) + noise - noise.mean(1, keepdim=True)
+        weights: Tensor = nn.functional.one_hot(picks, self.k) + noise - noise.mean(1, keepdim=True)
         weights = weights.view(-1, code.shape[1], k // code.shape[1], self.k)[past.scene]
         heads: Tensor = self(code, view).view(*code.shape[:2], self.k, -1)
         return (weights @ heads).view(len(code), k, -1, 2)

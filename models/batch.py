@@ -12,6 +12,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy.spatial import KDTree
 from torch import Tensor
 
@@ -42,7 +43,7 @@ class Past:
     def _counts(self) -> Tensor:
         return self.from_host(self.sizes)
 
-    def from_host(self, array: np.typing.NDArray[np.generic]) -> Tensor:
+    def from_host(self, array: NDArray[np.generic]) -> Tensor:
         return torch.from_numpy(array).to(self.positions.device, non_blocking=True)
 
     def scene_mean(self, values: Tensor) -> Tensor:

@@ -2,11 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
 from shiftlab.models.batch import Past
 from shiftlab.models.graph import Blocks
+
+ROWS_AT_ONCE = 1024
+ROW_MULTIPLE = 64
+
+
+def run_lstm(
+    lstm: nn.LSTM,
+    inputs: Tensor,
+    state: Tensor | None = None,
+    weights: dict[str, Tensor] | None = None,
+    readout: Callable[[Tensor], Tensor] = lambda states: states,
+) -> Tensor:
+    """Run over inputs [T, N, I] from a state [N, H], with some `weights` replaced, to [T, N, ...].
+
+    A CPU compiles a kernel for each N and slows down once the work outgrows its cache. So there the
+    sequences are padded to a few recurring sizes, and run in groups.
+    """
+    count = inputs.shape[1]
+    rows, padding = (ROWS_AT_ONCE, -count % ROW_MULTIPLE) if inputs.is_cpu else (count, 0)
+    state = inputs.new_zeros(count, lstm.hidden_size) if state is None else state
+    starts, parts = (
+        nn.functional.pad(values, (0, 0, 0, padding)).split(rows, dim=1)
+        for values in (state[None], inputs)
+    )
+    outputs = [
+        torch.func.functional_call(lstm, weights or {}, (part, (start, torch.zeros_like(start))))[0]
+        for start, part in zip(starts, parts, strict=True)
+    ]
+    return torch.cat([readout(states) for states in outputs], dim=1)[:, :count]
 
 
 class GraphAttention(nn.Module):
@@ -50,18 +81,17 @@ class StgatEncoder(nn.Module):
 
     def __init__(self, inputs: int) -> None:
         super().__init__()
-        self.motion = nn.LSTM(inputs, 32, batch_first=True)
+        self.motion = nn.LSTM(inputs, 32)
         self.first = GraphAttention(32, heads=4, width=16)
         self.second = GraphAttention(64, heads=1, width=32)
-        self.interaction = nn.LSTM(32, 32, batch_first=True)
+        self.interaction = nn.LSTM(32, 32)
 
     def forward(self, steps: Tensor, past: Past) -> Tensor:
         """Map [A, O, inputs] to [A, WIDTH]."""
         blocks = Blocks(past)
-        own, _ = self.motion(steps)
+        own = run_lstm(self.motion, steps.transpose(0, 1)).transpose(0, 1).contiguous()
         social = self.second(nn.functional.elu(self.first(own, past, blocks)), past, blocks)
-        social, _ = self.interaction(social)
-        return torch.cat([own[:, -1], social[:, -1]], dim=1)
+        return torch.cat([own[:, -1], run_lstm(self.interaction, social.transpose(0, 1))[-1]], 1)
 
 
 class MoveDecoder(nn.Module):
@@ -74,22 +104,18 @@ class MoveDecoder(nn.Module):
 
     def forward(self, state: Tensor, inputs: Tensor) -> Tensor:
         """Map states [N, width] and given inputs [T, N, 2] to moves [T, N, 2]."""
-        states, _ = self.lstm(inputs, (state[None], torch.zeros_like(state)[None]))
-        moves: Tensor = self.out(states)
-        return moves
+        return run_lstm(self.lstm, inputs, state, readout=self.out)
 
     def roll_out(self, state: Tensor, first: Tensor, steps: int) -> Tensor:
         """Start from the input `first` [N, 2], and feed each move back in, to [steps, N, 2].
 
         The move that is fed back is linear in the state. Folding that into the recurrent weights
-        gives a plain LSTM, which runs as one fused call.
+        gives a plain LSTM, which runs fused.
         """
-        weights = dict(self.lstm.named_parameters())
-        feed = weights["weight_ih_l0"]
-        weights["weight_hh_l0"] = weights["weight_hh_l0"] + feed @ self.out.weight
-        weights["bias_hh_l0"] = weights["bias_hh_l0"] + feed @ self.out.bias
+        own = dict(self.lstm.named_parameters())
+        folded = {
+            "weight_hh_l0": own["weight_hh_l0"] + own["weight_ih_l0"] @ self.out.weight,
+            "bias_hh_l0": own["bias_hh_l0"] + own["weight_ih_l0"] @ self.out.bias,
+        }
         inputs = nn.functional.pad((first - self.out(state))[None], (0, 0, 0, 0, 0, steps - 1))
-        start = (state[None], torch.zeros_like(state)[None])
-        states, _ = torch.func.functional_call(self.lstm, weights, (inputs, start))
-        moves: Tensor = self.out(states)
-        return moves
+        return run_lstm(self.lstm, inputs, state, folded, readout=self.out)

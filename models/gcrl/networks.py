@@ -97,7 +97,7 @@ class DefaultNetworks(Networks):
 
     def rebuild(self, latent: Tensor, view: View) -> Tensor:
         moves: Tensor = self.past_decoder(latent)
-        return moves.unflatten(-1, (-1, 2))
+        return moves.view(*latent.shape[:2], -1, 2)
 
     def forecast(self, latent: Tensor, view: View) -> Tensor:
         forecasts: Tensor = self.future_decoder(latent, view)
@@ -107,7 +107,7 @@ class DefaultNetworks(Networks):
         """A mixture over the heads, in which each step has the density exp(-distance) / 2π."""
         errors = summed_distance(forecasts, target[:, None]) + target.shape[1] * math.log(math.tau)
         odds = self.future_decoder.odds.log_softmax(0)
-        return (odds - errors.unflatten(1, (-1, self.heads))).logsumexp(-1)
+        return (odds - errors.view(len(errors), -1, self.heads)).logsumexp(-1)
 
     def min_of_k(self, forecasts: Tensor, target: Tensor, past: Past) -> Tensor:
         return self.future_decoder.loss(forecasts, target, past)

@@ -68,13 +68,13 @@ class PaperNetworks(Networks):
         inputs = before.transpose(0, 1).repeat_interleave(latent.shape[1], dim=1)
         decoder = self.past_decoder
         moves: Tensor = decoder.moves(decoder.start(latent.flatten(0, 1)), inputs)
-        return moves.transpose(0, 1).unflatten(0, latent.shape[:2])
+        return moves.transpose(0, 1).view(*latent.shape[:2], -1, 2)
 
     def forecast(self, latent: Tensor, view: View) -> Tensor:
         last = view.moves[:, -1].repeat_interleave(latent.shape[1], dim=0)
         decoder = self.future_decoder
         moves = decoder.moves.roll_out(decoder.start(latent.flatten(0, 1)), last, self.predict)
-        return moves.cumsum(0).transpose(0, 1).unflatten(0, latent.shape[:2])
+        return moves.cumsum(0).transpose(0, 1).view(*latent.shape[:2], -1, 2)
 
     def log_future(self, forecasts: Tensor, target: Tensor) -> Tensor:
         """Each move is Gaussian with variance 0.5."""

@@ -45,7 +45,7 @@ def _cause(model: type[BaseModel], detail: ErrorDetails) -> str:
     match detail["type"]:
         case "extra_forbidden":
             for name in detail["loc"][:-1]:
-                annotation = model.model_fields[str(name)].annotation
+                annotation: Any = model.model_fields[str(name)].annotation
                 model = next(iter(get_args(annotation)), annotation)
             return unknown("key", detail["loc"][-1], model.model_fields)
         case "missing":

@@ -23,8 +23,8 @@ class Estimate:
 
     @classmethod
     def of(cls, values: pd.Series[float]) -> Estimate:
-        varies = values.nunique() > 1
-        return cls(float(values.mean(skipna=False)), float(values.sem()) if varies else 0.0)
+        error = values.std() / math.sqrt(len(values)) if values.nunique() > 1 else 0.0
+        return cls(values.mean(skipna=False), error)
 
     def __str__(self) -> str:
         """Write about four digits. One seed, or a model without chance, has no error bar.

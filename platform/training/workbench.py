@@ -65,7 +65,7 @@ class Workbench:
             scores = score_samplers(model, scenes, self.best_of, job.seed)
             results += rows(scores, model=job.model, seed=job.seed, domain=str(domain))
         validation = Batch.of(list(self.dataset.validation.values()), self.device)
-        probes = [
+        probes: list[Row] = [
             {"model": job.model, "seed": job.seed, **row}
             for row in probe(model, validation, self.best_of)
         ]
