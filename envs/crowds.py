@@ -70,9 +70,8 @@ class Crowds(Source):
 
 def _entrances(
     layout: Layout, rng: np.random.Generator, crowd: Ints
-) -> tuple[NDArray[np.complex128], Floats]:
+) -> tuple[NDArray[np.complex128], NDArray[np.floating]]:
     """Return where each person starts, as a complex number, and the angle that they walk at."""
-    heading: Floats
     count, room = len(crowd), np.sqrt(np.maximum(crowd / 8, 1))
     back, across = rng.uniform(1, 9, count) * room, rng.uniform(-1, 1, count) * room
     anywhere = rng.uniform(0, 2 * np.pi, count)

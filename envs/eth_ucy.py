@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from pydantic import Field
@@ -21,7 +22,7 @@ class Recording(NamedTuple):
     validation_from: int
     """The first frame of the validation part."""
     tested: bool = True
-    """Whether it is part of the test set when its place is held out."""
+    """Whether it is tested when its place is held out. If not, it is a fifth training domain."""
 
 
 RECORDINGS = (
@@ -66,21 +67,24 @@ class EthUcy(Source):
         paths = locate("eth-ucy", CHECKSUMS, BASE_URL)
         found: dict[str, dict[str, list[Scenes]]] = defaultdict(lambda: defaultdict(list))
         left_out: Counter[str] = Counter()
-        for recording in RECORDINGS:
+        for recording in sorted(RECORDINGS, key=lambda each: each.place == self.holdout):
             tracks = read_tracks(paths[recording.file])
-            if recording.place == self.holdout:
-                parts = {"test": tracks} if recording.tested else {}
+            tracks = replace(tracks, positions=tracks.positions.round(4))  # as the papers do
+            place = recording.place
+            if place == self.holdout and recording.tested:
+                parts = {"test": tracks}
             else:
+                place = tracks.name if place == self.holdout else place
                 late = tracks.frame >= recording.validation_from
                 parts = {"train": tracks.where(~late), "validation": tracks.where(late)}
             step = tracks.frame_step()
             for part, stretch in parts.items():
                 windows = cut_windows(stretch, self.observe, self.predict, step, self.min_agents)
-                found[part][recording.place].append(windows.scenes)
+                found[part][place].append(windows.scenes)
                 left_out.update(incomplete=windows.incomplete, lone=windows.lone)
         train, validation, test = (
             {place: Scenes.concatenate(scenes) for place, scenes in found[part].items()}
             for part in ("train", "validation", "test")
         )
-        spare = {str(self.holdout): Scenes.concatenate(list(validation.values()))}
+        spare = {str(self.holdout): Scenes.concatenate(list(validation.values())[:4])}
         return Splits(train, validation, test, spare, dict(left_out))

@@ -12,12 +12,11 @@ from shiftlab.envs.scenes import Floats, Ints
 from shiftlab.envs.tracks import Tracks
 
 COLUMNS = ("frame", "agent", "x", "y")
-_CELL = re.compile(r"""[^\s,;|"']+""")
 _NUMBER = re.compile(r"[-+]?\.?\d")
 
 
 def read_tracks(path: Path) -> Tracks:
-    """Read four numeric columns, in any row order. Titles, a header and empty rows are skipped."""
+    """Read four numeric columns, in any row order. Titles and empty rows are skipped."""
     table, lines = _read_numbers(path)
     for faulty, cause in (
         (~np.isfinite(table).all(axis=1), "a value is not a finite number"),
@@ -42,26 +41,41 @@ def read_tracks(path: Path) -> Tracks:
 
 
 def _read_numbers(path: Path) -> tuple[Floats, Ints]:
-    """Return the table [N, 4] and the line number [N] of each row."""
+    """Return the table [N, 4] in the order of `COLUMNS`, and the line number [N] of each row."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise DataError(f"{path} is not UTF-8 text: {error}") from error
     rows: list[list[float]] = []
     lines: list[int] = []
+    order = [0, 1, 2, 3]
     for number, line in enumerate(text.split("\n"), start=1):
-        cells = _CELL.findall(line)
-        if not cells or not (rows or _NUMBER.match(cells[0])):
+        cells = _cells(line)
+        if not cells:
+            continue
+        if not rows and not (len(cells) > 1 and all(map(_NUMBER.match, cells[:2]))):
+            names = [cell.lower() for cell in cells]
+            if sorted(names) == sorted(COLUMNS):
+                order = [names.index(name) for name in COLUMNS]
             continue
         try:
-            frame, agent, x, y = map(float, cells)
+            first, second, third, fourth = map(float, cells)
         except ValueError:
             raise DataError(
-                f"{path}, line {number}: expected four numbers with decimal points "
-                f"({', '.join(COLUMNS)}), found {line.strip()[:60]!r}"
+                f"{path}, line {number}: expected four numbers ({', '.join(COLUMNS)}), "
+                f"found {line.strip()[:60]!r}"
             ) from None
-        rows.append([frame, agent, x, y])
+        rows.append([first, second, third, fourth])
         lines.append(number)
     if not rows:
         raise DataError(f"{path} has no rows of numbers ({', '.join(COLUMNS)})")
-    return np.array(rows), np.array(lines)
+    return np.array(rows)[:, order], np.array(lines)
+
+
+def _cells(line: str) -> list[str]:
+    """Split a row. Where another mark parts its cells, a comma is a decimal comma."""
+    line = line.replace('"', "").strip(" \t,;|")
+    cells = line.replace(";", " ").replace("|", " ").split()
+    if len(cells) > 1 and not any(cell[0] == "," or cell[-1] == "," for cell in cells):
+        return [cell.replace(",", ".") for cell in cells]
+    return [cell.strip() for cell in line.split(",")] if line else []

@@ -54,11 +54,14 @@ class MotionEncoder(nn.Module):
 class Heads(nn.Module):
     """Decodes K futures at once, each as a departure from constant velocity.
 
-    A forecast of a scene takes the same head for all its agents. The first head learns the best
-    single guess; min-of-K training spreads the others over what else may happen. How often each
-    head wins is its probability in an independent draw.
+    A forecast of a scene takes the same head for all its agents. Min-of-K training spreads the
+    heads over what may happen. The first few are also trained as sets of their own, so the first
+    head is the best single guess and any first k cover the future well. How often a head wins is
+    its probability in an independent draw.
     """
 
+    NESTED = (1, 5, 20)
+    NESTED_WEIGHT = 0.1
     BLUR = 0.15
 
     def __init__(self, shape: Shape, inputs: int, hidden: int, k: int) -> None:
@@ -76,10 +79,11 @@ class Heads(nn.Module):
 
     def loss(self, forecasts: Tensor, target: Tensor, past: Past) -> Tensor:
         """Return each agent's joint and marginal min-of-K error, [A]."""
-        joint, marginal, winner = min_of_k(forecasts, target, past, summed_distance)
-        single = summed_distance(forecasts[:, 0], target)
+        firsts = [count for count in self.NESTED if count < self.k]
+        joint, marginal, winner = min_of_k(forecasts, target, past, summed_distance, firsts)
         surprise = -self.odds.log_softmax(0)[winner % self.k]
-        return joint + marginal + 0.1 * single + surprise
+        both = joint + marginal
+        return both[:, 0] + self.NESTED_WEIGHT * both[:, 1:].sum(1) + surprise
 
     def draw(self, code: Tensor, view: View, k: int) -> Tensor:
         """Map one code or k codes, [A, 1 or k, D], to k independent futures [A, k, T, 2].
@@ -87,7 +91,8 @@ class Heads(nn.Module):
         A draw is a random head, plus a little noise along the directions in which heads differ.
         """
         past = view.past
-        picks = torch.multinomial(self.odds.softmax(0), len(past.sizes) * k, replacement=True)
+        clocks = self.odds.new_empty(len(past.sizes) * k, self.k).exponential_()
+        picks = (clocks / self.odds.softmax(0)).argmin(1)  # the first to ring is a draw by the odds
         noise = torch.randn(len(picks), self.k, device=code.device) * self.BLUR / self.k**0.5
         weights: Tensor = nn.functional.one_hot(picks, self.k) + noise - noise.mean(1, keepdim=True)
         weights = weights.view(-1, code.shape[1], k // code.shape[1], self.k)[past.scene]
@@ -95,7 +100,6 @@ class Heads(nn.Module):
         return (weights @ heads).view(len(code), k, -1, 2)
 
     def cover(self, code: Tensor, view: View, k: int) -> Tensor:
-        """Map a code [A, 1, D] to [A, k, T, 2]: the first head, the likeliest ones, then draws."""
-        order = nn.functional.pad(1 + self.odds[1:].argsort(descending=True), (1, 0))
-        heads: Tensor = self(code, view)[:, order[:k]]
+        """Map a code [A, 1, D] to [A, k, T, 2]: the first k heads, and past K, draws."""
+        heads: Tensor = self(code, view)[:, :k]
         return heads if k <= self.k else torch.cat([heads, self.draw(code, view, k - self.k)], 1)

@@ -48,9 +48,9 @@ class Past:
 
     def scene_mean(self, values: Tensor) -> Tensor:
         """Average [A, ...] over the agents of each scene, to [S, ...]."""
-        zeros = values.new_zeros(len(self.sizes), *values.shape[1:])
-        counts = self._counts.view(-1, *[1] * (values.dim() - 1))
-        return zeros.index_add(0, self.scene, values) / counts
+        rows = values.reshape(len(values), -1)
+        sums = rows.new_zeros(len(self.sizes), rows.shape[1]).index_add(0, self.scene, rows)
+        return (sums / self._counts[:, None]).view(-1, *values.shape[1:])
 
 
 @dataclass(frozen=True, eq=False)

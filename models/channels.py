@@ -1,7 +1,4 @@
-"""Feature channels: which ones vary with the domain, and how they enter a network.
-
-The screen knows no channel by name or form. It only compares the training domains.
-"""
+"""How feature channels enter a network."""
 
 from __future__ import annotations
 
@@ -12,20 +9,7 @@ from torch import Tensor, nn
 
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Shape, Statistics
-
-BETWEEN_SHARE = 0.5
-"""A channel varies with the domain if more of its variance than this lies between domains."""
-SPREAD_RATIO = 3.0
-"""It also does if it spreads this many times as wide in one domain as in another."""
-
-
-def varies_with_domain(domains: list[Tensor]) -> Tensor:
-    """Return a flag [C] for each channel, given the features [A, O, C] of each domain."""
-    means = torch.stack([features.mean(0) for features in domains])
-    within = torch.stack([features.var(0, correction=0).mean(0) for features in domains])
-    between = means.var(0, correction=0).mean(0)
-    moved = between > BETWEEN_SHARE * (between + within.mean(0))
-    return moved | (within.amax(0) > SPREAD_RATIO**2 * within.amin(0))
+from shiftlab.models.screen import varies_with_domain
 
 
 class Standard(nn.Module):
@@ -76,7 +60,7 @@ class Channels(Statistics):
         self.screens = mode == "screened"
         self.names = () if mode == "none" else shape.channels
         self.domains = shape.domains
-        self.width = len(self.names) * (shape.observe + 3)
+        self.width = len(self.names) * (3 * shape.observe + 1)
         self.pooled = Standard(1, len(self.names))
         self.by_domain = Standard(shape.domains, len(self.names))
         self.register_buffer("shifting", torch.zeros(len(self.names), dtype=torch.bool))
@@ -88,9 +72,8 @@ class Channels(Statistics):
         features = train.past.features
         self.pooled.fit([features])
         if self.screens:
-            domains = [features[train.domain == index].double() for index in range(self.domains)]
-            self.by_domain.fit(domains)
-            self.shifting[:] = varies_with_domain(domains)
+            self.by_domain.fit([features[train.domain == index] for index in range(self.domains)])
+            self.shifting[:] = varies_with_domain(train, self.domains)
 
     def calibrate(self, scenes: Batch) -> None:
         if self.names and self.screens:
@@ -125,6 +108,6 @@ class Channels(Statistics):
 
 
 def _input(scores: Tensor, heading: Tensor, used: Tensor) -> Tensor:
-    last = scores[:, -1:]
-    columns = torch.cat([scores, last * heading[..., None], torch.ones_like(last)], dim=1)
+    turned = (scores[:, None] * heading[..., None, None]).flatten(1, 2)
+    columns = torch.cat([scores, turned, torch.ones_like(scores[:, :1])], dim=1)
     return torch.where(used[:, None], columns, 0).flatten(1)

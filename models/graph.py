@@ -36,11 +36,16 @@ class Blocks:
 
     def pad(self, values: Tensor) -> list[Tensor]:
         """Spread [A, ...] over the blocks. Empty slots repeat an agent of their scene."""
-        flat = values.index_select(0, torch.cat([rows.flatten() for rows in self.rows]))
+        flat = take(values, torch.cat([rows.flatten() for rows in self.rows]))
         parts = flat.split([rows.numel() for rows in self.rows])
         return [part.unflatten(0, rows.shape) for part, rows in zip(parts, self.rows, strict=True)]
 
     def unpad(self, blocks: list[Tensor]) -> Tensor:
         """Undo `pad`."""
         flat = torch.cat([block.flatten(0, 1) for block in blocks])
-        return flat.index_select(0, self.slot_of_agent)
+        return take(flat, self.slot_of_agent)
+
+
+def take(values: Tensor, rows: Tensor) -> Tensor:
+    """Return `values[rows]`. Of torch's ways to do so, this has the fastest backward pass."""
+    return torch.nn.functional.embedding(rows, values.flatten(1)).view(-1, *values.shape[1:])

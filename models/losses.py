@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -30,18 +30,22 @@ def squared_moves(a: Tensor, b: Tensor) -> Tensor:
 
 
 def min_of_k(
-    forecasts: Tensor, target: Tensor, past: Past, error: Error
+    forecasts: Tensor, target: Tensor, past: Past, error: Error, firsts: Sequence[int] = ()
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Compare forecasts [A, K, T, 2] with the target [A, T, 2].
 
-    Return the error [A] of each agent in the forecast that is best for its scene (joint), the
-    error [A] of its own best forecast (marginal), and which forecast [A] that is. The winners are
-    found without gradients, so the backward pass costs the same for any K.
+    Return the joint errors, from the forecast that is best for the agent's scene, and the marginal
+    errors, from the agent's own best. Each is [A, 1 + len(firsts)]: the best of all K, then of the
+    first few. Also return which of all K forecasts is each agent's best, [A].
+
+    The winners are found without gradients, so the backward pass costs the same for any K.
     """
     with torch.no_grad():
         errors = error(forecasts, target[:, None])
-        own = errors.argmin(1)
-        winners = torch.stack([past.scene_mean(errors).argmin(1)[past.scene], own], dim=1)
+        ends = [-1, *(count - 1 for count in firsts)]
+        shared = past.scene_mean(errors).cummin(1).indices[:, ends][past.scene]
+        own = errors.cummin(1).indices[:, ends]
+        winners = torch.cat([shared, own], dim=1)
     best = forecasts.gather(1, winners[..., None, None].expand(-1, -1, *target.shape[1:]))
-    joint, marginal = error(best, target[:, None]).unbind(1)
-    return joint, marginal, own
+    joint, marginal = error(best, target[:, None]).chunk(2, dim=1)
+    return joint, marginal, own[:, 0]

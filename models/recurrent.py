@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftlab.models.batch import Past
-from shiftlab.models.graph import Blocks
+from shiftlab.models.graph import Blocks, take
 
 ROWS_AT_ONCE = 1024
 ROW_MULTIPLE = 64
@@ -52,15 +52,16 @@ class GraphAttention(nn.Module):
 
     def forward(self, states: Tensor, past: Past, blocks: Blocks) -> Tensor:
         """Map [A, O, inputs] to [A, O, heads * width]. Inputs are standardised in each scene."""
-        states = states - past.scene_mean(states).index_select(0, past.scene)
-        precision = (past.scene_mean(states.square()) + 1e-5).rsqrt()
-        states = states * precision.index_select(0, past.scene)
+        states = states - take(past.scene_mean(states), past.scene)
+        states = states * take((past.scene_mean(states * states) + 1e-5).rsqrt(), past.scene)
 
         # A score is linear in the state, so each scorer is folded into the value weights.
         weights = self.values.weight.unflatten(0, (self.heads, -1))
         scorers = torch.einsum("shw,hwi->shi", self.scorers.unflatten(0, (2, -1)), weights)
         scores = nn.functional.linear(states, scorers.flatten(0, 1)).unflatten(-1, (2, -1))
-        values = self.values(states).unflatten(-1, (self.heads, -1))
+        # The weights of a listener sum to one, so the bias can join the values.
+        values = nn.functional.linear(states, self.values.weight, self.bias.repeat(self.heads))
+        values = values.unflatten(-1, (self.heads, -1))
 
         results = []
         for value, score, present in zip(
@@ -68,10 +69,10 @@ class GraphAttention(nn.Module):
         ):
             listener, speaker = score.permute(3, 0, 2, 4, 1).contiguous()  # [scenes, O, heads, n]
             speaker = speaker.masked_fill(~present[:, None, None], -1e9)
-            logits = nn.functional.leaky_relu(listener[..., None] + speaker[..., None, :], 0.2)
+            logits = nn.functional.leaky_relu_(listener[..., None] + speaker[..., None, :], 0.2)
             mixed = logits.softmax(-1) @ value.permute(0, 2, 3, 1, 4)
             results.append(mixed.permute(0, 3, 1, 2, 4))
-        return (blocks.unpad(results) + self.bias).flatten(2)
+        return blocks.unpad(results).flatten(2)
 
 
 class StgatEncoder(nn.Module):

@@ -9,6 +9,8 @@ data:
 models:
   gcrl: {}
 baselines: [erm, erm-screened, blind, constant-velocity]
+training:
+  steps: 5000
 search:
   trials: 20
 seeds: 3

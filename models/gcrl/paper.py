@@ -82,4 +82,4 @@ class PaperNetworks(Networks):
 
     def min_of_k(self, forecasts: Tensor, target: Tensor, past: Past) -> Tensor:
         joint, _, _ = min_of_k(forecasts, target, past, squared_moves)
-        return joint
+        return joint[:, 0]

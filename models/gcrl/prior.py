@@ -7,12 +7,14 @@ import math
 import torch
 from torch import Tensor, nn
 
-from shiftlab.models.backbone import mlp
+
+def log_normal(noise: Tensor, log_std: Tensor, dim: int = -1) -> Tensor:
+    """Return the log density of a diagonal Gaussian at `noise` deviations from its mean."""
+    return -0.5 * (noise * noise).sum(dim) - (log_std + 0.5 * math.log(math.tau)).sum(dim)
 
 
-def log_normal(noise: Tensor, log_std: Tensor) -> Tensor:
-    """Return the log density of a diagonal Gaussian at `noise` [..., D] deviations off its mean."""
-    return -(0.5 * noise.square() + log_std + 0.5 * math.log(2 * math.pi)).sum(-1)
+def _on_columns(layer: nn.Linear, points: Tensor) -> Tensor:
+    return torch.addmm(layer.bias[:, None], layer.weight, points)
 
 
 class Coupling(nn.Module):
@@ -20,14 +22,15 @@ class Coupling(nn.Module):
 
     def __init__(self, kept: int, changed: int) -> None:
         super().__init__()
-        self.net = mlp(kept, 32, 2 * changed, activation=nn.LeakyReLU)
-        self.limit = nn.Parameter(torch.ones(changed))
+        self.hidden, self.out = nn.Linear(kept, 32), nn.Linear(32, 2 * changed)
+        self.limit = nn.Parameter(torch.ones(changed, 1))
 
     def forward(self, kept: Tensor, changed: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the changed half, and the log determinant of the map."""
-        raw, shift = self.net(kept).chunk(2, dim=-1)
+        """Map halves [D / 2, N] to the changed half, and the log determinant [N] of the map."""
+        hidden = nn.functional.leaky_relu_(_on_columns(self.hidden, kept))
+        raw, shift = _on_columns(self.out, hidden).chunk(2)
         log_scale = self.limit * raw.tanh()
-        return (changed + shift) * log_scale.exp(), log_scale.sum(-1)
+        return (changed + shift) * log_scale.exp(), log_scale.sum(0)
 
 
 class FlowPrior(nn.Module):
@@ -57,11 +60,13 @@ class FlowPrior(nn.Module):
 
     def forward(self, latent: Tensor) -> Tensor:
         """Return the log density of points [..., D]."""
-        changed, kept = latent.split(self.halves, dim=-1)
+        # Points are columns in here: with so few dimensions, that is twice as fast on a CPU.
+        changed, kept = latent.flatten(0, -2).T.contiguous().split(self.halves)
         log_det = latent.new_zeros(())
         for layer in self.flow:
             changed, step = layer(kept, changed)
             changed, kept, log_det = kept, changed, log_det + step
-        base = torch.cat([kept, changed], dim=-1)[..., None, :]
-        components = log_normal((base - self.means) * (-self.log_stds).exp(), self.log_stds)
-        return (components + self.logits.log_softmax(0)).logsumexp(-1) + log_det
+        base, log_stds = torch.cat([kept, changed]), self.log_stds[..., None]
+        components = log_normal((base - self.means[..., None]) * (-log_stds).exp(), log_stds, dim=1)
+        mixture = (components + self.logits.log_softmax(0)[:, None]).logsumexp(0)
+        return (mixture + log_det).view(latent.shape[:-1])

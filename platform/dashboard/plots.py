@@ -40,7 +40,8 @@ def scatter(
     if not drawn or slot < len(series):
         return []
     slot = min(slot, 16)
-    top, span = math.log(max(drawn)), math.log(max(drawn) / min(drawn)) or 1
+    top = math.log(max(drawn))
+    span = max(top - math.log(min(drawn)), 0.1)  # a closer view would show only noise
     grid = [[(" ", "")] * (slot * len(ticks)) for _ in range(height)]
     marks = dict(zip(series, cycle(MARKS + MARKS_BEYOND)))
     for place, (name, values) in enumerate(series.items(), start=(slot - len(series)) // 2):

@@ -102,9 +102,11 @@ def findings(probes: pd.DataFrame, models: list[str]) -> list[str]:
         for name in probes.name[(probes.input == "latent") & (probes.model == model)].unique():
             rise = measured("latent", name, model, "error_rise")
             active = measured("latent", name, model, "active_dimensions")
-            dead = int(((rise.to_numpy() < LEANS_FROM) | (active.to_numpy() == 0)).sum())
-            share = f" in {dead} of {len(rise)} seeds" if 0 < dead < len(rise) else ""
-            states.append(f"{name} {'COLLAPSED' if dead else 'in use'}{share} ({rise.mean():+.0%})")
+            state, seeds = "COLLAPSED", int((active == 0).sum())
+            if not seeds:
+                state, seeds = "UNUSED", int((rise < LEANS_FROM).sum())
+            share = f" in {seeds} of {len(rise)} seeds" if 0 < seeds < len(rise) else ""
+            states.append(f"{name} {state if seeds else 'in use'}{share} ({rise.mean():+.0%})")
         if states:
             lines.append(f"Latents of {model}: {', '.join(states)}")
     return lines

@@ -41,11 +41,9 @@ class Table:
             return pd.read_csv(
                 self.path,
                 usecols=list(self._types),
-                dtype=self._types,
+                dtype=str,
                 keep_default_na=False,
-                na_values={"value": [""]},
-                float_precision="round_trip",
-            )
+            ).astype(self._types)
         except ValueError as error:
             raise ShiftlabError(f"{self.path} is damaged: {error}") from None
 
@@ -55,7 +53,8 @@ class Table:
 
         table = pd.concat([self.read(), self.frame(records)])
         table = table.drop_duplicates(list(self.key), keep="last")
-        write(self.path, table.sort_values(["model", "seed"], kind="stable").to_csv(index=False))
+        table = table.sort_values(["model", "seed"], kind="stable")
+        write(self.path, table.to_csv(index=False, na_rep="nan"))
 
     @property
     def _types(self) -> dict[str, type]:

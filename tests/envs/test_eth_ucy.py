@@ -1,0 +1,59 @@
+import hashlib
+
+import pytest
+from support import prepared
+
+from shiftlab.envs.errors import DataError
+from shiftlab.envs.eth_ucy import CHECKSUMS, EthUcy
+from shiftlab.evaluation.metrics import score
+from shiftlab.models.batch import Batch
+
+# Scenes and agents in training, validation and test; constant-velocity ADE and FDE; test agents
+# and ADE with lone agents kept.
+KNOWN = {
+    "eth": ([(2785, 29809), (660, 5349), (70, 181)], (0.9954, 2.2344), (364, 1.0755)),
+    "hotel": ([(2594, 29152), (621, 5136), (301, 1053)], (0.3227, 0.6169), (1197, 0.3194)),
+    "univ": ([(2076, 9231), (530, 2708), (947, 24334)], (0.5242, 1.1651), (24334, 0.5242)),
+    "zara1": ([(2322, 28010), (605, 5118), (602, 2253)], (0.4313, 0.9604), (2356, 0.4272)),
+    "zara2": ([(2112, 25507), (501, 4173), (921, 5833)], (0.3257, 0.7285), (5910, 0.3239)),
+}
+
+
+def constant_velocity(scenes):
+    scores = score(prepared("constant-velocity", [scenes]).sample, Batch.of([scenes]), 1)
+    return scores["ade"], scores["fde"]
+
+
+@pytest.mark.parametrize("holdout", KNOWN)
+def test_splits_have_the_known_counts_and_scores(real_data, monkeypatch, holdout):
+    monkeypatch.setenv("SHIFTLAB_DATA", str(real_data))
+    counts, errors, with_lone = KNOWN[holdout]
+    splits = EthUcy(holdout=holdout).splits()
+    parts = [splits.train.values(), splits.validation.values(), splits.test.values()]
+    assert [(sum(map(len, part)), sum(s.agents for s in part)) for part in parts] == counts
+    assert constant_velocity(splits.test[holdout]) == pytest.approx(errors, abs=5e-5)
+    test = EthUcy(holdout=holdout, min_agents=1).splits().test[holdout]
+    assert (test.agents, constant_velocity(test)[0]) == pytest.approx(with_lone, abs=1e-4)
+
+
+def test_the_checksums_are_those_of_the_recordings(real_data):
+    for name, checksum in CHECKSUMS.items():
+        assert hashlib.sha256((real_data / "eth-ucy" / name).read_bytes()).hexdigest() == checksum
+
+
+@pytest.mark.parametrize("holdout", KNOWN)
+def test_no_moment_is_on_two_sides_of_a_split(made_up_recordings, holdout):
+    splits = EthUcy(holdout=holdout).splits()
+    places = [place for place in KNOWN if place != holdout]
+    assert list(splits.train)[:4] == places
+    test, spare = splits.test[holdout], splits.spare[holdout]
+    assert len(spare) == sum(len(splits.validation[place]) for place in places)
+    assert not set(spare.recording) & set(test.recording)
+    for scenes in splits.train.values():
+        assert not scenes.overlaps(spare).any()
+        assert not set(scenes.recording) & set(test.recording)
+
+
+def test_a_horizon_that_no_track_fills_is_explained(made_up_recordings):
+    with pytest.raises(DataError, match=r"train part of hotel has no scene .* 8 \+ 100 steps"):
+        EthUcy(predict=100).load()

@@ -1,0 +1,63 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import walkers
+
+from shiftlab.envs.errors import DataError
+from shiftlab.envs.scenes import Scenes
+from shiftlab.envs.tracks import Tracks, cut_windows
+
+moments = st.lists(st.tuples(st.sampled_from("ab"), st.integers(-50, 50)), min_size=1, max_size=8)
+
+
+def scenes_at(places):
+    recording, start = zip(*places, strict=True)
+    return replace(walkers([1] * len(start)), recording=np.array(recording), start=np.array(start))
+
+
+@given(moments, moments)
+def test_scenes_overlap_when_they_share_a_step_of_one_recording(ours, theirs):
+    expected = [any(a == b and abs(s - t) < 20 for b, t in theirs) for a, s in ours]
+    assert scenes_at(ours).overlaps(scenes_at(theirs)).tolist() == expected
+
+
+def test_select_keeps_each_scene_with_its_agents():
+    scenes = walkers([2, 1, 3])
+    chosen = scenes.select(np.array([2, 0]))
+    assert chosen.sizes.tolist() == [3, 2]
+    assert np.array_equal(chosen.positions, scenes.positions[[3, 4, 5, 0, 1]])
+
+
+def test_unlike_scenes_are_not_mixed():
+    with pytest.raises(DataError, match="unit"):
+        Scenes.concatenate([walkers([1]), replace(walkers([1]), unit="ft")])
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 9), st.integers(0, 2)), unique=True, max_size=30),
+    st.integers(1, 3),
+    st.sampled_from([1, 6, 10]),
+)
+def test_windows_match_a_plain_search(sightings, min_agents, step):
+    table = np.array(sightings, dtype=np.int64).reshape(-1, 2)
+    tracks = Tracks("t", table[:, 0] * step, table[:, 1], table.astype(float))
+    windows = cut_windows(tracks, observe=2, predict=1, frame_step=step, min_agents=min_agents)
+
+    def present(start, length):
+        return [a for a in range(3) if all((start + t, a) in sightings for t in range(length))]
+
+    starts = [start for start in range(10) if len(present(start, 3)) >= min_agents]
+    expected = [[[s + t, a] for t in range(3)] for s in starts for a in present(s, 3)]
+    whole = sum(len(present(start, 3)) for start in range(10))
+    assert windows.scenes.positions.tolist() == expected
+    assert windows.scenes.start.tolist() == starts
+    assert windows.lone == whole - len(expected)
+    assert windows.incomplete == sum(len(present(start, 2)) for start in range(10)) - whole
+
+
+def test_the_frame_step_is_the_usual_gap_within_a_track():
+    frame = np.array([0, 6, 12, 30, 3, 9])
+    assert Tracks("t", frame, np.array([0, 0, 0, 0, 1, 1]), np.zeros((6, 2))).frame_step() == 6

@@ -1,0 +1,122 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.torch import load_file
+from support import SMALL, command, contents, prepared, walkers
+
+import shiftlab
+from shiftlab.adaptation import tuning
+from shiftlab.commands import adapt as adapt_module
+from shiftlab.config.experiment import Experiment
+from shiftlab.envs.shifts import alpha_shift
+from shiftlab.errors import USER_ERRORS
+from shiftlab.models.batch import Batch
+from shiftlab.runs.folder import Run
+from shiftlab.runs.weights import load_model
+
+
+def changed_parts(before, after):
+    names = [name for name in before if not torch.equal(before[name], after[name])]
+    return {name.removeprefix("networks.").split(".")[0] for name in names}
+
+
+def test_adapting_helps_freezes_z_and_leaves_the_source_intact(trained_run):
+    run, models = Run(trained_run), contents(trained_run / "models")
+    done = command(
+        "--domain", "alpha=64", "--run", trained_run, "--shots", 64, module="shiftlab.adapt"
+    )
+    assert done.returncode == 0, done.stderr
+    assert "leaks the future by design" in done.stdout
+    assert contents(trained_run / "models") == models
+
+    table = run.adaptation.read()
+    assert list(table) == ["model", "seed", "domain", "method", "shots", "metric", "value"]
+    ade = table[table.metric == "joint_ade"].groupby(["model", "method", "shots"]).value.mean()
+    assert ade["gcrl", "default", 64] < 0.9 * ade["gcrl", "default", 0]
+    assert ade["erm", "full", 64] < 0.9 * ade["erm", "full", 0]
+
+    source, adapted = run.model_path("gcrl", 0), run.adapted_path("gcrl", 0, "alpha=64", 64)
+    assert changed_parts(load_file(source), load_file(adapted)) == {
+        "s_encoder",
+        "s_prior",
+        "viewer",
+    }
+    past = Batch.of([alpha_shift(walkers([3, 2]), 64)]).past
+    assert torch.equal(*(load_model(path).posteriors(past)["z"].mean for path in (source, adapted)))
+
+    saved = shiftlab.evaluate(trained_run, domain="alpha=64", adapted="alpha=64")
+    assert saved.value[saved.metric == "joint_ade"].mean() == pytest.approx(
+        ade["gcrl", "default", 64]
+    )
+
+
+@pytest.mark.parametrize("kind", ["gcrl", "gcrl-paper"])
+@pytest.mark.parametrize(
+    ("method", "parts"),
+    [
+        ("mixture", {"s_prior"}),
+        ("weights+s", {"s_prior", "s_encoder", "past_decoder", "future_decoder"}),
+        ("all", {"s_prior", "s_encoder", "past_decoder", "future_decoder"}),
+    ],
+)
+def test_each_method_tunes_its_own_parts(kind, method, parts, monkeypatch):
+    monkeypatch.setattr(tuning, "STEPS", 2)
+    source = prepared(kind, [walkers([2, 3])])
+    adapted = tuning.Adapter(source, 20, "cpu").adapt(walkers([2, 3]), method)
+    assert changed_parts(source.state_dict(), adapted.state_dict()) == parts
+    flows = [model.s_prior.flow.state_dict() for model in (source, adapted)]
+    assert bool(changed_parts(*flows)) == (method == "all")
+
+
+def test_the_source_is_kept_when_adapting_does_not_help(trained_run):
+    run = Run(trained_run)
+    dataset, source = run.experiment.source.load(), load_model(run.model_path("gcrl", 0))
+    scenes = dataset.spare(dataset.domain("alpha=64"))
+    useless = replace(scenes, features=np.random.default_rng(0).permutation(scenes.features))
+    adapter = tuning.Adapter(source, 20, "cpu")
+    assert adapter.adapt(useless, "default") is source
+    assert adapter.adapt(scenes.select(np.arange(1)), "default") is source
+    assert adapter.adapt(scenes, "default") is not source
+
+
+@given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 90)), min_size=1, unique=True))
+def test_no_scene_judges_a_model_that_was_tuned_on_a_part_of_it(places):
+    recording, start = map(np.array, zip(*places, strict=True))
+    scenes = replace(walkers([1] * len(places)), recording=recording, start=start)
+    for tune_on, judge_by in tuning.halves(scenes):
+        for name, first in zip(tune_on.recording, tune_on.start, strict=True):
+            assert (abs(judge_by.start[judge_by.recording == name] - first) >= 20).all()
+
+
+def test_without_a_run_the_default_is_trained_first(monkeypatch, capsys):
+    small = Experiment.load("ood", [*SMALL, "seeds=1", "parallel=1"]).resolved()
+    Path("small.yaml").write_text(yaml.safe_dump(small))
+    monkeypatch.setattr(adapt_module, "shipped_sweeps", lambda: {"ood": Path("small.yaml")})
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: {0}, raising=False)
+    for first_time in (True, False):
+        table = shiftlab.adapt("alpha=64")
+        assert ("There is no run here yet" in capsys.readouterr().out) == first_time
+    assert set(table.shots) == {0, 10}  # all that there are
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"shots": [1000]}, "has only 75 scenes"),
+        ({"shots": [-1]}, "negative"),
+        ({"model": "gcr"}, "Did you mean 'gcrl'"),
+        ({"model": "constant-velocity"}, "no weights to adapt"),
+        ({"method": "ful"}, "Did you mean 'full'"),
+    ],
+)
+def test_a_bad_request_changes_nothing(trained_run, options, message):
+    before = contents(trained_run)
+    with pytest.raises(USER_ERRORS, match=message):
+        shiftlab.adapt("alpha=64", trained_run, **options)
+    assert contents(trained_run) == before

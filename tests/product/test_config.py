@@ -1,0 +1,134 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from shiftlab.config.experiment import Experiment
+from shiftlab.config.reading import shipped_sweeps
+from shiftlab.errors import ShiftlabError
+from shiftlab.models.settings import Range
+
+HEAD = "data: {source: crowds}\n"
+
+
+def load(text, *overrides, **options):
+    Path("mine.yaml").write_text(text)
+    return Experiment.load("mine.yaml", overrides, **options)
+
+
+@pytest.mark.parametrize("name", shipped_sweeps())
+def test_a_shipped_sweep_means_the_same_once_it_is_spelled_out(name):
+    experiment = Experiment.load(name)
+    assert Experiment.of(experiment.resolved()).resolved() == experiment.resolved()
+    assert {"z_dim", "s_dim", "k", "components"} <= set(experiment.models["gcrl"].space)
+
+
+def test_the_smallest_file_gets_a_name_a_search_and_baselines():
+    experiment = load(HEAD + "models:\n  gcrl:\n")
+    assert experiment.file.name == "mine"
+    trials = {name: model.trials for name, model in experiment.models.items()}
+    assert trials == {"gcrl": 8, "erm": 0, "blind": 0, "constant-velocity": 0}
+
+
+def test_a_value_fixes_a_setting_and_a_list_or_range_searches_it():
+    entry = "{lr: 1e-3, z_dim: 4, s_dim: [2, 4], beta: {low: 1, high: 2}, trials: 3}"
+    model = load(HEAD + f"models: {{gcrl: {entry}}}").models["gcrl"]
+    assert (model.settings.lr, model.settings.z_dim, model.trials) == (0.001, 4, 3)
+    assert set(model.space) == {"s_dim", "beta", "k", "components"}
+    assert model.space["beta"] == Range(low=1, high=2)
+    assert isinstance(model.space["beta"].low, float)
+
+
+def test_train_takes_the_allowed_value_nearest_to_the_default():
+    text = HEAD + "models: {gcrl: {s_dim: [2, 4], z_dim: {low: 2, high: 6}, k: [10, 20]}}"
+    model = load(text, search=False).models["gcrl"]
+    assert (model.settings.s_dim, model.settings.z_dim, model.settings.k) == (2, 6, 20)
+    assert (model.trials, model.space) == (0, {})
+
+
+def test_own_settings_beat_shared_ones_which_beat_a_preset():
+    text = HEAD + "models: {gcrl-paper: , erm-long: {steps: 9}}"
+    assert load(text).models["gcrl-paper"].settings.total_steps(640) == 3000
+    models = load(text, "training.steps=5").models
+    assert models["gcrl-paper"].settings.total_steps(640) == 5
+    assert load(text, "training.epochs=5").models["erm-long"].settings.total_steps(640) == 9
+
+
+def test_an_override_changes_one_side_of_an_alias():
+    models = load(HEAD + "models: {erm: &a {k: 3}, blind: *a}", "models.erm.k=4").models
+    assert (models["erm"].settings.k, models["blind"].settings.k) == (4, 3)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("seed=1", "seed: unknown key 'seed'. Did you mean 'seeds'?"),
+        ("search.trails=1", "search.trails: unknown key 'trails'. Did you mean 'trials'?"),
+        ("data.alpha.tset=1", "data.alpha.tset: unknown key 'tset'. Did you mean 'test'?"),
+        ("data.source=ETH_UCY", "data.source: unknown source 'ETH_UCY'. Did you mean 'eth-ucy'?"),
+        ("data.holdout=moon", "data.holdout: should be 'corridor', "),
+        ("data.alpha.test=[.nan]", "data.alpha.test.0: should be a finite number"),
+        ("models.gcrl.zdim=4", "models.gcrl.zdim: unknown key 'zdim'. Did you mean 'z_dim'?"),
+        ("models.gcrl.zdim=[4]", "models.gcrl.zdim: unknown key 'zdim'"),
+        ("models.gcrl.zdim=[]", "models.gcrl.zdim: "),
+        ("models.gcrl.lr=-1", "models.gcrl.lr: should be greater than 0 (got -1)"),
+        ("models.gcrl.k=[5,0]", "models.gcrl.k: should be greater than or equal to 1 (got 0)"),
+        ("models.gcrl.k=[]", "models.gcrl.k: the list of choices is empty"),
+        ("models.gcrl.k={low: 5, high: 2}", "models.gcrl.k: low must be less than high"),
+        ("models.gcrl.k={low: 1.5, high: 4}", "models.gcrl.k: should be a valid integer"),
+        ("models.gcrl.beta={low: 0, high: 1, log: true}", "a log range must start above zero"),
+        ("models.gcrl.preset=[paper]", "models.gcrl.preset: cannot be searched"),
+        ("models.grcl={}", "models: unknown model 'grcl'. Did you mean 'gcrl'?"),
+        ("models={gcrl-/../x: {}}", "may only have"),
+        ("models.gcrl=3", "models.gcrl: should hold keys with values"),
+        ("models.blind.channels=all", "models.blind.channels: blind always has channels: none"),
+        ("training.step=3", "training.step: unknown key 'step'. Did you mean 'steps'?"),
+        ("training.steps=0", "training.steps: should be greater"),
+        ("baselines=[nope]", "baselines: unknown model 'nope'"),
+        ("seeds=0", "seeds: should be greater than or equal to 1"),
+        ("seeds.x=1", "seeds is a single value"),
+        ("seeds", "is not an override"),
+        ("seeds=[", "The override of seeds"),
+    ],
+)
+def test_a_bad_setting_names_its_key_and_cause(override, message):
+    with pytest.raises(ShiftlabError) as error:
+        Experiment.load("ood", [override])
+    assert message in str(error.value)
+
+
+def doubling(form):
+    return "a0: &a0 {x: 1}\n" + "".join(
+        f"a{i + 1}: &a{i + 1} {form.replace('?', f'*a{i}')}\n" for i in range(60)
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seeds: 1\nseeds: 2", "mine.yaml, line 2: the key 'seeds' is given twice"),
+        ("a:\n\tb: 1", "mine.yaml, line 2"),
+        ("", "must hold keys with values"),
+        (HEAD, "models: is missing"),
+        ("a: !!python/object/apply:os.getcwd []", "could not determine a constructor"),
+        ("a: " + "[" * 5000, "nested over 20 levels"),
+        ("#" * 200_000, "too large"),
+        (doubling("[?, ?]") + HEAD + "models: {erm: {k: *a60}}", "unknown key 'a0'"),
+        (doubling("{<<: [?, ?]}"), "unknown key 'a0'"),
+    ],
+    ids=range(9),
+)
+def test_a_bad_file_is_refused_with_its_cause(text, message):
+    with pytest.raises(ShiftlabError, match=message):
+        load(text)
+
+
+def test_a_file_is_checked_before_anything_heavy_is_imported():
+    arguments = ["-X", "importtime", "-m", "shiftlab", "sweep", "ood", "models.gcrl.k=0"]
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 1
+    assert "Error: models.gcrl.k: should be greater" in done.stderr
+    assert "pydantic" in imported
+    assert not imported & {"torch", "ray", "optuna", "pandas", "numba", "scipy"}
