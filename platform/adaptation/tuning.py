@@ -17,9 +17,10 @@ from shiftlab.models.settings import Training
 from shiftlab.training.device import repeatable
 from shiftlab.training.loop import fit
 
-STEPS = 40
-LR_SHARE = 0.1
-"""Adaptation's learning rate, as a share of the one that the model was trained with."""
+GENTLE = (40, 0.05)
+"""Steps, and the learning rate as a share of the one that the model was trained with."""
+FULL = (120, 0.3)
+"""For `full`, which has more to repair. It gets as many steps as the three fits of `default`."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,8 @@ class Adapter:
         model, batch = copy.deepcopy(self.source), Batch.of([scenes], self.device)
         trained = model.settings
         assert isinstance(trained, Training)
-        settings = Training(
-            steps=STEPS, batch=trained.batch, lr=trained.lr * LR_SHARE, weight_decay=0
-        )
+        steps, share = FULL if method == "full" else GENTLE
+        settings = Training(steps=steps, batch=trained.batch, lr=trained.lr * share, weight_decay=0)
         with repeatable(self.seed):
             if method == "default":
                 model.calibrate(batch)

@@ -66,7 +66,7 @@ def test_adapting_helps_freezes_z_and_leaves_the_source_intact(trained_run):
     ],
 )
 def test_each_method_tunes_its_own_parts(kind, method, parts, monkeypatch):
-    monkeypatch.setattr(tuning, "STEPS", 2)
+    monkeypatch.setattr(tuning, "GENTLE", (2, 0.1))
     source = prepared(kind, [walkers([2, 3])])
     adapted = tuning.Adapter(source, 20, "cpu").adapt(walkers([2, 3]), method)
     assert changed_parts(source.state_dict(), adapted.state_dict()) == parts
