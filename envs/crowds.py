@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Literal, get_args
+from typing import Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from shiftlab.envs.dataset import Splits
 from shiftlab.envs.scenes import Floats, Ints, Scenes, offsets_of
@@ -24,6 +24,7 @@ PACE_CHANGES_PER_SECOND = 0.15
 STOP_SHARE = 0.3
 """The share of pace changes that are stops."""
 COMPANION_SHARE = 0.35
+MOST_POINTS = 50_000_000
 
 
 class Crowds(Source):
@@ -31,11 +32,17 @@ class Crowds(Source):
 
     source: str = "crowds"
     holdout: Layout = "market"
-    scenes: int = Field(2000, ge=4, le=250_000)
+    scenes: int = Field(2000, ge=4)
     """Training scenes for each layout. Validation has a tenth as many, the test set a quarter."""
     max_agents: int = Field(8, ge=2, le=1000)
     """A scene has from 2 to this many people."""
     seed: int = Field(0, ge=0)
+
+    @model_validator(mode="after")
+    def _fits_in_memory(self) -> Self:
+        if self.scenes * self.max_agents * (self.observe + self.predict) > MOST_POINTS:
+            raise ValueError(f"scenes × max_agents × (observe + predict) is over {MOST_POINTS:,}")
+        return self
 
     def splits(self) -> Splits:
         seen = [layout for layout in LAYOUTS if layout != self.holdout]
@@ -65,7 +72,9 @@ class Crowds(Source):
         starts = starts[leader] + 0.7j * rank * np.exp(1j * heading[leader])
         goals = starts[:, None] + 1e3 * np.exp(1j * course[leader])
         path = walk(starts, goals, speeds[leader], offsets, RADIUS, 2.0, STEP, 2, 0.6)[:, WARM_UP:]
-        return Scenes.episodes(np.stack([path.real, path.imag], -1), sizes, self.observe, name)
+        # Rounding to millimetres hides the last bits, in which processors differ.
+        positions = np.stack([path.real, path.imag], -1).round(3) + 0.0
+        return Scenes.episodes(positions, sizes, self.observe, name)
 
 
 def _entrances(

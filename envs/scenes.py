@@ -119,6 +119,6 @@ class Scenes:
     def digest(self) -> str:
         """Return a SHA-256 of everything that a model can see."""
         digest = hashlib.sha256(repr((self.channels, self.observe, self.step)).encode())
-        for array in (self.positions, self.features, self.sizes):
+        for array in (self.positions, self.features.astype(np.float32), self.sizes):
             digest.update(array.tobytes())
         return digest.hexdigest()

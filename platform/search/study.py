@@ -23,6 +23,8 @@ from shiftlab.runs.trials import Trial
 
 RANDOM_TRIALS = 5
 """Trials that end before the sampler starts to model the scores."""
+STOPPING_CHECKS = range(3, 6)
+"""Earlier scores say too little. Later, stopping saves little and loses a result."""
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -34,7 +36,7 @@ class ModelStudy:
     def __init__(self, model: ModelPlan, search: Search, history: Iterable[Trial]) -> None:
         self.model, self._seed = model, search.seed
         self._distributions = {key: _distribution(span) for key, span in model.space.items()}
-        pruner = optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=3)
+        pruner = optuna.pruners.MedianPruner(n_startup_trials=3)
         self._study = optuna.create_study(
             study_name=model.name,
             direction="minimize",
@@ -60,7 +62,7 @@ class ModelStudy:
         """Report the trial's latest score, and tell whether to stop it."""
         opened = self._open[trial.number]
         opened.report(trial.curve[-1], len(trial.curve))
-        return opened.should_prune()
+        return len(trial.curve) in STOPPING_CHECKS and opened.should_prune()
 
     def finish(self, trial: Trial) -> None:
         score = trial.score if trial.state == "complete" else None
