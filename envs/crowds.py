@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, Self, get_args
+from typing import Annotated, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from shiftlab.envs.dataset import Splits
 from shiftlab.envs.scenes import Floats, Ints, Scenes, offsets_of
-from shiftlab.envs.source import Source
+from shiftlab.envs.source import AnyCase, Source
 
 Layout = Literal["corridor", "crossing", "plaza", "station", "market"]
 LAYOUTS: tuple[Layout, ...] = get_args(Layout)
@@ -31,7 +31,7 @@ class Crowds(Source):
     """Train on four layouts and test on the fifth. Every scene is a simulation of its own."""
 
     source: str = "crowds"
-    holdout: Layout = "market"
+    holdout: Annotated[Layout, AnyCase] = "market"
     scenes: int = Field(2000, ge=4)
     """Training scenes for each layout. Validation has a tenth as many, the test set a quarter."""
     max_agents: int = Field(8, ge=2, le=1000)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
 from shiftlab.envs.dataset import Splits
 from shiftlab.envs.download import locate
 from shiftlab.envs.scenes import Scenes
-from shiftlab.envs.source import Source
+from shiftlab.envs.source import AnyCase, Source
 from shiftlab.envs.table import read_tracks
 from shiftlab.envs.tracks import cut_windows
 
@@ -59,7 +59,7 @@ class EthUcy(Source):
     """
 
     source: str = "eth-ucy"
-    holdout: Literal["eth", "hotel", "univ", "zara1", "zara2"] = "eth"
+    holdout: Annotated[Literal["eth", "hotel", "univ", "zara1", "zara2"], AnyCase] = "eth"
     min_agents: int = Field(2, ge=1)
     """Scenes with fewer agents are left out. The published protocol has 2."""
 

@@ -13,6 +13,7 @@ from shiftlab.envs.errors import DataError
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.shifts import ALPHA, LARGEST_SHIFT, Domain
 
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Amounts = Annotated[
     tuple[Annotated[float, Field(ge=-LARGEST_SHIFT, le=LARGEST_SHIFT)], ...],
     BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),

@@ -12,7 +12,7 @@ from shiftlab.envs.scenes import Floats, Ints
 from shiftlab.envs.tracks import Tracks
 
 COLUMNS = ("frame", "agent", "x", "y")
-_NUMBER = re.compile(r"[-+]?\.?\d")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def read_tracks(path: Path) -> Tracks:
@@ -53,7 +53,7 @@ def _read_numbers(path: Path) -> tuple[Floats, Ints]:
         cells = _cells(line)
         if not cells:
             continue
-        if not rows and not (len(cells) > 1 and all(map(_NUMBER.match, cells[:2]))):
+        if not rows and _is_heading(cells):
             names = [cell.lower() for cell in cells]
             if sorted(names) == sorted(COLUMNS):
                 order = [names.index(name) for name in COLUMNS]
@@ -70,6 +70,11 @@ def _read_numbers(path: Path) -> tuple[Floats, Ints]:
     if not rows:
         raise DataError(f"{path} has no rows of numbers ({', '.join(COLUMNS)})")
     return np.array(rows)[:, order], np.array(lines)
+
+
+def _is_heading(cells: list[str]) -> bool:
+    """Tell a title or a header from a first row of data, also from one with a faulty value."""
+    return sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) < max(2, len(cells) / 2)
 
 
 def _cells(line: str) -> list[str]:

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so `--help` is quick."""
 
+import io
 import signal
 import sys
 from pathlib import Path
@@ -25,14 +26,16 @@ Overrides = Annotated[
 Out = Annotated[Path | None, typer.Option(help="The run folder.  [default: runs/NAME]")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and the data, and stop.")]
 RunFolder = Annotated[Path | None, typer.Option(help="The run folder.  [default: the latest run]")]
-Models = Annotated[list[str] | None, typer.Option(help="Only this model. May be repeated.")]
+Models = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Only this model. May be repeated.")
+]
 
 
 @app.command()
 def sweep(
     file: File, overrides: Overrides = None, out: Out = None, dry_run: DryRun = False
 ) -> None:
-    """Search settings, retrain the winners over seeds, and test in every domain."""
+    """Search settings, retrain over seeds, and test in every domain."""
     _experiment(file, overrides, out, dry_run, search=True)
 
 
@@ -50,12 +53,16 @@ def adapt(
     run: RunFolder = None,
     shots: Annotated[
         list[int] | None,
-        typer.Option(help="Scenes to adapt on. May be repeated.  [default: 16, 64 and 256]"),
+        typer.Option(
+            metavar="N", help="Scenes to adapt on. May be repeated.  [default: 16, 64 and 256]"
+        ),
     ] = None,
     model: Models = None,
     method: Annotated[
         list[str] | None,
-        typer.Option(help="default, mixture, weights+s, all or full. May be repeated."),
+        typer.Option(
+            metavar="NAME", help="default, mixture, weights+s, all or full. May be repeated."
+        ),
     ] = None,
 ) -> None:
     """Adapt trained models to a new domain on a few of its scenes."""
@@ -69,14 +76,17 @@ def evaluate(
     run: RunFolder = None,
     domain: Annotated[
         list[str] | None,
-        typer.Option(help="As in alpha=100. May be repeated.  [default: the run's test domains]"),
+        typer.Option(
+            metavar="NAME",
+            help="As in alpha=100. May be repeated.  [default: the run's test domains]",
+        ),
     ] = None,
     model: Models = None,
     adapted: Annotated[
         str | None, typer.Option(help="Score the models that were adapted to this domain.")
     ] = None,
 ) -> None:
-    """Score trained models, also in domains that their sweep did not test."""
+    """Score trained models, also in new domains."""
     from shiftlab.commands.evaluate import evaluate
 
     evaluate(run, domain=domain or (), model=model or (), adapted=adapted)
@@ -101,6 +111,8 @@ def _experiment(
 def main(*command: str) -> None:
     """Run the command line, with `command` put before its arguments."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         app([*command, *sys.argv[1:]], prog_name="shiftlab")
     except (*USER_ERRORS, OSError) as error:

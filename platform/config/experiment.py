@@ -71,6 +71,7 @@ class Experiment:
     def of(cls, values: dict[str, Any], search: bool = True) -> Experiment:
         file = check(SweepFile, values)
         source = file.data.get("source")
+        source = source.lower() if isinstance(source, str) else source
         if not isinstance(source, str) or source not in SOURCES:
             raise ShiftlabError(f"data.source: {unknown('source', source, SOURCES)}")
         entries = {name: entry or {} for name, entry in file.models.items()}
@@ -87,7 +88,7 @@ class Experiment:
                 raise ShiftlabError(f"training.{key}: {unknown('key', key, known)}")
         if not search:
             models = {n: ModelPlan(n, m.kind, m.settings, {}, 0) for n, m in models.items()}
-        return cls(file, check(SOURCES[source], file.data, "data"), models)
+        return cls(file, check(SOURCES[source], file.data | {"source": source}, "data"), models)
 
     def resolved(self) -> dict[str, Any]:
         """Return a sweep file that spells out everything on which the results depend."""

@@ -9,9 +9,11 @@ from __future__ import annotations
 import logging
 import os
 import secrets
+import signal
 import site
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -67,7 +69,8 @@ def embedded_ray(cpus: int) -> Iterator[Path]:
             # Ray asks the cloud's metadata service unless it finds this file in its home.
             (scratch / "ray_bootstrap_config.yaml").write_text("{}")
             home = str(scratch)
-            with environment(HOME=home, USERPROFILE=home, PYTHONUSERBASE=site.getuserbase()):
+            away = environment(HOME=home, USERPROFILE=home, PYTHONUSERBASE=site.getuserbase())
+            with _signals_held(), away:
                 ray.init(
                     address="local",
                     num_cpus=cpus,
@@ -77,6 +80,24 @@ def embedded_ray(cpus: int) -> Iterator[Path]:
                     _temp_dir=home,
                 )
         yield scratch
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """Put off Ctrl-C, as a half-started Ray leaves processes behind. Undo its signal handlers."""
+    held: list[int] = []
+    main = threading.current_thread() is threading.main_thread()
+    handlers = {
+        number: signal.signal(number, lambda number, frame: held.append(number))
+        for number in ((signal.SIGINT, signal.SIGTERM) if main else ())
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    if held:
+        signal.raise_signal(held[0])
 
 
 @contextmanager

@@ -43,6 +43,7 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
         (CLEAN + "20 1 3\n", "line 4: expected four numbers"),
         ("20 1 3\n" + CLEAN, "line 1: expected four numbers"),
         ("20 1 ? ?\n" + CLEAN, "line 1: expected four numbers"),
+        ("20 n/a 3 4\n" + CLEAN, "line 1: expected four numbers"),
         (CLEAN + "20,1,,3,4\n", "line 4: expected four numbers"),
         (CLEAN + "20 1 nan 3\n", "line 4: a value is not a finite number"),
         (CLEAN + "20.5 1 2 3\n", "line 4: the frame is not a whole number"),

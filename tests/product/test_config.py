@@ -55,6 +55,11 @@ def test_own_settings_beat_shared_ones_which_beat_a_preset():
     assert load(text, "training.epochs=5").models["erm-long"].settings.total_steps(640) == 9
 
 
+def test_places_and_sources_are_found_in_any_letter_case():
+    source = Experiment.load("ood", ["data.source=ETH-UCY", "data.holdout=Hotel"]).source
+    assert (source.source, source.holdout) == ("eth-ucy", "hotel")
+
+
 def test_an_override_changes_one_side_of_an_alias():
     models = load(HEAD + "models: {erm: &a {k: 3}, blind: *a}", "models.erm.k=4").models
     assert (models["erm"].settings.k, models["blind"].settings.k) == (4, 3)
