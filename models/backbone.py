@@ -72,10 +72,7 @@ class Heads(nn.Module):
 
     def forward(self, code: Tensor, view: View) -> Tensor:
         """Map codes [A, M, D] to futures [A, M * K, T, 2] in the agents' frames."""
-        ahead = torch.arange(1, self.predict + 1, device=code.device).repeat_interleave(2) / 4
-        departures = self.net(code).view(len(code), -1, self.predict * 2)
-        straight = extrapolate(view.track, self.predict).flatten(1)[:, None]
-        return torch.addcmul(straight, departures, ahead).view(len(code), -1, self.predict, 2)
+        return self._place(self.net(code), view)
 
     def loss(self, forecasts: Tensor, target: Tensor, past: Past) -> Tensor:
         """Return each agent's joint and marginal min-of-K error, [A]."""
@@ -94,12 +91,19 @@ class Heads(nn.Module):
         clocks = self.odds.new_empty(len(past.sizes) * k, self.k).exponential_()
         picks = (clocks / self.odds.softmax(0)).argmin(1)  # the first to ring is a draw by the odds
         noise = torch.randn(len(picks), self.k, device=code.device) * self.BLUR / self.k**0.5
-        weights: Tensor = nn.functional.one_hot(picks, self.k) + noise - noise.mean(1, keepdim=True)
+        weights = nn.functional.one_hot(picks, self.k) + noise - noise.mean(1, keepdim=True)
         weights = weights.view(-1, code.shape[1], k // code.shape[1], self.k)[past.scene]
-        heads: Tensor = self(code, view).view(*code.shape[:2], self.k, -1)
-        return (weights @ heads).view(len(code), k, -1, 2)
+        heads = self.net(code).view(*code.shape[:2], self.k, -1)
+        return self._place(weights @ heads, view)
 
     def cover(self, code: Tensor, view: View, k: int) -> Tensor:
         """Map a code [A, 1, D] to [A, k, T, 2]: the first k heads, and past K, draws."""
         heads: Tensor = self(code, view)[:, :k]
         return heads if k <= self.k else torch.cat([heads, self.draw(code, view, k - self.k)], 1)
+
+    def _place(self, departures: Tensor, view: View) -> Tensor:
+        """Add departures, which count for more the later they are, to the straight line."""
+        ahead = torch.arange(1, self.predict + 1, device=departures.device).repeat_interleave(2) / 4
+        straight = extrapolate(view.track, self.predict).flatten(1)[:, None]
+        futures = torch.addcmul(straight, departures.view(len(straight), -1, len(ahead)), ahead)
+        return futures.view(len(futures), -1, self.predict, 2)

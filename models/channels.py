@@ -88,7 +88,8 @@ class Channels(Statistics):
     ) -> tuple[Tensor, Tensor]:
         """Return the stable and the shifting input, each [A, width].
 
-        Training passes each agent's `domain` [A] and whether [A] to show it any channel.
+        Training passes each agent's `domain` [A] and two coins [A, 2]: whether to show it
+        channels at all, and whether to show the shifting ones beside the stable ones.
         `heading` [A, 2] lets a network turn a vector in map axes, such as a goal, into its frame.
         """
         if not self.names:
@@ -103,7 +104,8 @@ class Channels(Statistics):
         if shown is None:
             use_shifting = use_shifting & self.calibrated
         else:
-            use_stable, use_shifting = use_stable & shown[:, None], use_shifting & shown[:, None]
+            use_stable = use_stable & shown[:, :1]
+            use_shifting = use_shifting & shown[:, :1] & (shown[:, 1:] | self.shifting.all())
         return _input(stable, heading, use_stable), _input(shifting.asinh(), heading, use_shifting)
 
 

@@ -90,8 +90,8 @@ class Viewer(Statistics):
         channel, so those scenes are seen without their channels.
         """
         settings, past = self.settings, batch.past
-        draws = torch.rand(len(batch), 4, device=past.positions.device)[past.scene]
-        altered, flip, zoom, noise = draws.unbind(1)
+        draws = torch.rand(len(batch), 5, device=past.positions.device)[past.scene]
+        altered, flip, zoom, noise, hide = draws.unbind(1)
         altered = altered < 0.5
         scale = torch.where(altered, settings.zoom ** (2 * zoom - 1), 1)
         sign = torch.where(altered & (flip < 0.5) & settings.mirror, -1, 1)
@@ -99,7 +99,8 @@ class Viewer(Statistics):
         noise = (2 * noise - 1).clamp(min=0) * settings.jitter * self.step_length
         positions = past.positions * stretch
         positions = positions + noise[:, None, None] * torch.randn_like(positions)
-        view = self._view(past, torch.view_as_complex(positions), batch.domain, ~altered)
+        shown = torch.stack([~altered, hide < 0.5], dim=1)
+        view = self._view(past, torch.view_as_complex(positions), batch.domain, shown)
         return view, view.frame.enter(batch.future * stretch)
 
     def _view(self, past: Past, track: Tensor, domain: Tensor | None, shown: Tensor | None) -> View:

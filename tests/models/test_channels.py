@@ -51,19 +51,20 @@ def test_a_column_that_varies_by_domain_cannot_move_a_forecast(kind, form):
 
 
 @pytest.mark.parametrize("form", ["map axes", "left or right"])
-def test_a_useful_and_stable_feature_is_used_beside_a_screened_one(form):
+def test_a_useful_and_stable_feature_is_used_beside_a_screened_copy_of_it(form):
     def domain(seed, strength):
         scenes, swerve = swerving(seed)
         if form == "left or right":
             heading = (scenes.positions[:, 7] - scenes.positions[:, 4]) @ [1, 1j]
             turned = swerve @ [1, 1j] * abs(heading) / heading
             swerve = np.column_stack([turned.real, turned.imag])
-        return alpha_shift(with_columns(scenes, u=swerve[:, 0], v=swerve[:, 1]), strength)
+        u, v = swerve.T
+        return with_columns(scenes, u=u, v=v, leak=u + 10 * strength)
 
     domains = [domain(seed, a) for seed, a in enumerate(STRENGTHS)]
     test = Batch.of([domain(9, 64)])
     gcrl, blind = (trained(kind, domains, steps=1200, hidden=48) for kind in ("gcrl", "blind"))
-    assert gcrl.screened_channels() == ("alpha",)
+    assert gcrl.screened_channels() == ("leak",)
     errors = [score(model.diverse, test, 20)["joint_ade"] for model in (gcrl, blind)]
     assert errors[0] < 0.75 * errors[1]
 

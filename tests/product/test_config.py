@@ -71,7 +71,7 @@ def test_an_override_changes_one_side_of_an_alias():
         ("seed=1", "seed: unknown key 'seed'. Did you mean 'seeds'?"),
         ("search.trails=1", "search.trails: unknown key 'trails'. Did you mean 'trials'?"),
         ("data.alpha.tset=1", "data.alpha.tset: unknown key 'tset'. Did you mean 'test'?"),
-        ("data.source=ETH_UCY", "data.source: unknown source 'ETH_UCY'. Did you mean 'eth-ucy'?"),
+        ("data.source=ETH_UCY", "data.source: unknown source 'eth_ucy'. Did you mean 'eth-ucy'?"),
         ("data.scenes=1e9", "data: scenes × max_agents × (observe + predict) is over 50,000,000"),
         ("data.holdout=moon", "data.holdout: should be 'corridor', "),
         ("data.alpha.test=[.nan]", "data.alpha.test.0: should be a finite number"),

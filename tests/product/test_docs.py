@@ -1,0 +1,33 @@
+import re
+from pathlib import Path
+
+import pytest
+from support import CHECKOUT
+
+from shiftlab.config.experiment import Experiment, Search, SweepFile
+from shiftlab.envs.catalog import SOURCES
+from shiftlab.models.catalog import MODELS
+
+
+def page(name):
+    return (CHECKOUT / "docs" / name).read_text(encoding="utf-8")
+
+
+def test_the_example_sweep_file_does_what_its_comments_say():
+    Path("a.yaml").write_text(re.search(r"```yaml\n(.*?)```", page("sweeps.md"), re.S)[1])
+    models = Experiment.load("a.yaml").models
+    assert set(models["gcrl"].space) == {"s_dim", "lr", "k", "components"}
+    assert (models["erm-wide"].settings.hidden, models["erm-wide"].settings.steps) == (192, 2000)
+
+
+@pytest.mark.parametrize(
+    ("name", "classes"),
+    [
+        ("sweeps.md", [SweepFile, Search]),
+        ("data.md", SOURCES.values()),
+        ("models.md", [entry.settings for entry in MODELS.values()]),
+    ],
+)
+def test_every_key_is_documented(name, classes):
+    mentioned = {word for code in re.findall(r"`([\w.]+)`", page(name)) for word in code.split(".")}
+    assert {key for each in classes for key in each.model_fields} <= mentioned
