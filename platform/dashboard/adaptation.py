@@ -48,7 +48,7 @@ def show_adaptation(
         last = [p for p in points if f"{p.model} {p.method}" == name and str(p.shots) == most]
         cells = [
             *(str(scores[count]) for count in shots),
-            f"{scores[most].mean / max(scores['0'].mean, 1e-12) - 1:+.0%}",
+            f"{scores[most].mean / max(scores['0'].mean, 1e-12) - 1:+z.0%}",
             str(fde[name][most]),
             str(iid[name][most]),
             f"{fmean(point.seconds for point in last):.1f}",

@@ -14,7 +14,7 @@ from shiftlab.dashboard.terminal import line, say, short_path
 from shiftlab.runs.folder import Run
 
 LEANS_FROM = 0.01
-"""An input is in use if shuffling it raises the validation error by this share."""
+"""An input is in use if disturbing it raises the validation error by this share."""
 PLOT_HEIGHT = 5
 _MISSING = Estimate(math.nan)
 
@@ -91,9 +91,15 @@ def findings(probes: pd.DataFrame, models: list[str]) -> list[str]:
     models = [model for model in models if (probes.model == model).any()]
     lines = []
     for name in probes.name[probes.input == "channel"].unique():
-        rises = {model: measured("channel", name, model, "error_rise").mean() for model in models}
-        leaning = [f"{m} (error {r:+.0%} if shuffled)" for m, r in rises.items() if r >= LEANS_FROM]
-        others = [model for model, rise in rises.items() if not rise >= LEANS_FROM]
+        leaning, others = [], []
+        for model in models:
+            shuffled = measured("channel", name, model, "error_rise").mean()
+            stretched = measured("channel", name, model, "error_rise_stretched").mean()
+            if shuffled < LEANS_FROM and stretched < LEANS_FROM:
+                others.append(model)
+            else:
+                rises = f"{shuffled:+z.0%} if shuffled, {stretched:+z.0%} if stretched"
+                leaning.append(f"{model} (error {rises})")
         lines.append(f"Leans on channel {name}: {', '.join(leaning) or 'no model'}")
         if leaning and others:
             lines.append(f"Does not lean on it: {', '.join(others)}")
@@ -106,7 +112,7 @@ def findings(probes: pd.DataFrame, models: list[str]) -> list[str]:
             if not seeds:
                 state, seeds = "UNUSED", int((rise < LEANS_FROM).sum())
             share = f" in {seeds} of {len(rise)} seeds" if 0 < seeds < len(rise) else ""
-            states.append(f"{name} {state if seeds else 'in use'}{share} ({rise.mean():+.0%})")
+            states.append(f"{name} {state if seeds else 'in use'}{share} ({rise.mean():+z.0%})")
         if states:
             lines.append(f"Latents of {model}: {', '.join(states)}")
     return lines

@@ -1,4 +1,4 @@
-"""What does a model rely on? Shuffle one input among agents, and see how far the error rises."""
+"""What does a model rely on? Disturb one input, and see how far the error rises."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Forecaster, LatentForecaster, Posterior
 from shiftlab.runs.tables import Row, rows
 
+STRETCH = 10
+"""A model may gain nothing from a channel, and still break when its values grow this much."""
 ACTIVE_SHARE = 0.01
 """A dimension is active if its mean varies between agents by this share of its own variance."""
 
@@ -27,11 +29,13 @@ def probe(model: Forecaster, scenes: Batch, k: int) -> list[Row]:
 
     found: list[Row] = []
     for index, name in enumerate(model.shape.channels):
-        features = scenes.past.features.clone()
-        features[..., index] = _shuffled(features[..., index])
-        shuffled = replace(scenes, past=replace(scenes.past, features=features))
-        screened = float(name in model.screened_channels())
-        values = {"error_rise": rise(model.diverse, shuffled), "screened": screened}
+        channel = scenes.past.features[..., index]
+        stretched = channel.mean() + STRETCH * (channel - channel.mean())
+        values = {
+            "error_rise": rise(model.diverse, _with_channel(scenes, index, _shuffled(channel))),
+            "error_rise_stretched": rise(model.diverse, _with_channel(scenes, index, stretched)),
+            "screened": float(name in model.screened_channels()),
+        }
         found += rows(values, input="channel", name=name)
 
     if isinstance(model, LatentForecaster):
@@ -47,6 +51,12 @@ def probe(model: Forecaster, scenes: Batch, k: int) -> list[Row]:
             }
             found += rows(values, input="latent", name=name)
     return found
+
+
+def _with_channel(scenes: Batch, index: int, values: Tensor) -> Batch:
+    features = scenes.past.features.clone()
+    features[..., index] = values
+    return replace(scenes, past=replace(scenes.past, features=features))
 
 
 def _with_shuffled_latent(model: LatentForecaster, name: str, past: Past, k: int) -> Tensor:
