@@ -24,7 +24,6 @@ from shiftlab.models.gcrl.networks import DefaultNetworks, Networks
 from shiftlab.models.gcrl.paper import PaperNetworks
 from shiftlab.models.gcrl.prior import FlowPrior, log_normal
 from shiftlab.models.gcrl.settings import GcrlSettings
-from shiftlab.models.view import View
 
 
 class Gcrl(LatentForecaster):
@@ -40,7 +39,7 @@ class Gcrl(LatentForecaster):
     def loss(self, batch: Batch) -> Loss:
         settings, networks, past = self.settings, self.networks, batch.past
         view, target = networks.training_view(batch)
-        posterior = _joined(self._encode(view))
+        posterior = _joined(networks.encode(view))
         latent, noise = posterior.draw(settings.draws)
 
         z, s = latent.split([settings.z_dim, settings.s_dim], dim=-1)
@@ -61,15 +60,15 @@ class Gcrl(LatentForecaster):
 
     def sample(self, past: Past, k: int) -> Tensor:
         view = self.networks.view(past)
-        return view.frame.leave(self.networks.draw(_joined(self._encode(view)), view, k))
+        return view.frame.leave(self.networks.draw(_joined(self.networks.encode(view)), view, k))
 
     def diverse(self, past: Past, k: int, swap: dict[str, Posterior] | None = None) -> Tensor:
         view = self.networks.view(past)
-        posteriors = {**self._encode(view), **(swap or {})}
+        posteriors = {**self.networks.encode(view), **(swap or {})}
         return view.frame.leave(self.networks.cover(_joined(posteriors), view, k))
 
     def posteriors(self, past: Past) -> dict[str, Posterior]:
-        return self._encode(self.networks.view(past))
+        return self.networks.encode(self.networks.view(past))
 
     def adaptable(self) -> dict[str, list[nn.Parameter]]:
         """Z's encoder and prior stay frozen in every method but `full`."""
@@ -83,10 +82,6 @@ class Gcrl(LatentForecaster):
             "all": [*s, *self.s_prior.parameters(), *decoders],
             "full": list(self.parameters()),
         }
-
-    def _encode(self, view: View) -> dict[str, Posterior]:
-        z, s = self.networks.encode(view)
-        return {"z": Posterior(*z.chunk(2, dim=1)), "s": Posterior(*s.chunk(2, dim=1))}
 
 
 def _joined(posteriors: dict[str, Posterior]) -> Posterior:

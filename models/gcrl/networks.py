@@ -38,8 +38,8 @@ class Networks(nn.Module, ABC):
         """Return the input for training, and the future [A, T, 2] in its frames."""
 
     @abstractmethod
-    def encode(self, view: View) -> tuple[Tensor, Tensor]:
-        """Return q(z|x) and q(s|x), each as means beside log deviations, [A, 2 * dim]."""
+    def encode(self, view: View) -> dict[str, Posterior]:
+        """Return q(z|x) and q(s|x), named `z` and `s`."""
 
     @abstractmethod
     def rebuild(self, latent: Tensor, view: View) -> Tensor:
@@ -91,9 +91,10 @@ class DefaultNetworks(Networks):
     def training_view(self, batch: Batch) -> tuple[View, Tensor]:
         return self.viewer.augmented(batch)
 
-    def encode(self, view: View) -> tuple[Tensor, Tensor]:
+    def encode(self, view: View) -> dict[str, Posterior]:
         both = torch.cat([view.stable, view.shifting], dim=1)
-        return self.z_encoder(view, view.stable), self.s_encoder(view, both)
+        z, s = self.z_encoder(view, view.stable), self.s_encoder(view, both)
+        return {"z": _bounded(z), "s": _bounded(s)}
 
     def rebuild(self, latent: Tensor, view: View) -> Tensor:
         moves: Tensor = self.past_decoder(latent)
@@ -117,3 +118,9 @@ class DefaultNetworks(Networks):
 
     def cover(self, posterior: Posterior, view: View, k: int) -> Tensor:
         return self.future_decoder.cover(posterior.mean[:, None], view, k)
+
+
+def _bounded(encoded: Tensor) -> Posterior:
+    """Keep deviations under 1. Else one odd agent can draw a latent that blows up the loss."""
+    mean, raw = encoded.chunk(2, dim=1)
+    return Posterior(mean, nn.functional.logsigmoid(raw))

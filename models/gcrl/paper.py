@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from shiftlab.models.backbone import mlp
 from shiftlab.models.batch import Batch, Past
-from shiftlab.models.forecaster import Shape
+from shiftlab.models.forecaster import Posterior, Shape
 from shiftlab.models.gcrl.networks import Networks
 from shiftlab.models.gcrl.settings import GcrlSettings
 from shiftlab.models.losses import min_of_k, squared_moves
@@ -23,9 +23,8 @@ class Encoder(nn.Module):
         self.stgat = StgatEncoder(inputs)
         self.out = mlp(StgatEncoder.WIDTH, 32, 32, 2 * dim, activation=nn.LeakyReLU)
 
-    def forward(self, steps: Tensor, past: Past) -> Tensor:
-        posterior: Tensor = self.out(self.stgat(steps, past))
-        return posterior
+    def forward(self, steps: Tensor, past: Past) -> Posterior:
+        return Posterior(*self.out(self.stgat(steps, past)).chunk(2, dim=1))
 
 
 class Decoder(nn.Module):
@@ -59,9 +58,9 @@ class PaperNetworks(Networks):
         view = self.view(batch.past)
         return view, view.frame.enter(batch.future)
 
-    def encode(self, view: View) -> tuple[Tensor, Tensor]:
+    def encode(self, view: View) -> dict[str, Posterior]:
         steps = torch.cat([view.moves, view.past.features], dim=-1)
-        return self.z_encoder(steps, view.past), self.s_encoder(steps, view.past)
+        return {"z": self.z_encoder(steps, view.past), "s": self.s_encoder(steps, view.past)}
 
     def rebuild(self, latent: Tensor, view: View) -> Tensor:
         before = nn.functional.pad(view.moves, (0, 0, 1, -1))  # each step is told the true last one

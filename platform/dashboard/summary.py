@@ -54,7 +54,7 @@ def show_scores(
     columns = {}
     for model, scores in ade.items():
         worst = worst_domain(scores)
-        flat = len({f"{score.mean:.6g}" for score in scores.values()}) == 1 < len(scores)
+        flat = len({f"{score.mean:.4g}" for score in scores.values()}) == 1 < len(scores)
         cells = [scores.get(domain, _MISSING) for domain in domains]
         columns[model] = [
             *(
