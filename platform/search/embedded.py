@@ -20,6 +20,7 @@ from pathlib import Path
 
 import ray
 from ray._private import ray_constants
+from ray._private.utils import get_num_cpus
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 LONGEST_TEMP_PATH = 20
@@ -57,8 +58,11 @@ def output_to(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def embedded_ray(cpus: int) -> Iterator[Path]:
-    """Start Ray, unless the caller already has, and yield a scratch folder."""
+def embedded_ray(cpus: int, exact: bool) -> Iterator[Path]:
+    """Start Ray, unless the caller already has, and yield a scratch folder.
+
+    Unless `exact`, it gets no more CPUs than the container that it runs in.
+    """
     parent = "/tmp" if len(tempfile.gettempdir()) > LONGEST_TEMP_PATH and os.name != "nt" else None
     with ExitStack() as stack:
         folder = tempfile.TemporaryDirectory(prefix="sl", dir=parent, ignore_cleanup_errors=True)
@@ -73,7 +77,7 @@ def embedded_ray(cpus: int) -> Iterator[Path]:
             with _signals_held(), away:
                 ray.init(
                     address="local",
-                    num_cpus=cpus,
+                    num_cpus=cpus if exact else min(cpus, max(1, int(get_num_cpus()))),
                     include_dashboard=False,
                     log_to_driver=False,
                     logging_level=logging.ERROR,

@@ -33,7 +33,8 @@ def run_on_tune(schedule: Schedule, dataset: Dataset, parallel: int) -> None:
         TUNE_MAX_PENDING_TRIALS_PG=str(parallel),
     )
     log = output_to(schedule.run.path / "logs" / "ray.txt")
-    with log, tune_settings, embedded_ray(parallel) as scratch:
+    asked = schedule.experiment.file.parallel is not None
+    with log, tune_settings, embedded_ray(parallel, exact=asked) as scratch:
         resources, parallel = share_resources(ray.cluster_resources(), parallel)
         worker = tune.with_parameters(
             _Worker, dataset=dataset, best_of=schedule.experiment.source.best_of, home=Path.home()
