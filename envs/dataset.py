@@ -56,12 +56,15 @@ class Dataset:
     def spare(self, domain: Domain) -> Scenes:
         return domain.apply(self.splits.spare[self._place(domain)])
 
+    def parts(self) -> dict[str, dict[str, Scenes]]:
+        """Return the training, validation and unshifted test scenes, each by name."""
+        return {"train": self.train, "validation": self.validation, "test": self.splits.test}
+
     def digests(self) -> dict[str, str]:
         """Return a hash for each part of the data."""
-        parts = {"train": self.train, "validation": self.validation, "test": self.splits.test}
         return {
             f"{part}/{name}": scenes.digest()
-            for part, domains in parts.items()
+            for part, domains in self.parts().items()
             for name, scenes in domains.items()
         }
 

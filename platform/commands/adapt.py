@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shiftlab.commands.experiment import conduct
-from shiftlab.commands.opening import choose_models, load_data
+from shiftlab.commands.opening import choose_models, listed, load_data
 from shiftlab.config.experiment import Experiment
 from shiftlab.config.reading import shipped_sweeps
 from shiftlab.dashboard.terminal import say, terminal
 from shiftlab.envs.shifts import Domain
 from shiftlab.errors import ShiftlabError
-from shiftlab.models.settings import Training
 from shiftlab.runs.finding import latest_run
 from shiftlab.runs.folder import Run
 
@@ -55,7 +54,7 @@ def adapt(
     if max(shots, default=0) > spare:
         raise ShiftlabError(f"--shots: {target} has only {spare} scenes to adapt on")
     counts = sorted({0, *(shots or (min(count, spare) for count in SHOTS))})
-    methods = [method] if isinstance(method, str) else list(dict.fromkeys(method))
+    methods = listed(method)
 
     from shiftlab.adaptation.curves import adaptation_curves
     from shiftlab.dashboard.adaptation import follow_adaptation, show_adaptation
@@ -70,7 +69,7 @@ def adapt(
 
 def _adaptable(run: Run, names: str | Sequence[str]) -> dict[str, list[int]]:
     chosen, plans = choose_models(run, names), run.experiment.models
-    models = {n: seeds for n, seeds in chosen.items() if isinstance(plans[n].settings, Training)}
+    models = {n: seeds for n, seeds in chosen.items() if plans[n].trainable}
     if not models or (names and models != chosen):
         fixed = ", ".join(name for name in chosen if name not in models)
         raise ShiftlabError(f"{fixed} has no weights to adapt")

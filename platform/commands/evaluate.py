@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shiftlab.commands.opening import choose_models, load_data, open_run
+from shiftlab.commands.opening import choose_models, listed, load_data, open_run
 from shiftlab.dashboard.terminal import terminal
 from shiftlab.errors import ShiftlabError
 from shiftlab.runs.folder import Run
@@ -31,8 +31,7 @@ def evaluate(
     """
     folder = open_run(run)
     models, dataset = choose_models(folder, model), load_data(folder)
-    names = [domain] if isinstance(domain, str) else domain
-    domains = list(dict.fromkeys(map(dataset.domain, names))) or dataset.test_domains
+    domains = list(dict.fromkeys(map(dataset.domain, listed(domain)))) or dataset.test_domains
     if adapted is None:
         paths = {(m, seed): folder.model_path(m, seed) for m in models for seed in models[m]}
     else:

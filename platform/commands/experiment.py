@@ -14,7 +14,6 @@ from shiftlab.dashboard.plan import show_data, show_plan
 from shiftlab.dashboard.terminal import terminal
 from shiftlab.envs.dataset import Dataset
 from shiftlab.errors import ShiftlabError
-from shiftlab.models.settings import Training
 from shiftlab.runs.finding import folder_for, remember
 from shiftlab.runs.folder import Run
 from shiftlab.search.schedule import Schedule
@@ -70,7 +69,7 @@ def _work_through(schedule: Schedule, dataset: Dataset) -> None:
     waiting = schedule.waiting()
     if not waiting:
         return
-    trainings = sum(isinstance(model.settings, Training) for model in waiting)
+    trainings = sum(model.trainable for model in waiting)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     parallel = min(schedule.experiment.file.parallel or cores or 1, max(trainings, 1))
     searches = any(model.trials for model in waiting)

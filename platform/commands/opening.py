@@ -12,6 +12,11 @@ from shiftlab.runs.finding import latest_run
 from shiftlab.runs.folder import Run
 
 
+def listed(names: str | Sequence[str]) -> list[str]:
+    """Return one name or several as a list without repeats."""
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
 def open_run(path: str | Path | None) -> Run:
     run = latest_run() if path is None else Run(path)
     if run is None:
@@ -21,11 +26,10 @@ def open_run(path: str | Path | None) -> Run:
 
 def choose_models(run: Run, names: str | Sequence[str]) -> dict[str, list[int]]:
     """Return the trained seeds of the named models, or of all."""
-    _ = run.manifest
     trained = run.trained()
     if not trained:
         raise ShiftlabError(f"{run.path} has no trained model yet. Resume its sweep first")
-    names = [names] if isinstance(names, str) else names
+    names = listed(names)
     for name in names:
         if name not in trained:
             raise ShiftlabError(f"--model: {unknown('model', name, trained)}")

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from shiftlab.config.checking import check, unknown
 from shiftlab.errors import ShiftlabError
 from shiftlab.models.catalog import MODELS, kind_of
-from shiftlab.models.settings import Range, Settings, Space
+from shiftlab.models.settings import Range, Settings, Space, Training
 
 MOST_TRIALS = 100_000
 
@@ -46,16 +46,21 @@ class ModelPlan:
                 raise ShiftlabError(f"{section}.{key}: {kind} always has {key}: {value}")
         check(entry.settings, _fixed(inherited), "training")
         given = {**inherited, **given, **entry.implied}
-        defaults = check(entry.settings, _fixed(given), section)
+        fixed = _fixed(given)
+        defaults = check(entry.settings, fixed, section)
 
         space = {key: span for key, span in defaults.space().items() if key not in given}
-        for key in [key for key in given if key not in _fixed(given)]:
+        for key in [key for key in given if key not in fixed]:
             where = section if key in own else "training"
             space[key] = _span(entry.settings, key, given[key], where)
         starts = {key: _start(span, getattr(defaults, key)) for key, span in space.items()}
-        settings = check(entry.settings, {**_fixed(given), **starts}, section)
+        settings = check(entry.settings, {**fixed, **starts}, section)
         searched = bool(space and trials)
         return cls(name, kind, settings, space if searched else {}, trials if searched else 0)
+
+    @property
+    def trainable(self) -> bool:
+        return isinstance(self.settings, Training)
 
     def resolved(self) -> dict[str, Any]:
         """Return an entry that means the same, with nothing left to defaults."""

@@ -12,7 +12,7 @@ from rich.console import Console
 from shiftlab.adaptation.curves import Point
 from shiftlab.dashboard.grid import estimates, show_grid
 from shiftlab.dashboard.summary import protocol, show_plot
-from shiftlab.dashboard.terminal import line, say, short_path
+from shiftlab.dashboard.terminal import line, say
 from shiftlab.envs.shifts import ALPHA, Domain
 from shiftlab.runs.folder import Run
 
@@ -55,7 +55,7 @@ def show_adaptation(
         ]
         columns[name] = [line(cell) for cell in cells]
 
-    say(console, f"Adapting {short_path(run.path)} to {domain}", "bold")
+    say(console, f"Adapting {run.short_path} to {domain}", "bold")
     say(console, protocol(run, table), "bold")
     details = [f"change at {most}", " its FDE", " iid ADE", " seconds"]
     show_grid(console, ["scenes", *shots, *details], columns)
@@ -67,4 +67,4 @@ def show_adaptation(
     if ALPHA in dict(domain.shifts):
         say(console, LEAK, "yellow")
     saved = "adaptation.csv" + " and adapted/" * any(p.method == "default" for p in points)
-    say(console, f"Saved {saved} in {short_path(run.path)}", "dim")
+    say(console, f"Saved {saved} in {run.short_path}", "dim")

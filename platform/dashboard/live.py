@@ -15,8 +15,7 @@ from rich.table import Table
 
 from shiftlab.config.experiment import Experiment
 from shiftlab.dashboard.plots import sparkline
-from shiftlab.dashboard.terminal import line, say, settings_text, short_path
-from shiftlab.models.settings import Training
+from shiftlab.dashboard.terminal import line, say, settings_text
 from shiftlab.runs.folder import Run
 from shiftlab.search.schedule import Progress, Schedule
 
@@ -28,11 +27,11 @@ class Dashboard:
     def __init__(self, console: Console, experiment: Experiment, run: Run) -> None:
         self._console = console
         self._title = f"{experiment.file.name} on {experiment.source.source}"
-        self._title += f", in {short_path(run.path)}"
+        self._title += f", in {run.short_path}"
         self._total = sum(
             model.trials + experiment.file.seeds
             for model in experiment.models.values()
-            if isinstance(model.settings, Training)
+            if model.trainable
         )
         self._started = time.monotonic()
         self._left = self._left_at_start = float(self._total)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rich.console import Console
 
 from shiftlab.config.experiment import Experiment
-from shiftlab.dashboard.terminal import say, short_path
+from shiftlab.dashboard.terminal import say
 from shiftlab.envs.dataset import Dataset
 from shiftlab.models.settings import Range, Training
 from shiftlab.runs.folder import Run
@@ -13,7 +13,7 @@ from shiftlab.runs.folder import Run
 
 def show_plan(console: Console, experiment: Experiment, run: Run) -> None:
     verb = "resume" if run.exists() else "start"
-    say(console, f"{experiment.file.name} would {verb} in {short_path(run.path)}", "bold")
+    say(console, f"{experiment.file.name} would {verb} in {run.short_path}", "bold")
     for model in experiment.models.values():
         settings = model.settings
         if not isinstance(settings, Training):
@@ -31,8 +31,7 @@ def show_plan(console: Console, experiment: Experiment, run: Run) -> None:
 
 def show_data(console: Console, dataset: Dataset) -> None:
     say(console, "Data", "bold")
-    parts = {"train": dataset.train, "validation": dataset.validation, "test": dataset.splits.test}
-    for part, domains in parts.items():
+    for part, domains in dataset.parts().items():
         for name, scenes in domains.items():
             say(console, f"{part} {name}: {len(scenes)} scenes, {scenes.agents} agents")
     say(console, f"test domains: {', '.join(map(str, dataset.test_domains))}")

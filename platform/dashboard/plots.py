@@ -11,8 +11,17 @@ from rich.text import Text
 from shiftlab.dashboard.terminal import printable
 
 BARS = "▁▂▃▄▅▆▇█"
-MARKS = (("o", "green"), ("x", "red"), ("+", "cyan"), ("*", "yellow"), ("#", "magenta"))
-MARKS_BEYOND = (("@", "blue"), ("%", "white"), ("&", "bright_red"), ("^", "bright_green"))
+MARKS = (
+    ("o", "green"),
+    ("x", "red"),
+    ("+", "cyan"),
+    ("*", "yellow"),
+    ("#", "magenta"),
+    ("@", "blue"),
+    ("%", "white"),
+    ("&", "bright_red"),
+    ("^", "bright_green"),
+)
 AXIS = 8
 """Columns for the labels of the vertical axis."""
 
@@ -43,7 +52,7 @@ def scatter(
     top = math.log(max(drawn))
     span = max(top - math.log(min(drawn)), 0.1)  # a closer view would show only noise
     grid = [[(" ", "")] * (slot * len(ticks)) for _ in range(height)]
-    marks = dict(zip(series, cycle(MARKS + MARKS_BEYOND)))
+    marks = dict(zip(series, cycle(MARKS)))
     for place, (name, values) in enumerate(series.items(), start=(slot - len(series)) // 2):
         for tick, value in enumerate(values):
             if 0 < value < math.inf:

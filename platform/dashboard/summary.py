@@ -10,7 +10,7 @@ from rich.text import Text
 
 from shiftlab.dashboard.grid import Estimate, estimates, show_grid
 from shiftlab.dashboard.plots import scatter
-from shiftlab.dashboard.terminal import line, say, short_path
+from shiftlab.dashboard.terminal import line, say
 from shiftlab.runs.folder import Run
 
 LEANS_FROM = 0.01
@@ -37,7 +37,7 @@ def show_summary(console: Console, run: Run) -> None:
     show_scores(console, run, results.sort_values("order", kind="stable"), domains)
     for finding in findings(run.probes.read(), models):
         say(console, finding)
-    say(console, f"Saved in {short_path(run.path)}", "dim")
+    say(console, f"Saved in {run.short_path}", "dim")
 
 
 def show_scores(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from pathlib import Path
 
 from rich.console import Console
 from rich.text import Text
@@ -31,10 +30,6 @@ def line(text: str, style: str = "") -> Text:
 def say(console: Console, text: str, style: str = "") -> None:
     """Print a whole message. A terminal wraps it between words; a pipe gets one line."""
     console.print(Text(printable(text), style), soft_wrap=not console.is_terminal)
-
-
-def short_path(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def settings_text(settings: dict[str, object]) -> str:

@@ -34,10 +34,8 @@ def folder_for(experiment: Experiment, out: str | Path | None) -> Run:
 
 def remember(run: Run) -> None:
     """Note the run as the latest one that was started from this directory."""
-    here = Path.cwd()
-    path = run.path.relative_to(here) if run.path.is_relative_to(here) else run.path
     with suppress(OSError):  # with --out, the working directory may be read-only
-        write(LATEST, bytes(path))
+        write(LATEST, bytes(run.short_path))
 
 
 def latest_run() -> Run | None:

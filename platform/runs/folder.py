@@ -38,6 +38,12 @@ class Run:
             self.path / "adaptation.csv", ("model", "seed", "domain", "method", "shots", "metric")
         )
 
+    @property
+    def short_path(self) -> Path:
+        """The path from the working directory, if the run lies below it."""
+        here = Path.cwd()
+        return self.path.relative_to(here) if self.path.is_relative_to(here) else self.path
+
     def exists(self) -> bool:
         return (self.path / MANIFEST).is_file()
 
@@ -58,14 +64,10 @@ class Run:
         _ = self.manifest  # an unknown format is a better message than an unknown key
         return Experiment.of(read_yaml(self.path / "settings.yaml"))
 
-    def differences(self, experiment: Experiment) -> list[str]:
-        """Return the dotted keys in which an experiment differs from this run's."""
-        return _differences(self.experiment.resolved(), experiment.resolved())
-
     def check_free_for(self, experiment: Experiment) -> None:
         """Refuse a folder that holds anything but this very experiment."""
         if self.exists():
-            if keys := self.differences(experiment):
+            if keys := _differences(self.experiment.resolved(), experiment.resolved()):
                 raise ShiftlabError(
                     f"{self.path} holds a run with other settings ({', '.join(keys[:4])}). "
                     "Choose another --out"
@@ -124,14 +126,15 @@ class Run:
 
     def trained(self) -> dict[str, list[int]]:
         """Return the seeds of each model that has been trained and tested."""
+        experiment = self.experiment
         tested = set(self.results.read()[["model", "seed"]].itertuples(index=False, name=None))
         seeds = {
             name: [
                 seed
-                for seed in range(self.experiment.file.seeds)
+                for seed in range(experiment.file.seeds)
                 if (name, seed) in tested and self.model_path(name, seed).is_file()
             ]
-            for name in self.experiment.models
+            for name in experiment.models
         }
         return {name: done for name, done in seeds.items() if done}
 

@@ -44,8 +44,8 @@ class TrialLog:
         stored = (Trial(**read_json(path)) for path in (folder / "trials").glob("[0-9]*.json"))
         self.trials = sorted(stored, key=lambda trial: trial.number)
 
-    def add(self, model: str, settings: dict[str, Any]) -> Trial:
-        self.trials.append(Trial(self.trials[-1].number + 1 if self.trials else 0, model, settings))
+    def add(self, model: str) -> Trial:
+        self.trials.append(Trial(self.trials[-1].number + 1 if self.trials else 0, model, {}))
         return self.trials[-1]
 
     def save(self, trial: Trial) -> None:

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 from shiftlab.config.experiment import Experiment
 from shiftlab.config.models import ModelPlan
-from shiftlab.models.settings import Training
 from shiftlab.runs.files import write
 from shiftlab.runs.folder import Run
 from shiftlab.runs.trials import State, Trial, TrialLog
@@ -73,15 +72,16 @@ class Schedule:
         models = self.experiment.models
         trials = [m for m in models.values() for _ in range(m.trials - len(self.trials_of(m)))]
         resumed = [models[trial.model] for trial in self._interrupted]
-        return [*resumed, *trials, *(model for model, _ in self._finals if not self._lost(model))]
+        lost = {name for name, model in models.items() if self._lost(model)}
+        return [*resumed, *trials, *(model for model, _ in self._finals if model.name not in lost)]
 
     def trainings_left(self) -> float:
         """Return the work that remains, counted in whole trainings."""
-        waiting = sum(isinstance(model.settings, Training) for model in self.waiting())
+        waiting = sum(model.trainable for model in self.waiting())
         return waiting + sum(
             1 - progress.share
             for job, progress in self.running.items()
-            if isinstance(self.experiment.models[job.model].settings, Training)
+            if self.experiment.models[job.model].trainable
         )
 
     def next_job(self) -> Job | None:
@@ -157,7 +157,7 @@ class Schedule:
         if self._interrupted:
             trial = self._interrupted.pop(0)
         elif short := [m for m in models.values() if len(self.trials_of(m)) < m.trials]:
-            trial = self.log.add(short[0].name, {})
+            trial = self.log.add(short[0].name)
             self._trials[trial.number] = trial
         else:
             return None

@@ -42,7 +42,7 @@ class ModelStudy:
             direction="minimize",
             pruner=pruner if search.early_stopping else optuna.pruners.NopPruner(),
         )
-        self._study.add_trials([self._frozen(t) for t in history if t.state != "running"])
+        self._study.add_trials([self.frozen(t) for t in history if t.state != "running"])
         self._open: dict[int, optuna.Trial] = {}
 
     def start(self, trial: Trial) -> None:
@@ -69,7 +69,7 @@ class ModelStudy:
         state = _STATES.get(trial.state, TrialState.FAIL)
         self._study.tell(self._open.pop(trial.number), score, state)
 
-    def _frozen(self, trial: Trial) -> FrozenTrial:
+    def frozen(self, trial: Trial) -> FrozenTrial:
         return optuna.trial.create_trial(
             state=_STATES.get(trial.state, TrialState.FAIL),
             value=trial.score,
@@ -91,7 +91,7 @@ def export_studies(studies: Iterable[ModelStudy], trials: list[Trial], path: Pat
             name = study.model.name
             copy = optuna.create_study(storage=storage, study_name=name, direction="minimize")
             ended = [t for t in trials if t.model == name and t.state != "running"]
-            copy.add_trials(map(study._frozen, ended))
+            copy.add_trials(map(study.frozen, ended))
         storage.remove_session()
         storage.engine.dispose()
 

@@ -38,6 +38,10 @@ class Workbench:
     def _validation(self) -> list[Batch]:
         return [Batch.of([scenes], self.device) for scenes in self.dataset.validation.values()]
 
+    @cached_property
+    def _pooled_validation(self) -> Batch:
+        return Batch.of(list(self.dataset.validation.values()), self.device)
+
     def work(self, job: Job) -> Generator[Event, None, None]:
         """Yield checks, and last a `Finished` or a `Broken`."""
         try:
@@ -64,10 +68,9 @@ class Workbench:
             scenes = Batch.of([self.dataset.test(domain)], self.device)
             scores = score_samplers(model, scenes, self.best_of, job.seed)
             results += rows(scores, model=job.model, seed=job.seed, domain=str(domain))
-        validation = Batch.of(list(self.dataset.validation.values()), self.device)
         probes: list[Row] = [
             {"model": job.model, "seed": job.seed, **row}
-            for row in probe(model, validation, self.best_of)
+            for row in probe(model, self._pooled_validation, self.best_of)
         ]
         yield Finished(dump_model(model, job.kind), results, probes)
 
