@@ -9,14 +9,25 @@ from pathlib import Path
 from shiftlab.envs.errors import DataError
 
 
+def own_folder(name: str) -> Path | None:
+    """Return the folder of this name under `$SHIFTLAB_DATA`, if that is set."""
+    root = os.environ.get("SHIFTLAB_DATA")
+    return Path(root).expanduser().resolve() / name if root else None
+
+
+def cache_folder(name: str) -> Path:
+    import pooch
+
+    return Path(pooch.os_cache("shiftlab")) / name
+
+
 def locate(folder: str, checksums: Mapping[str, str], base_url: str) -> dict[str, Path]:
     """Return the path of each file: under `$SHIFTLAB_DATA`, else cached, else downloaded.
 
     Files under `$SHIFTLAB_DATA` are the user's own and are taken as they are. The others must
     match their SHA-256.
     """
-    root = os.environ.get("SHIFTLAB_DATA")
-    own = Path(root).expanduser().resolve() / folder if root else None
+    own = own_folder(folder)
     paths = {name: own / name for name in checksums if own and (own / name).is_file()}
     missing = [name for name in checksums if name not in paths]
     if not missing:
@@ -25,7 +36,7 @@ def locate(folder: str, checksums: Mapping[str, str], base_url: str) -> dict[str
     import pooch
 
     pooch.get_logger().setLevel("ERROR")
-    cache = pooch.os_cache("shiftlab") / folder
+    cache = cache_folder(folder)
     try:
         for name in missing:
             paths[name] = Path(pooch.retrieve(base_url + name, checksums[name], name, cache))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from shiftlab.envs.errors import DataError
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
 
 
@@ -49,6 +49,12 @@ class Scenes:
     step: float = 0.4
     """Seconds between two positions."""
     unit: str = "m"
+    anchored: bool = False
+    """Whether all scenes play in one arena, such as a court, so that a position has a meaning."""
+    velocities: Floats | None = None
+    """[A, observe + predict, 2], in units per step, if the source measures them."""
+    charges: Ints | None = None
+    """[A]: agents attract where their product is negative. For analysis; no model sees them."""
 
     @classmethod
     def episodes(cls, positions: Floats, sizes: Ints, observe: int, name: str) -> Scenes:
@@ -64,11 +70,17 @@ class Scenes:
     @classmethod
     def concatenate(cls, parts: Sequence[Scenes]) -> Scenes:
         """Join scenes that agree in horizon, channels, step and unit."""
-        if len({(p.observe, p.predict, p.channels, p.step, p.unit) for p in parts}) != 1:
+        kinds = {
+            (p.observe, p.predict, p.channels, p.step, p.unit, p.anchored, *p._by_agent())
+            for p in parts
+        }
+        if len(kinds) != 1:
             raise DataError("Scenes that differ in horizon, channels, step or unit cannot be mixed")
-        arrays = ("positions", "features", "sizes", "recording", "start")
+        if len(parts) == 1:
+            return parts[0]
         joined: dict[str, Any] = {
-            name: np.concatenate([getattr(p, name) for p in parts]) for name in arrays
+            name: np.concatenate([getattr(p, name) for p in parts])
+            for name in (*parts[0]._by_agent(), "sizes", "recording", "start")
         }
         return replace(parts[0], **joined)
 
@@ -92,12 +104,18 @@ class Scenes:
         rows = rows_of(self.sizes, chosen)
         return replace(
             self,
-            positions=self.positions[rows],
-            features=self.features[rows],
+            **{name: array[rows] for name, array in self._by_agent().items()},
             sizes=self.sizes[chosen],
             recording=self.recording[chosen],
             start=self.start[chosen],
         )
+
+    def thinned(self, agents: int) -> Scenes:
+        """Return evenly spaced scenes that hold at most about this many agents."""
+        if self.agents <= agents:
+            return self
+        count = max(1, len(self) * agents // self.agents)
+        return self.select(np.arange(count) * len(self) // count)
 
     def with_channel(self, name: str, values: Floats) -> Scenes:
         """Add a feature channel with values [A, observe]."""
@@ -119,6 +137,12 @@ class Scenes:
     def digest(self) -> str:
         """Return a SHA-256 of everything that a model can see."""
         digest = hashlib.sha256(repr((self.channels, self.observe, self.step)).encode())
-        for array in (self.positions, self.features.astype(np.float32), self.sizes):
-            digest.update(array.tobytes())
+        features = self.features.astype(np.float32, copy=False)
+        for array in (self.positions, features, self.sizes, self.velocities):
+            if array is not None:
+                digest.update(array.ravel().data)
         return digest.hexdigest()
+
+    def _by_agent(self) -> dict[str, Any]:
+        names = ("positions", "features", "velocities", "charges")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +35,8 @@ SHIFTS: dict[str, Callable[[Scenes, float], Scenes]] = {ALPHA: alpha_shift}
 class Domain:
     """A place and its shifts, written `alpha=64`, `campus` or `campus/alpha=64`.
 
+    A shift is one of `SHIFTS`, or a knob of the simulator, as in `particles=8`.
+
     >>> str(Domain.parse(" Alpha = 64.0"))
     'alpha=64'
     """
@@ -43,7 +45,7 @@ class Domain:
     shifts: tuple[tuple[str, float], ...] = ()
 
     @classmethod
-    def parse(cls, text: str) -> Domain:
+    def parse(cls, text: str, knobs: Collection[str] = ()) -> Domain:
         if "=" not in text:
             return cls(text.strip())
         place, _, settings = text.rpartition("/")
@@ -51,8 +53,8 @@ class Domain:
         for setting in settings.split(","):
             name, _, value = (part.strip() for part in setting.lower().partition("="))
             name = name.replace("α", ALPHA)
-            if name not in SHIFTS:
-                raise DataError(f"Unknown shift {name!r}. Valid shifts: {', '.join(SHIFTS)}")
+            if name not in (valid := [*SHIFTS, *knobs]):
+                raise DataError(f"Unknown shift {name!r}. Valid shifts: {', '.join(valid)}")
             if name in shifts:
                 raise DataError(f"The shift {name} is given twice in {text!r}")
             shifts[name] = _amount(name, value)
@@ -62,9 +64,19 @@ class Domain:
         shifts = ",".join(f"{name}={amount:.12g}" for name, amount in self.shifts)
         return "/".join(filter(None, (self.place, shifts)))
 
+    @property
+    def knobs(self) -> dict[str, float]:
+        """The shifts that the simulator has to make."""
+        return {name: amount for name, amount in self.shifts if name not in SHIFTS}
+
+    def with_shift(self, name: str, amount: float) -> Domain:
+        return Domain(self.place, tuple(sorted([*self.shifts, (name, amount)])))
+
     def apply(self, scenes: Scenes) -> Scenes:
+        """Make the shifts that are no knobs."""
         for name, amount in self.shifts:
-            scenes = SHIFTS[name](scenes, amount)
+            if name in SHIFTS:
+                scenes = SHIFTS[name](scenes, amount)
         return scenes
 
 

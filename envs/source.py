@@ -14,9 +14,10 @@ from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.shifts import ALPHA, LARGEST_SHIFT, Domain
 
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 Amounts = Annotated[
     tuple[Annotated[float, Field(ge=-LARGEST_SHIFT, le=LARGEST_SHIFT)], ...],
-    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+    OneOrMore,
     Field(min_length=1),
 ]
 
@@ -66,7 +67,7 @@ class Source(BaseModel):
                         f"seen for {self.observe} + {self.predict} steps"
                     )
         if self.alpha is None:
-            domains = tuple(Domain(place) for place in splits.test)
+            domains = tuple(map(splits.domain, splits.test))
             return Dataset(splits.train, splits.validation, domains, splits)
 
         amounts = self.alpha.train
@@ -77,12 +78,16 @@ class Source(BaseModel):
             )
 
         def shifted(part: dict[str, Scenes]) -> dict[str, Scenes]:
-            domains = (Domain(p, ((ALPHA, a),)) for p, a in zip(part, cycle(amounts)))
-            return {str(domain): domain.apply(part[domain.place]) for domain in domains}
+            pairs = zip(part, cycle(amounts))
+            domains = {key: splits.domain(key).with_shift(ALPHA, alpha) for key, alpha in pairs}
+            return {str(domain): domain.apply(part[key]) for key, domain in domains.items()}
 
+        tested = [splits.domain(key) for key in splits.test]
+        if len(tested) == 1:
+            tested = [Domain("", tested[0].shifts)]
         domains = tuple(
-            Domain(place if len(splits.test) > 1 else "", ((ALPHA, alpha),))
-            for place in splits.test
+            domain.with_shift(ALPHA, alpha)
+            for domain in tested
             for alpha in dict.fromkeys(self.alpha.test)
         )
         return Dataset(shifted(splits.train), shifted(splits.validation), domains, splits)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from shiftlab.envs.scenes import Floats, Ints, Scenes
+from shiftlab.envs.scenes import Floats, Ints, Scenes, offsets_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,12 +21,34 @@ class Tracks:
     """[N]"""
     positions: Floats
     """[N, 2]"""
+    marked: NDArray[np.bool_] | None = None
+    """[N]: whether the agent is a special one, such as the ball."""
 
-    def where(self, keep: NDArray[np.bool_]) -> Tracks:
-        """Return the sightings for which `keep` holds."""
-        return replace(
-            self, frame=self.frame[keep], agent=self.agent[keep], positions=self.positions[keep]
-        )
+    def where(self, keep: NDArray[np.bool_] | Ints) -> Tracks:
+        """Return the sightings for which `keep` holds, or those that it lists."""
+        marked = None if self.marked is None else self.marked[keep]
+        return Tracks(self.name, self.frame[keep], self.agent[keep], self.positions[keep], marked)
+
+    def resampled(self, every: float) -> Tracks:
+        """Interpolate positions at every so many frames, which are then numbered 0, 1, 2, ...
+
+        No gap is bridged: two sightings are joined only if they are about one frame step apart.
+        """
+        if not len(self.frame):
+            return self
+        tracks = self.where(np.lexsort((self.frame, self.agent)))
+        time = ((tracks.frame - tracks.frame.min()) / every).round(6)
+        gaps = np.diff(tracks.frame)
+        joined = np.append((np.diff(tracks.agent) == 0) & (gaps < 1.5 * self.frame_step()), False)
+        following = np.arange(len(time)) + joined
+        first = np.ceil(time)
+        counts = np.where(joined, np.ceil(time[following]) - first, first == time).astype(np.int64)
+        before = np.repeat(np.arange(len(time)), counts)
+        frame = first[before] + np.arange(len(before)) - offsets_of(counts)[before]
+        share = (frame - time[before]) / np.where(joined, time[following] - time, 1)[before]
+        start, end = tracks.positions[before], tracks.positions[following[before]]
+        positions = start + share[:, None] * (end - start)
+        return replace(tracks.where(before), frame=frame.astype(np.int64), positions=positions)
 
     def frame_step(self) -> int:
         """Return the most common number of frames between two sightings of one agent."""
@@ -45,12 +67,14 @@ class Windows:
     """The agent was seen at every observed step, but its future has a gap or ends early."""
     lone: int
     """The window was whole, but its scene had too few agents."""
+    sighting: Ints
+    """[A]: the row of the tracks at which each agent of the scenes starts."""
 
 
 def cut_windows(
-    tracks: Tracks, observe: int, predict: int, frame_step: int, min_agents: int = 1
+    tracks: Tracks, observe: int, predict: int, frame_step: int, min_agents: int = 1, stride: int = 1
 ) -> Windows:
-    """Start a scene at every frame, with the agents that are seen at each of its steps."""
+    """Start a scene every `stride` steps, with the agents that are seen at each of its steps."""
     length = observe + predict
     order = np.lexsort((tracks.frame, tracks.agent))
     frame, agent = tracks.frame[order], tracks.agent[order]
@@ -60,6 +84,7 @@ def cut_windows(
     run_ends = np.append(np.flatnonzero(~continues), len(frame) - 1)
     row = np.arange(len(frame))
     remaining = run_ends[np.searchsorted(run_ends, row)] - row + 1
+    remaining[frame // frame_step % stride != 0] = 0
 
     whole = np.flatnonzero(remaining >= length)
     whole = whole[np.argsort(frame[whole], kind="stable")]
@@ -74,4 +99,4 @@ def cut_windows(
         start=starts[kept] // frame_step,
     )
     incomplete = int(np.count_nonzero(remaining >= observe)) - len(whole)
-    return Windows(scenes, incomplete, lone=len(whole) - len(first))
+    return Windows(scenes, incomplete, len(whole) - len(first), order[first])

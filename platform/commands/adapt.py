@@ -11,7 +11,6 @@ from shiftlab.commands.opening import choose_models, listed, load_data
 from shiftlab.config.experiment import Experiment
 from shiftlab.config.reading import shipped_sweeps
 from shiftlab.dashboard.terminal import say, terminal
-from shiftlab.envs.shifts import Domain
 from shiftlab.errors import ShiftlabError
 from shiftlab.runs.finding import latest_run
 from shiftlab.runs.folder import Run
@@ -36,7 +35,6 @@ def adapt(
     numbers of scenes to try. By default each trained model but `blind` is adapted in its usual
     way. Models from the method `default` are saved. Returns the new rows of `adaptation.csv`.
     """
-    Domain.parse(domain)
     if any(count < 0 for count in shots):
         raise ShiftlabError("--shots: a number of scenes cannot be negative")
     console = terminal()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,7 +66,8 @@ class Experiment:
     ) -> Experiment:
         """Read a sweep file, or the shipped sweep of that name."""
         path = find_sweep(file)
-        return cls.of(override({"name": path.stem[:60], **read_yaml(path)}, overrides), search)
+        values = _with_whole_path({"name": path.stem[:60], **read_yaml(path)}, path.parent)
+        return cls.of(_with_whole_path(override(values, overrides), Path.cwd()), search)
 
     @classmethod
     def of(cls, values: dict[str, Any], search: bool = True) -> Experiment:
@@ -108,3 +110,12 @@ class Experiment:
         for name, settings in chosen.items():
             values["models"][name] = {**(values["models"].get(name) or {}), **settings}
         return values
+
+
+def _with_whole_path(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Make `data.path` absolute: from the sweep file's folder, or in an override from here."""
+    data = values.get("data")
+    if not (isinstance(data, dict) and isinstance(data.get("path"), str)):
+        return values
+    path = os.path.abspath(folder / os.path.expanduser(data["path"]))
+    return values | {"data": data | {"path": path}}

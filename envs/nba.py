@@ -1,0 +1,121 @@
+"""Basketball: the ball and ten players, as tracked by the NBA's SportVU cameras."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from pydantic import Field
+
+from shiftlab.envs.dataset import Splits
+from shiftlab.envs.download import cache_folder, own_folder
+from shiftlab.envs.errors import DataError
+from shiftlab.envs.plays import SUFFIXES, read_plays
+from shiftlab.envs.scenes import Scenes
+from shiftlab.envs.source import Source
+from shiftlab.envs.tracks import Tracks, cut_windows
+
+PLACE = "court"
+BALL = "ball"
+"""The feature channel that is 1 for the ball."""
+VALIDATION_SHARE, TEST_SHARE = 0.1, 0.15
+PART_NAMES = {"train": "train", "test": "test"} | dict.fromkeys(
+    ("val", "valid", "validation"), "validation"
+)
+ORIGIN = (
+    "https://github.com/xupei0610/SocialVAE/tree/"
+    "eb23cbae562bac2c2dcf0d81529e6ab2ac280962/data/nba/score"
+)
+
+
+class Nba(Source):
+    """Plays, resampled to one step and split by game. The scenes to adapt on are validation's."""
+
+    source: str = "nba"
+    observe: int = Field(40, ge=2, le=1000)
+    predict: int = Field(10, ge=1, le=1000)
+    best_of: int = Field(100, ge=1, le=1000)
+    path: str | None = None
+    """A folder or a tar archive of plays. By default, `nba` under `$SHIFTLAB_DATA`."""
+    step: float = Field(0.16, ge=0.01, le=10)
+    """Seconds between two positions of a scene."""
+    rate: float | None = Field(None, ge=0.1, le=1000)
+    """Frame numbers in a second, for tables and arrays."""
+    stride: int = Field(2, ge=1)
+    """Steps between training windows. Other windows are `predict` apart, so no future repeats."""
+    min_agents: int = Field(11, ge=1)
+
+    def splits(self) -> Splits:
+        path = self._find()
+        games: dict[str, list[Tracks]] = defaultdict(list)
+        for play in read_plays(path, self.rate):
+            games[play.game].append(play.tracks.resampled(self.step * play.rate))
+        if not games:
+            raise DataError(f"{path} holds no file of plays ({', '.join(SUFFIXES)})")
+
+        left_out: Counter[str] = Counter()
+        found: dict[str, list[Scenes]] = defaultdict(list)
+        for game, part in split_games(games, path).items():
+            tracks = _end_to_end(game, games.pop(game), self.stride * self.predict)
+            stride = self.stride if part == "train" else self.predict
+            windows = cut_windows(tracks, self.observe, self.predict, 1, self.min_agents, stride)
+            left_out.update(incomplete=windows.incomplete, lone=windows.lone)
+            assert tracks.marked is not None
+            ball = np.repeat(tracks.marked[windows.sighting, None], self.observe, axis=1)
+            scenes = replace(windows.scenes, step=self.step, unit="ft", anchored=True)
+            features = ball[..., None].astype(np.float32)
+            found[part].append(replace(scenes, features=features, channels=(BALL,)))
+        train, validation, test = (
+            {PLACE: Scenes.concatenate(found.pop(part))} for part in ("train", "validation", "test")
+        )
+        return Splits(train, validation, test, validation, dict(left_out))
+
+    def _find(self) -> Path:
+        if self.path is not None:
+            if not Path(self.path).exists():
+                raise DataError(f"data.path: there is no file or folder {self.path}")
+            return Path(self.path)
+        folders = [folder for folder in (own_folder("nba"), cache_folder("nba")) if folder]
+        for folder in folders:
+            for path in (folder / "score.tar.xz", folder / "score"):
+                if path.exists():
+                    return path
+        raise DataError(
+            f"The NBA plays were not found, and they have no single file to download.\n"
+            f"Put the folder {ORIGIN}, or score.tar.xz made of it, in {folders[0]}, "
+            "or set data.path to plays of your own."
+        )
+
+
+def split_games(games: Collection[str], path: Path) -> dict[str, str]:
+    """Give each game a part, by a hash of its id. Files that are named after parts keep them."""
+    if set(games) <= PART_NAMES.keys() and len({PART_NAMES[game] for game in games}) == 3:
+        return {game: PART_NAMES[game] for game in sorted(games)}
+    if len(games) < 3:
+        raise DataError(
+            f"Plays are split by game, which takes three games, and {path} has {len(games)} "
+            f"({', '.join(sorted(games))}). An array counts as one game: save one for each, "
+            "or a folder with train.npy, val.npy and test.npy"
+        )
+    order = sorted(games, key=lambda game: hashlib.sha256(game.encode(errors="replace")).digest())
+    checked, tested = (max(1, round(share * len(order))) for share in (VALIDATION_SHARE, TEST_SHARE))
+    parts = ["test"] * tested + ["validation"] * checked + ["train"] * len(order)
+    return dict(zip(order, parts, strict=False))
+
+
+def _end_to_end(game: str, plays: list[Tracks], period: int) -> Tracks:
+    """Join a game's plays, with a gap after each. Each starts on a multiple of `period`."""
+    plays = sorted(plays, key=lambda play: play.name)
+    spans = [(play.frame.max(initial=0) + 1) // period + 1 for play in plays]
+    starts = period * (np.cumsum(spans) - spans)
+    return Tracks(
+        game,
+        np.concatenate([play.frame + start for play, start in zip(plays, starts, strict=True)]),
+        np.concatenate([play.agent for play in plays]),
+        np.concatenate([play.positions for play in plays], dtype=np.float32),
+        np.concatenate([play.marked for play in plays if play.marked is not None]),
+    )

@@ -1,0 +1,125 @@
+"""Read basketball plays: text tables, arrays and SportVU logs, loose or in a tar archive."""
+
+from __future__ import annotations
+
+import io
+import json
+import lzma
+import re
+import tarfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+import numpy as np
+
+from shiftlab.envs.errors import DataError
+from shiftlab.envs.table import parse_tracks
+from shiftlab.envs.tracks import Tracks
+
+LARGEST_FILE = 2 * 2**30
+TABLE_RATE, ARRAY_RATE, SPORTVU_RATE = 100.0, 6.25, 1000.0
+"""Frames in a second. SportVU's frames are its timestamps."""
+TABLES = (".txt", ".csv", ".tsv")
+SUFFIXES = (*TABLES, ".npy", ".json")
+
+
+@dataclass(frozen=True)
+class Play:
+    """A stretch of a game. The ball is the marked agent."""
+
+    game: str
+    tracks: Tracks
+    rate: float
+    """Frames in a second."""
+
+
+def read_plays(path: Path, rate: float | None = None) -> Iterator[Play]:
+    """Yield the plays of a file, a folder or an archive. `rate` is that of tables and arrays."""
+    for name, content in _files(path):
+        if name.suffix.lower() in TABLES:
+            yield Play(_game_in(name), parse_tracks(content, name, "ball"), rate or TABLE_RATE)
+        elif name.suffix.lower() == ".npy":
+            yield from _array_plays(content, name, rate or ARRAY_RATE)
+        else:
+            yield _sportvu_play(content, name)
+
+
+def _files(path: Path) -> Iterator[tuple[PurePath, bytes]]:
+    """Yield files of plays. An archive is read in memory, so its names never become paths."""
+    if path.is_dir():
+        for file in sorted(path.rglob("*")):
+            if file.is_file() and _is_wanted(file, file.stat().st_size):
+                yield file, file.read_bytes()
+    elif _is_wanted(path, path.stat().st_size):
+        yield path, path.read_bytes()
+    else:
+        try:
+            with tarfile.open(path) as archive:
+                for member in archive:
+                    name = path / member.name.lstrip("/")
+                    if member.isfile() and _is_wanted(name, member.size):
+                        content = archive.extractfile(member)
+                        yield name, content.read() if content else b""
+        except (tarfile.TarError, EOFError, lzma.LZMAError, zlib.error):
+            raise DataError(
+                f"{path} is neither a whole tar archive nor a file of plays ({', '.join(SUFFIXES)})"
+            ) from None
+
+
+def _is_wanted(name: PurePath, size: int) -> bool:
+    if name.suffix.lower() not in SUFFIXES or name.name.lower().startswith((".", "readme", "licen")):
+        return False
+    if size > LARGEST_FILE:
+        raise DataError(f"{name} has over {LARGEST_FILE:,} bytes. Cut it into smaller files")
+    return True
+
+
+def _game_in(name: PurePath, otherwise: str | None = None) -> str:
+    found = re.search(r"(?<!\d)\d{10}(?!\d)", name.name)
+    if game := found[0] if found else otherwise:
+        return game
+    raise DataError(
+        f"{name}: plays are split by game, so the file's name needs the game's ten-digit id, "
+        "as in SAS_MIN_0021500431_4.txt"
+    )
+
+
+def _array_plays(content: bytes, name: PurePath, rate: float) -> Iterator[Play]:
+    """The ball comes first, and NaN means unseen. An array names no games, so its file is one."""
+    try:
+        array = np.lib.format.read_array(io.BytesIO(content)).astype(float, casting="same_kind")
+    except (ValueError, TypeError, MemoryError) as error:
+        raise DataError(f"{name} is not an array of numbers: {error}") from None
+    if array.ndim == 3 and array.size and array.shape[2] % 2 == 0:
+        array = array[None] if array.shape[2] == 2 else array.reshape(*array.shape[:2], -1, 2)
+    if array.ndim != 4 or array.shape[3] != 2:
+        raise DataError(
+            f"{name} has the shape {array.shape}. Expected [plays, frames, agents, 2], "
+            "[plays, frames, 2 × agents] or [frames, agents, 2]"
+        )
+    frame, agent = np.indices(array.shape[1:3]).reshape(2, -1)
+    for index, play in enumerate(array):
+        tracks = Tracks(f"{name.stem} {index:09}", frame, agent, play.reshape(-1, 2), agent == 0)
+        seen = np.isfinite(tracks.positions).all(1)
+        yield Play(_game_in(name, name.stem.lower()), tracks.where(seen), rate)
+
+
+def _sportvu_play(content: bytes, name: PurePath) -> Play:
+    """A log is one long play. Its events overlap, so each timestamp is taken once."""
+    try:
+        log = json.loads(content)
+        game = str(log["gameid"]).zfill(10)
+        moments = {m[1]: m[5] for event in log["events"] for m in event["moments"] or ()}
+        rows = [(time, *each[1:4]) for time, seen in moments.items() for each in seen]
+        table = np.array(rows, dtype=float).reshape(len(rows), 4)
+    except (ValueError, TypeError, LookupError, RecursionError, OverflowError) as error:
+        raise DataError(
+            f"{name} is not a SportVU log with a gameid, events and moments ({error!r:.100})"
+        ) from None
+    table = table[np.isfinite(table).all(1)]
+    if not len(table):
+        raise DataError(f"{name}: the game {game} has no tracked moments. Remove the file")
+    time, agent = table[:, :2].T.astype(np.int64)
+    return Play(game, Tracks(name.stem, time, agent, table[:, 2:], agent == -1), SPORTVU_RATE)

@@ -1,0 +1,1 @@
+"""GRIN: the Generative Relation and Intention Network (Li et al., NeurIPS 2021)."""

@@ -1,0 +1,1 @@
+"""Pictures of forecasts and of learned relations, drawn with matplotlib."""
