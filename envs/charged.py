@@ -57,7 +57,9 @@ class Charged(Source):
     def _spelled_alike(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         for name in names:
             domain = _domain(name)
-            if domain != Domain(PLACE) and not (domain.knobs and domain.knobs == dict(domain.shifts)):
+            if domain not in (Domain(PLACE), Domain("", tuple(domain.knobs.items()))) or not str(
+                domain
+            ):
                 raise ValueError(f"{name!r} should be {PLACE}, or set {', '.join(KNOBS)}")
         return tuple(dict.fromkeys(str(_domain(name)) for name in names))
 
@@ -97,7 +99,9 @@ class Charged(Source):
             record = fly()
         else:
             inputs = f"{name} {frames}".encode(), start.tobytes(), charges.tobytes()
-            record = cached("charged", b"".join([*inputs, Path(physics.__file__).read_bytes()]), fly)
+            record = cached(
+                "charged", b"".join([*inputs, Path(physics.__file__).read_bytes()]), fly
+            )
         positions, velocities = record.reshape(2, -1, frames, 2)
         return replace(
             Scenes.episodes(positions, np.full(count, particles), self.observe, name),

@@ -49,23 +49,23 @@ class Dataset:
     def domain(self, name: str) -> Domain:
         """Return the test domain of this name, which need not be one of `test_domains`."""
         domain, example = self.splits.domain(name), self.test_domains[0]
-        places = [key for key in self.splits.test if not self.splits.domain(key).knobs]
-        if domain.place and domain.place not in places:
+        tested = list(self.splits.test)
+        places = [key for key in tested if not self.splits.domain(key).knobs]
+        place = domain.place or ("" if domain.knobs else tested[0])
+        if place and place not in places:
             raise DataError(
-                f"Unknown domain {name!r}. The test scenes are {', '.join(self.splits.test)}; "
+                f"Unknown domain {name!r}. The test scenes are {', '.join(tested)}; "
                 f"a valid name is {example}"
             )
-        if any((shift in dict(domain.shifts)) != (shift in dict(example.shifts)) for shift in SHIFTS):
+        if dict(domain.shifts).keys() & SHIFTS != dict(example.shifts).keys() & SHIFTS:
             raise DataError(
                 f"The domain {name!r} does not have the feature channels that the models "
                 f"were trained with. A valid name is {example}"
             )
-        if domain.knobs:
-            return Domain("", domain.shifts)
-        if not domain.place and len(self.splits.test) > 1:
-            choices = ", ".join(self.splits.test)
-            raise DataError(f"Say which of {choices} is meant, as in {example}")
-        return Domain(domain.place if len(self.splits.test) > 1 or example.place else "", domain.shifts)
+        if not (domain.place or domain.knobs) and len(tested) > 1:
+            raise DataError(f"Say which of {', '.join(tested)} is meant, as in {example}")
+        named = not domain.knobs and (len(tested) > 1 or example.place)
+        return Domain(place if named else "", domain.shifts)
 
     def test(self, domain: Domain) -> Scenes:
         return self._scenes("test", self.splits.test, domain)

@@ -102,7 +102,9 @@ def split_games(games: Collection[str], path: Path) -> dict[str, str]:
             "or a folder with train.npy, val.npy and test.npy"
         )
     order = sorted(games, key=lambda game: hashlib.sha256(game.encode(errors="replace")).digest())
-    checked, tested = (max(1, round(share * len(order))) for share in (VALIDATION_SHARE, TEST_SHARE))
+    checked, tested = (
+        max(1, round(share * len(order))) for share in (VALIDATION_SHARE, TEST_SHARE)
+    )
     parts = ["test"] * tested + ["validation"] * checked + ["train"] * len(order)
     return dict(zip(order, parts, strict=False))
 

@@ -69,7 +69,9 @@ def _files(path: Path) -> Iterator[tuple[PurePath, bytes]]:
 
 
 def _is_wanted(name: PurePath, size: int) -> bool:
-    if name.suffix.lower() not in SUFFIXES or name.name.lower().startswith((".", "readme", "licen")):
+    if name.suffix.lower() not in SUFFIXES or name.name.lower().startswith(
+        (".", "readme", "licen")
+    ):
         return False
     if size > LARGEST_FILE:
         raise DataError(f"{name} has over {LARGEST_FILE:,} bytes. Cut it into smaller files")
@@ -102,7 +104,7 @@ def _array_plays(content: bytes, name: PurePath, rate: float) -> Iterator[Play]:
     frame, agent = np.indices(array.shape[1:3]).reshape(2, -1)
     for index, play in enumerate(array):
         tracks = Tracks(f"{name.stem} {index:09}", frame, agent, play.reshape(-1, 2), agent == 0)
-        seen = np.isfinite(tracks.positions).all(1)
+        seen = np.flatnonzero(np.isfinite(tracks.positions).all(1))
         yield Play(_game_in(name, name.stem.lower()), tracks.where(seen), rate)
 
 

@@ -72,7 +72,12 @@ class Windows:
 
 
 def cut_windows(
-    tracks: Tracks, observe: int, predict: int, frame_step: int, min_agents: int = 1, stride: int = 1
+    tracks: Tracks,
+    observe: int,
+    predict: int,
+    frame_step: int,
+    min_agents: int = 1,
+    stride: int = 1,
 ) -> Windows:
     """Start a scene every `stride` steps, with the agents that are seen at each of its steps."""
     length = observe + predict

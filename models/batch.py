@@ -33,6 +33,18 @@ class Past:
     """[A, NEIGHBOURS]: how many rows away the nearest agents of the scene are; 0 for none."""
     sizes: Ints
     """[S]"""
+    origin: Tensor
+    """[A, 2]: where that centre lies in the arena. It is zero unless the scenes are anchored."""
+    measured: Tensor | None
+    """[A, O, 2]: velocities per step, if the source measures them."""
+
+    @cached_property
+    def velocities(self) -> Tensor:
+        """[A, O, 2]: as measured, or else the move into each step. The first repeats the second."""
+        if self.measured is not None:
+            return self.measured
+        moves = self.positions.diff(dim=1)
+        return torch.cat([moves[:, :1], moves], dim=1)
 
     @cached_property
     def scene(self) -> Tensor:
@@ -45,6 +57,12 @@ class Past:
 
     def from_host(self, array: NDArray[np.generic]) -> Tensor:
         return torch.from_numpy(array).to(self.positions.device, non_blocking=True)
+
+    def take(self, rows: Tensor | slice, sizes: Ints) -> Past:
+        """Return these rows, which must make up whole scenes of these sizes."""
+        positions, features, origin = self.positions[rows], self.features[rows], self.origin[rows]
+        measured = None if self.measured is None else self.measured[rows]
+        return Past(positions, features, self.neighbours[rows], sizes, origin, measured)
 
     def scene_mean(self, values: Tensor) -> Tensor:
         """Average [A, ...] over the agents of each scene, to [S, ...]."""
@@ -62,6 +80,8 @@ class Batch:
     """[A, T, 2], measured like `past.positions`."""
     domain: Tensor
     """[A]: the index of each agent's domain."""
+    measured: Tensor | None
+    """[A, T, 2]: future velocities, if the source measures them."""
 
     @classmethod
     def of(cls, domains: Sequence[Scenes], device: torch.device | str = "cpu") -> Batch:
@@ -69,16 +89,32 @@ class Batch:
         scenes = Scenes.concatenate(domains)
         sizes, observe = scenes.sizes, scenes.observe
         # Centring in double precision keeps map coordinates exact to the millimetre.
-        totals = np.add.reduceat(scenes.positions[:, observe - 1], offsets_of(sizes)[:-1])
-        positions = scenes.positions - np.repeat(totals / sizes[:, None], sizes, axis=0)[:, None]
+        here = scenes.positions[:, observe - 1].astype(np.float64)
+        totals = np.add.reduceat(here, offsets_of(sizes)[:-1])
+        centre = np.repeat(totals / sizes[:, None], sizes, axis=0)
+        positions = np.empty(scenes.positions.shape, np.float32)
+        np.subtract(scenes.positions, centre[:, None], out=positions)
         domain = np.repeat(np.arange(len(domains)), [part.agents for part in domains])
 
         def single(array: Floats) -> Tensor:
             return torch.tensor(array, dtype=torch.float32, device=device)
 
-        neighbours = torch.tensor(_nearest(positions[:, observe - 1], sizes), device=device)
-        past = Past(single(positions[:, :observe]), single(scenes.features), neighbours, sizes)
-        return cls(past, single(positions[:, observe:]), torch.tensor(domain, device=device))
+        def halves(array: Floats) -> list[Tensor]:
+            return [single(half) for half in np.split(array, [observe], axis=1)]
+
+        seen, future = halves(positions)
+        before, after = (None, None) if scenes.velocities is None else halves(scenes.velocities)
+        neighbours = torch.tensor(nearest(here - centre, sizes, NEIGHBOURS), device=device)
+        origin = single(centre * scenes.anchored)
+        past = Past(seen, single(scenes.features), neighbours, sizes, origin, before)
+        return cls(past, future, torch.tensor(domain, device=device), after)
+
+    @cached_property
+    def velocities(self) -> Tensor:
+        """[A, T, 2]: the future's, as in `Past`."""
+        if self.measured is not None:
+            return self.measured
+        return self.future.diff(dim=1, prepend=self.past.positions[:, -1:])
 
     def __len__(self) -> int:
         return len(self.past.sizes)
@@ -103,16 +139,18 @@ class Batch:
             yield self._take(slice(offsets[first], offsets[end]), sizes[first:end])
 
     def _take(self, rows: Tensor | slice, sizes: Ints) -> Batch:
-        past = self.past
-        past = Past(past.positions[rows], past.features[rows], past.neighbours[rows], sizes)
-        return Batch(past, self.future[rows], self.domain[rows])
+        measured = None if self.measured is None else self.measured[rows]
+        return Batch(self.past.take(rows, sizes), self.future[rows], self.domain[rows], measured)
 
 
-def _nearest(points: Floats, sizes: Ints) -> Ints:
-    """Find each agent's nearest neighbours with one tree, in which scenes are layers far apart."""
+def nearest(points: Floats, sizes: Ints, count: int) -> Ints:
+    """Return how many rows away each agent's nearest neighbours are, [A, count]; 0 for none.
+
+    One tree finds them all, in which scenes are layers far apart.
+    """
     reach = 4 * np.abs(points).max() + 1
     layered = np.column_stack([points, np.repeat(np.arange(len(sizes)), sizes) * 2 * reach])
-    _, found = KDTree(layered).query(layered, NEIGHBOURS + 1, distance_upper_bound=reach)
+    _, found = KDTree(layered).query(layered, count + 1, distance_upper_bound=reach)
     away = np.where(found < len(points), found - np.arange(len(points))[:, None], 0)
-    others_first = np.argsort(away == 0, axis=1, kind="stable")[:, :NEIGHBOURS]
+    others_first = np.argsort(away == 0, axis=1, kind="stable")[:, :count]
     return np.take_along_axis(away, others_first, axis=1)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from shiftlab.models.erm.settings import ErmSettings
 from shiftlab.models.gcrl.settings import GcrlSettings
+from shiftlab.models.grin.settings import GrinSettings
 from shiftlab.models.settings import Settings
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ class Entry:
 MODELS = {
     "gcrl": Entry("gcrl.model:Gcrl", GcrlSettings),
     "gcrl-paper": Entry("gcrl.model:Gcrl", GcrlSettings, {"preset": "paper"}),
+    "grin": Entry("grin.model:Grin", GrinSettings),
+    "grin-paper": Entry("grin.model:Grin", GrinSettings, {"preset": "paper"}),
     "erm": Entry("erm.model:Erm", ErmSettings),
     "erm-screened": Entry("erm.model:Erm", ErmSettings, {"channels": "screened"}),
     "blind": Entry("erm.model:Erm", ErmSettings, {"channels": "none"}),

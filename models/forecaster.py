@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+from shiftlab.envs.scenes import Scenes
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.settings import Settings
 
@@ -21,6 +23,15 @@ class Shape:
     channels: tuple[str, ...]
     domains: int
     """How many training domains there are."""
+    step: float = 0.4
+    """Seconds between two positions."""
+    anchored: bool = False
+    """Whether all scenes play in one arena."""
+
+    @classmethod
+    def of(cls, domains: Sequence[Scenes]) -> Shape:
+        one = domains[0]
+        return cls(one.observe, one.predict, one.channels, len(domains), one.step, one.anchored)
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,28 @@ class Posterior:
         agents, dim = self.mean.shape
         noise = torch.randn(agents, count, dim, device=self.mean.device)
         return self.mean[:, None] + self.log_std.exp()[:, None] * noise, noise
+
+    def divergence(self, prior: Posterior) -> Tensor:
+        """Return KL(self ‖ prior), [A]."""
+        log_ratio, shift = (
+            self.log_std - prior.log_std,
+            (self.mean - prior.mean) / prior.log_std.exp(),
+        )
+        return (((2 * log_ratio).exp() + shift * shift - 1) / 2 - log_ratio).sum(1)
+
+
+@dataclass(frozen=True)
+class Relations:
+    """What a model has inferred about pairs of agents. Each of E edges has a weight per head."""
+
+    listener: Tensor
+    """[E]: the agent that is acted on."""
+    speaker: Tensor
+    """[E]"""
+    weights: Tensor
+    """[E, heads]"""
+    signed: bool
+    """Whether a weight is positive for attraction and negative for repulsion, or an attention."""
 
 
 class Statistics(nn.Module, ABC):
@@ -84,6 +117,14 @@ class Forecaster(nn.Module, ABC):
     def diverse(self, past: Past, k: int) -> Tensor:
         """Return k futures [k, A, T, 2] that are chosen to cover the likely ones together."""
         return self.sample(past, k)
+
+    def negative_elbo(self, batch: Batch, draws: int) -> Tensor | None:
+        """Return estimates [S, draws] of a bound on -log p(future | past), if the model has one."""
+        return None
+
+    def relations(self, past: Past) -> Relations | None:
+        """Return the relations between agents, if the model infers any."""
+        return None
 
     def prepare(self, train: Batch) -> None:
         """Fit statistics to all training scenes, once, before the first step."""

@@ -1,51 +1,193 @@
-"""Operations over all pairs of agents in each scene."""
+"""Message passing among the agents of each scene. An edge runs from a speaker to a listener.
+
+`connect` picks the backend: DGL's operators for ragged and sparse graphs on a CPU, and dense torch
+for scenes of one size, other devices and installs without DGL. Values are [A, ...] on agents and
+[E, ...] on edges, which are ordered by listener.
+"""
 
 from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from functools import cache, cached_property
+from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from shiftlab.envs.scenes import offsets_of
-from shiftlab.models.batch import Past
+from shiftlab.envs.scenes import Ints, offsets_of
+from shiftlab.models.batch import Past, nearest
+from shiftlab.models.blocks import Blocks, take
 
 
-class Blocks:
-    """Scenes of like size as padded blocks [scenes, slots, ...], for dense attention.
-
-    Scenes are grouped by the power of two above their size. So a batch has only a few blocks, and
-    a crowd does not make a pair pay for its padding.
-    """
-
-    def __init__(self, past: Past) -> None:
-        sizes, starts = past.sizes, offsets_of(past.sizes)[:-1]
-        group = np.ceil(np.log2(np.maximum(sizes, 4)))
-        self.rows: list[Tensor] = []
-        self.present: list[Tensor] = []
-        """For each block [scenes, slots]: whether a slot holds an agent."""
-        slot_of_agent, slots_so_far = np.empty(sizes.sum(), np.int64), 0
-        for members in (group == value for value in np.unique(group)):
-            slots = np.arange(sizes[members].max())
-            present = slots < sizes[members, None]
-            rows = starts[members, None] + slots * present
-            slot_of_agent[rows[present]] = slots_so_far + np.flatnonzero(present)
-            slots_so_far += present.size
-            self.rows.append(past.from_host(rows))
-            self.present.append(past.from_host(present))
-        self.slot_of_agent = past.from_host(slot_of_agent)
-
-    def pad(self, values: Tensor) -> list[Tensor]:
-        """Spread [A, ...] over the blocks. Empty slots repeat an agent of their scene."""
-        flat = take(values, torch.cat([rows.flatten() for rows in self.rows]))
-        parts = flat.split([rows.numel() for rows in self.rows])
-        return [part.unflatten(0, rows.shape) for part, rows in zip(parts, self.rows, strict=True)]
-
-    def unpad(self, blocks: list[Tensor]) -> Tensor:
-        """Undo `pad`."""
-        flat = torch.cat([block.flatten(0, 1) for block in blocks])
-        return take(flat, self.slot_of_agent)
+def connect(past: Past, neighbours: int | None = None) -> Graph:
+    """Let each agent listen to all others of its scene, or only to the nearest few."""
+    sizes = past.sizes
+    others = np.repeat(sizes - 1, sizes)
+    sparse = neighbours is not None and others.max() > neighbours
+    degrees = np.minimum(others, neighbours) if neighbours else others
+    listener, slot = _slots(degrees)
+    if neighbours and sparse:
+        speaker = _nearest_rows(past, neighbours).flatten()[
+            past.from_host(listener * neighbours + slot)
+        ]
+    else:
+        rows = np.repeat(offsets_of(sizes)[:-1], sizes)[listener] + slot
+        speaker = past.from_host(rows + (rows >= listener))
+    uneven = sparse or sizes.min() < sizes.max()
+    return (DglGraph if uneven and speaker.is_cpu and _dgl() else DenseGraph)(degrees, speaker)
 
 
-def take(values: Tensor, rows: Tensor) -> Tensor:
-    """Return `values[rows]`. Of torch's ways to do so, this has the fastest backward pass."""
-    return torch.nn.functional.embedding(rows, values.flatten(1)).view(-1, *values.shape[1:])
+class Graph(ABC):
+    """Who listens to whom."""
+
+    listener: Tensor
+    """[E]"""
+    speaker: Tensor
+    """[E]"""
+
+    def __init__(self, degrees: Ints, speaker: Tensor) -> None:
+        """Take how many agents each agent listens to, [A], and their rows, one after another."""
+        self._degrees, self._speakers = degrees, speaker
+        self.share = 1 / self._tensor(degrees).clamp(min=1)
+        """[A]: one over the number of an agent's speakers."""
+
+    @abstractmethod
+    def sum(self, values: Tensor) -> Tensor:
+        """Add up [E, ...] over the edges of each listener, to [A, ...]."""
+
+    @abstractmethod
+    def softmax(self, scores: Tensor) -> Tensor:
+        """Turn [E, ...] into weights that sum to one over the edges of each listener."""
+
+    @abstractmethod
+    def add(self, listening: Tensor, speaking: Tensor) -> Tensor:
+        """Return `listening[listener] + speaking[speaker]`."""
+
+    def dot(self, listening: Tensor, speaking: Tensor) -> Tensor:
+        """Return the dot product of the two ends of each edge, along the last axis."""
+        return (take(listening, self.listener) * take(speaking, self.speaker)).sum(-1)
+
+    def weigh(self, weights: Tensor, messages: Tensor) -> Tensor:
+        """Sum messages [E, W] under each head's weights [E, heads], to [A, heads, W]."""
+        return self.sum(weights[..., None] * messages[:, None])
+
+    def mean(self, values: Tensor) -> Tensor:
+        return self.sum(values) * self.share.view(-1, *[1] * (values.dim() - 1))
+
+    def repeat(self, copies: int) -> Graph:
+        """Return the graph of so many copies of all scenes, one after another."""
+        firsts = len(self._degrees) * torch.arange(copies, device=self._speakers.device)
+        speakers = (firsts[:, None] + self._speakers).flatten()
+        return type(self)(np.tile(self._degrees, copies), speakers)
+
+    def _tensor(self, array: np.ndarray[Any, Any]) -> Tensor:
+        return torch.from_numpy(array).to(self._speakers.device, non_blocking=True)
+
+
+class DenseGraph(Graph):
+    """Every listener has equally many slots. Spare ones hold a loop that counts for nothing."""
+
+    def __init__(self, degrees: Ints, speaker: Tensor) -> None:
+        super().__init__(degrees, speaker)
+        self._shape = agents, slots = len(degrees), max(int(degrees.max()), 1)
+        self.listener = self._tensor(np.repeat(np.arange(agents), slots))
+        self.speaker, self._spare = speaker, None
+        if degrees.min() < slots:
+            listener, slot = _slots(degrees)
+            used = self._tensor(listener * slots + slot)
+            self.speaker = self.listener.index_copy(0, used, speaker)
+            self._spare = self.speaker == self.listener
+
+    def sum(self, values: Tensor) -> Tensor:
+        return self._by_listener(values, 0).sum(1)
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        return self._by_listener(scores, -1e30).softmax(1).flatten(0, 1)
+
+    def add(self, listening: Tensor, speaking: Tensor) -> Tensor:
+        spoken = self._slotted(take(speaking, self.speaker))
+        return (spoken + listening[:, None]).flatten(0, 1)
+
+    def weigh(self, weights: Tensor, messages: Tensor) -> Tensor:
+        return self._by_listener(weights, 0).mT @ self._slotted(messages)
+
+    def _by_listener(self, values: Tensor, spare: float) -> Tensor:
+        if self._spare is not None:
+            values = values.masked_fill(self._spare.view(-1, *[1] * (values.dim() - 1)), spare)
+        return self._slotted(values)
+
+    def _slotted(self, values: Tensor) -> Tensor:
+        return torch.unflatten(values, 0, self._shape)
+
+
+class DglGraph(Graph):
+    """Only the real edges, on DGL's built-in operators."""
+
+    def __init__(self, degrees: Ints, speaker: Tensor) -> None:
+        super().__init__(degrees, speaker)
+        self.listener, self.speaker = self._tensor(_slots(degrees)[0]), speaker
+
+    @cached_property
+    def _graph(self) -> Any:
+        return _dgl().graph((self.speaker, self.listener), num_nodes=len(self._degrees))
+
+    def sum(self, values: Tensor) -> Tensor:
+        return self._apply("copy_e_sum", values)
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        return self._apply("edge_softmax", scores)
+
+    def add(self, listening: Tensor, speaking: Tensor) -> Tensor:
+        return self._apply("v_add_u", listening, speaking)
+
+    def dot(self, listening: Tensor, speaking: Tensor) -> Tensor:
+        return self._apply("v_dot_u", listening, speaking)[..., 0]
+
+    def _apply(self, operator: str, *values: Tensor) -> Tensor:
+        function = getattr(_dgl().ops, operator)
+        result: Tensor = function(self._graph, *(each.contiguous() for each in values))
+        return result
+
+
+@cache
+def _dgl() -> Any:
+    """Return DGL, or None without it. Unless told its backend, it writes to the user's home."""
+    if find_spec("dgl") is None:
+        return None
+    os.environ.setdefault("DGLBACKEND", "pytorch")
+    import dgl
+
+    return dgl
+
+
+def _slots(degrees: Ints) -> tuple[Ints, Ints]:
+    """Return the listener of each edge, and its place among that listener's edges."""
+    listener = np.repeat(np.arange(len(degrees)), degrees)
+    return listener, np.arange(len(listener)) - offsets_of(degrees)[listener]
+
+
+def _nearest_rows(past: Past, count: int) -> Tensor:
+    """Return the rows [A, count] of each agent's nearest neighbours, at the last observed step."""
+    here = past.positions[:, -1].detach()
+    if here.is_cpu:
+        away = nearest(here.double().nan_to_num(0, 0, 0).numpy(), past.sizes, count)
+        return torch.from_numpy(away + np.arange(len(away))[:, None])
+    return nearest_by_blocks(past, count)
+
+
+def nearest_by_blocks(past: Past, count: int) -> Tensor:
+    """Compare all pairs. An accelerator does that sooner than it could wait for the host's tree."""
+    blocks, found = Blocks(past), []
+    for points, rows, present in zip(
+        blocks.pad(past.positions[:, -1].detach()), blocks.rows, blocks.present, strict=True
+    ):
+        gaps = (points[:, :, None] - points[:, None]).square().sum(-1)
+        gaps = gaps.masked_fill(~present[:, None] | (rows[:, :, None] == rows[:, None]), torch.inf)
+        slots = gaps.topk(min(count, rows.shape[1]), largest=False).indices
+        found.append(
+            torch.nn.functional.pad(rows[:, :1, None] + slots, (0, count - slots.shape[2]))
+        )
+    return blocks.unpad(found)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -29,6 +30,22 @@ def squared_moves(a: Tensor, b: Tensor) -> Tensor:
     return gap.diff(dim=-2, prepend=torch.zeros_like(gap[..., :1, :])).square().sum((-2, -1))
 
 
+def student_surprise(squares: Tensor, log_scale: Tensor, freedom: float) -> Tensor:
+    """Return -log of Student's t density in the plane, given squared distances from its centre."""
+    spread = freedom * (2 * log_scale).exp()
+    return math.log(math.tau) + 2 * log_scale + (freedom / 2 + 1) * (squares / spread).log1p()
+
+
+def winners(errors: Tensor, past: Past, firsts: Sequence[int] = ()) -> tuple[Tensor, Tensor]:
+    """Given errors [A, K], return which forecast is best for each agent's scene, and for itself.
+
+    Each is [A, 1 + len(firsts)]: the best of all K, then of the first few.
+    """
+    ends = [-1, *(count - 1 for count in firsts)]
+    shared = past.scene_mean(errors).cummin(1).indices[:, ends][past.scene]
+    return shared, errors.cummin(1).indices[:, ends]
+
+
 def min_of_k(
     forecasts: Tensor, target: Tensor, past: Past, error: Error, firsts: Sequence[int] = ()
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -41,11 +58,8 @@ def min_of_k(
     The winners are found without gradients, so the backward pass costs the same for any K.
     """
     with torch.no_grad():
-        errors = error(forecasts, target[:, None])
-        ends = [-1, *(count - 1 for count in firsts)]
-        shared = past.scene_mean(errors).cummin(1).indices[:, ends][past.scene]
-        own = errors.cummin(1).indices[:, ends]
-        winners = torch.cat([shared, own], dim=1)
-    best = forecasts.gather(1, winners[..., None, None].expand(-1, -1, *target.shape[1:]))
+        shared, own = winners(error(forecasts, target[:, None]), past, firsts)
+    chosen = torch.cat([shared, own], dim=1)
+    best = forecasts.gather(1, chosen[..., None, None].expand(-1, -1, *target.shape[1:]))
     joint, marginal = error(best, target[:, None]).chunk(2, dim=1)
     return joint, marginal, own[:, 0]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftlab.models.batch import Past
-from shiftlab.models.graph import Blocks, take
+from shiftlab.models.blocks import Blocks, take
 
 ROWS_AT_ONCE = 1024
 ROW_MULTIPLE = 64

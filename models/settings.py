@@ -70,7 +70,7 @@ class Training(Settings):
 
 
 class Backbone(Training):
-    """Settings of the default network, which GCRL and its baselines share."""
+    """Settings of the default network, which GCRL, GRIN and their baselines share."""
 
     hidden: int = Field(96, ge=8, le=4096)
     """The width of an encoder. A decoder is twice as wide."""

@@ -7,7 +7,7 @@ Points in the plane are complex numbers here, which makes a change of frame one 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -56,6 +56,8 @@ class View:
     """[A, W]: feature channels that any part of a network may use."""
     shifting: Tensor
     """[A, W]: feature channels that vary with the domain."""
+    stretch: Tensor | None = None
+    """[A, 1, 2]: the factors on both axes by which augmentation has mirrored and scaled them."""
 
     @cached_property
     def moves(self) -> Tensor:
@@ -101,7 +103,7 @@ class Viewer(Statistics):
         positions = positions + noise[:, None, None] * torch.randn_like(positions)
         shown = torch.stack([~altered, hide < 0.5], dim=1)
         view = self._view(past, torch.view_as_complex(positions), batch.domain, shown)
-        return view, view.frame.enter(batch.future * stretch)
+        return replace(view, stretch=stretch), view.frame.enter(batch.future * stretch)
 
     def _view(self, past: Past, track: Tensor, domain: Tensor | None, shown: Tensor | None) -> View:
         back = min(3, track.shape[1] - 1)
@@ -113,11 +115,15 @@ class Viewer(Statistics):
         state = torch.stack([here, move, drift], dim=1)
         others = torch.arange(len(track), device=track.device)[:, None] + past.neighbours
         relative = (state[others] - state[:, None]) * frame.axis.reciprocal()[:, None, None]
-        offset, motion = relative[..., 0], torch.view_as_real(relative[..., 1:]).flatten(2)
-        gap = offset.abs()[..., None]
-        near = 1 / (1 + gap / 4)
-        offset = torch.view_as_real(offset) / 4
-        edges = torch.cat([offset * near, offset * near**3 * 4, motion, near, near**4], dim=-1)
 
         inputs = self.channels(past.features, torch.view_as_real(heading), domain, shown)
-        return View(past, frame, frame.enter(torch.view_as_real(track)), edges, *inputs)
+        own = frame.enter(torch.view_as_real(track))
+        return View(past, frame, own, describe_edges(relative), *inputs)
+
+
+def describe_edges(relative: Tensor) -> Tensor:
+    """Turn a neighbour's offset and N relative moves, complex [..., 1 + N], into [..., 6 + 2N]."""
+    offset, motion = relative[..., 0], torch.view_as_real(relative[..., 1:]).flatten(-2)
+    near = 1 / (1 + offset.abs()[..., None] / 4)
+    offset = torch.view_as_real(offset) / 4
+    return torch.cat([offset * near, offset * near**3 * 4, motion, near, near**4], dim=-1)

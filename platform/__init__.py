@@ -21,10 +21,11 @@ if __name__ == "platform":
     _standard.__path__ = __path__
     sys.modules["platform"] = _standard
 
-__all__ = ["adapt", "evaluate", "sweep", "train"]
+__all__ = ["adapt", "draw", "evaluate", "sweep", "train"]
 
 if TYPE_CHECKING:
     from shiftlab.commands.adapt import adapt
+    from shiftlab.commands.draw import draw
     from shiftlab.commands.evaluate import evaluate
     from shiftlab.commands.experiment import sweep, train
 else:

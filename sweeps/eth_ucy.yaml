@@ -8,6 +8,8 @@ data:
     test: [1, 2, 4, 8, 16, 32, 64]
 models:
   gcrl: {}
+  grin:
+    steps: 2000  # a step of GRIN costs four times as much as one of the others
 baselines: [erm, erm-screened, blind, constant-velocity]
 training:
   steps: 5000

@@ -12,6 +12,10 @@ models:
     s_dim: {low: 4, high: 32, log: true}
     k: [10, 20, 30]
     components: {low: 2, high: 8}
+  grin:
+    za_dim: {low: 4, high: 32, log: true}
+    zg_dim: {low: 2, high: 16, log: true}
+    k: [10, 20, 30]
 search:
   trials: 8
 seeds: 3

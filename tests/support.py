@@ -33,9 +33,7 @@ def walkers(sizes, seed=0, observe=8, predict=12):
 
 def prepared(kind, domains, **settings):
     """An untrained model with its statistics fitted to the domains."""
-    first = domains[0]
-    shape = Shape(first.observe, first.predict, first.channels, len(domains))
-    model = MODELS[kind].build(settings, shape)
+    model = MODELS[kind].build(settings, Shape.of(domains))
     model.prepare(Batch.of(domains))
     return model.eval()
 

@@ -92,6 +92,21 @@ def evaluate(
     evaluate(run, domain=domain or (), model=model or (), adapted=adapted)
 
 
+@app.command()
+def draw(
+    run: RunFolder = None,
+    domain: Annotated[
+        str | None, typer.Option(metavar="NAME", help="[default: the run's first test domain]")
+    ] = None,
+    model: Models = None,
+    scene: Annotated[int, typer.Option(metavar="N", help="The test scene to show.")] = 0,
+) -> None:
+    """Draw forecasts against the truth, and GRIN's relations and latents."""
+    from shiftlab.commands.draw import draw
+
+    draw(run, domain=domain, model=model or (), scene=scene)
+
+
 def _experiment(
     file: str, overrides: list[str] | None, out: Path | None, dry_run: bool, search: bool
 ) -> None:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from shiftlab.commands.opening import choose_models, listed, load_data, open_run
 from shiftlab.dashboard.terminal import terminal
 from shiftlab.errors import ShiftlabError
+from shiftlab.evaluation.comparing import store_scores
 from shiftlab.runs.folder import Run
-from shiftlab.runs.tables import Row, rows
+from shiftlab.runs.tables import Row
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,8 +27,8 @@ def evaluate(
     """Score a run's stored models, by default all of them in all of its test domains.
 
     A domain need not have been part of the sweep, as with `"alpha=100"`. With `adapted`, the models
-    are those that `adapt` saved for that domain, from the most scenes. Returns the new rows of
-    `results.csv`.
+    are those that `adapt` saved for that domain, from the most scenes. Each model's MMD² is tested
+    against the first one's. Returns the new rows of `results.csv`.
     """
     folder = open_run(run)
     models, dataset = choose_models(folder, model), load_data(folder)
@@ -38,22 +39,24 @@ def evaluate(
         paths = _adapted_paths(folder, models, str(dataset.domain(adapted)))
 
     from shiftlab.dashboard.summary import show_scores
-    from shiftlab.evaluation.metrics import score_samplers
-    from shiftlab.models.batch import Batch
+    from shiftlab.evaluation.exam import Exam
     from shiftlab.runs.weights import load_model
     from shiftlab.training.device import default_device
 
     device, best_of = default_device(), folder.experiment.source.best_of
     results: list[Row] = []
+    influences: list[Row] = []
     with folder.locked():
         forecasters = {key: load_model(path, device) for key, path in paths.items()}
         for each in domains:
-            scenes = Batch.of([dataset.test(each)], device)
+            exam = Exam(str(each), dataset.test(each), best_of, device)
             for (name, seed), forecaster in forecasters.items():
-                scores = score_samplers(forecaster, scenes, best_of, seed)
-                results += rows(scores, model=name, seed=seed, domain=str(each))
-        folder.results.update(results)
-    table = folder.results.frame(results)
+                scores, blocks = exam.take(forecaster, name, seed)
+                results += scores
+                influences += blocks
+        stored = store_scores(folder, results, influences, reference=next(iter(paths))[0])
+    names = {name for name, _ in paths}
+    table = folder.results.frame([row for row in stored if row["model"] in names])
     show_scores(terminal(), folder, table)
     return table
 

@@ -16,6 +16,8 @@ from shiftlab.runs.folder import Run
 LEANS_FROM = 0.01
 """An input is in use if disturbing it raises the validation error by this share."""
 PLOT_HEIGHT = 5
+FEW_DOMAINS = 3
+"""With more, the screen has no room for MMD² and NLL. They are in `results.csv`."""
 _MISSING = Estimate(math.nan)
 
 
@@ -50,6 +52,8 @@ def show_scores(
         " its FDE": estimates(results, "joint_fde", "domain"),
         " iid ADE": estimates(results, "joint_ade@iid", "domain"),
     }
+    if len(domains) <= FEW_DOMAINS:
+        details |= _distribution_rows(results)
     best = {d: min(scores.get(d, _MISSING).mean for scores in ade.values()) for d in domains}
     columns = {}
     for model, scores in ade.items():
@@ -62,13 +66,26 @@ def show_scores(
                 for domain, cell in zip(domains, cells, strict=True)
             ),
             line("all equal" if flat else worst, "bold"),
-            *(line(str(detail[model][worst])) for detail in details.values()),
+            *(line(str(detail.get(model, {}).get(worst, ""))) for detail in details.values()),
         ]
     say(console, protocol(run, results), "bold")
     show_grid(console, ["domain", *domains, "worst", *details], columns)
     if len(domains) > 1:
         series = {m: [s.get(d, _MISSING).mean for d in domains] for m, s in ade.items()}
         show_plot(console, series, domains)
+
+
+def _distribution_rows(results: pd.DataFrame) -> dict[str, dict[str, dict[str, Estimate]]]:
+    """Return the rows on distributions and relations that any model has."""
+    first, scaled = results.model.iloc[0], results.assign(value=1000 * results.value)
+    found = {
+        " MMD² ×10³": estimates(scaled, "mmd2", "domain"),
+        " MMD² ×10³ by agent": estimates(scaled, "mmd2@agent", "domain"),
+        f" p, further than {first}": estimates(results, f"mmd2_p@{first}", "domain"),
+        " NLL": estimates(results, "nll", "domain"),
+        " right signs": estimates(results, "sign_accuracy", "domain"),
+    }
+    return {label: values for label, values in found.items() if values}
 
 
 def show_plot(console: Console, series: dict[str, list[float]], ticks: list[str]) -> None:

@@ -34,6 +34,7 @@ class Run:
         self.path = Path(path).expanduser().absolute()
         self.results = Table(self.path / "results.csv", ("model", "seed", "domain", "metric"))
         self.probes = Table(self.path / "probes.csv", ("model", "seed", "input", "name", "metric"))
+        self.influences = Table(self.path / "influences.csv", ("model", "seed", "domain", "block"))
         self.adaptation = Table(
             self.path / "adaptation.csv", ("model", "seed", "domain", "method", "shots", "metric")
         )

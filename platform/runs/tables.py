@@ -58,6 +58,6 @@ class Table:
 
     @property
     def _types(self) -> dict[str, type]:
-        return {name: int if name in ("seed", "shots") else str for name in self.key} | {
+        return {name: int if name in ("seed", "shots", "block") else str for name in self.key} | {
             "value": float
         }

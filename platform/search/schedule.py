@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from shiftlab.config.experiment import Experiment
 from shiftlab.config.models import ModelPlan
+from shiftlab.evaluation.comparing import store_scores
 from shiftlab.runs.files import write
 from shiftlab.runs.folder import Run
 from shiftlab.runs.trials import State, Trial, TrialLog
@@ -109,7 +110,8 @@ class Schedule:
         elif isinstance(event, Finished):
             write(self.run.model_path(job.model, job.seed), event.weights)
             self.run.probes.update(event.probes)
-            self.run.results.update(event.results)  # last, as it marks the job as done
+            first = next(iter(self.experiment.models))
+            store_scores(self.run, event.results, event.influences, reference=first)
         elif isinstance(event, Broken):
             self.failures.append(progress)
         if progress.state != "running":

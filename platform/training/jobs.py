@@ -43,6 +43,7 @@ class Finished:
     weights: bytes = b""
     results: list[Row] = field(default_factory=list)
     probes: list[Row] = field(default_factory=list)
+    influences: list[Row] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

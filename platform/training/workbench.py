@@ -11,17 +11,22 @@ from statistics import fmean
 import torch
 
 from shiftlab.envs.dataset import Dataset
-from shiftlab.evaluation.metrics import score, score_samplers
+from shiftlab.envs.scenes import Scenes
+from shiftlab.evaluation.exam import Exam
+from shiftlab.evaluation.metrics import score
 from shiftlab.evaluation.probes import probe
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS
 from shiftlab.models.forecaster import Forecaster, Shape
 from shiftlab.models.settings import Training
-from shiftlab.runs.tables import Row, rows
+from shiftlab.runs.tables import Row
 from shiftlab.runs.weights import dump_model
 from shiftlab.training.device import default_device, repeatable
 from shiftlab.training.jobs import CHECKS, Broken, Check, Event, Finished, Job
 from shiftlab.training.loop import fit
+
+VALIDATION_AGENTS = 6000
+"""Each domain's validation scenes are thinned to about this many, so that a check stays cheap."""
 
 
 class Workbench:
@@ -35,12 +40,23 @@ class Workbench:
         return Batch.of(list(self.dataset.train.values()), self.device)
 
     @cached_property
+    def _validation_scenes(self) -> list[Scenes]:
+        return [scenes.thinned(VALIDATION_AGENTS) for scenes in self.dataset.validation.values()]
+
+    @cached_property
     def _validation(self) -> list[Batch]:
-        return [Batch.of([scenes], self.device) for scenes in self.dataset.validation.values()]
+        return [Batch.of([scenes], self.device) for scenes in self._validation_scenes]
 
     @cached_property
     def _pooled_validation(self) -> Batch:
-        return Batch.of(list(self.dataset.validation.values()), self.device)
+        return Batch.of(self._validation_scenes, self.device)
+
+    @cached_property
+    def _exams(self) -> list[Exam]:
+        dataset = self.dataset
+        return [
+            Exam(str(d), dataset.test(d), self.best_of, self.device) for d in dataset.test_domains
+        ]
 
     def work(self, job: Job) -> Generator[Event, None, None]:
         """Yield checks, and last a `Finished` or a `Broken`."""
@@ -53,8 +69,7 @@ class Workbench:
             yield Broken("failed", f"{type(error).__name__}: {error}", traceback.format_exc())
 
     def _work(self, job: Job) -> Iterator[Event]:
-        example = next(iter(self.dataset.train.values()))
-        shape = Shape(example.observe, example.predict, example.channels, len(self.dataset.train))
+        shape = Shape.of(list(self.dataset.train.values()))
         model = MODELS[job.kind].build(job.settings, shape).to(self.device).eval()
         model.prepare(self._train)
         if isinstance(model.settings, Training):
@@ -64,15 +79,16 @@ class Workbench:
             return
 
         results: list[Row] = []
-        for domain in self.dataset.test_domains:
-            scenes = Batch.of([self.dataset.test(domain)], self.device)
-            scores = score_samplers(model, scenes, self.best_of, job.seed)
-            results += rows(scores, model=job.model, seed=job.seed, domain=str(domain))
+        influences: list[Row] = []
+        for exam in self._exams:
+            scores, blocks = exam.take(model, job.model, job.seed)
+            results += scores
+            influences += blocks
         probes: list[Row] = [
             {"model": job.model, "seed": job.seed, **row}
             for row in probe(model, self._pooled_validation, self.best_of)
         ]
-        yield Finished(dump_model(model, job.kind), results, probes)
+        yield Finished(dump_model(model, job.kind), results, probes, influences)
 
     def _fit_and_keep_best(self, model: Forecaster, settings: Training) -> Iterator[Check]:
         best = math.inf

@@ -1,0 +1,47 @@
+"""A linear layer and its activation as one call, on the CPU's fastest matrix kernel."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+FEWEST_ROWS = 256
+"""Below this, setting up the kernel costs more than it saves."""
+
+
+def layer(
+    inputs: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    activation: Literal["none", "relu"] = "none",
+) -> Tensor:
+    """Map [N, I] to [N, O].
+
+    On some processors oneDNN is twice as fast as the library behind torch's own linear layer.
+    """
+    if _ONEDNN and inputs.is_cpu and inputs.dtype == torch.float32 and len(inputs) >= FEWEST_ROWS:
+        fused: Tensor = _OneDnn.apply(inputs, weight, bias, activation)  # type: ignore[no-untyped-call]
+        return fused
+    outputs = nn.functional.linear(inputs, weight, bias)
+    return outputs.relu_() if activation == "relu" else outputs
+
+
+class _OneDnn(torch.autograd.Function):
+    """The operator that `torch.compile` uses for inference, with a backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, then: str) -> Tensor:
+        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, then, [], "")
+        ctx.save_for_backward(inputs, weight, outputs if then == "relu" else None)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (gradient,), (inputs, weight, rectified) = gradients, ctx.saved_tensors
+        if rectified is not None:
+            gradient = torch.ops.aten.threshold_backward(gradient, rectified, 0)
+        to_bias = gradient.sum(0) if ctx.needs_input_grad[2] else None
+        return layer(gradient, weight.T.contiguous()), (inputs.T @ gradient).T, to_bias, None

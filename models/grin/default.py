@@ -1,0 +1,243 @@
+"""The default GRIN. With i listening to j, each step of its decoder is
+
+    r_ij = <F_d(z_G,i), F_s(z_G,j)>                                                         (5)
+    h_i  = Σ_j F_0(x_j - x_i) + r_ij F_1(x_j - x_i)                                         (6)
+    Δx_i = velocity_i + h_i + F_x(z_A,i)[t]                                                 (7)
+
+and then a rebound from the arena's edge, if there is one. The relation r is signed and has no
+softmax, as forces add up. F_x lays out an agent's own plan for all steps t at once.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from shiftlab.models.backbone import Heads, mlp
+from shiftlab.models.batch import Batch, Past
+from shiftlab.models.constant_velocity.model import extrapolate
+from shiftlab.models.forecaster import Loss, Posterior, Shape, Statistics
+from shiftlab.models.graph import Graph, connect
+from shiftlab.models.grin.dynamics import Arena, PairLaw
+from shiftlab.models.grin.encoders import Axes, IntentionEncoder, RelationEncoder
+from shiftlab.models.grin.networks import Draws, Encoded, Gaussians, Networks
+from shiftlab.models.grin.settings import GrinSettings
+from shiftlab.models.losses import student_surprise, summed_distance, winners
+from shiftlab.models.view import View, Viewer
+
+MARGINAL_WEIGHT = 0.2
+POSTERIOR_DRAWS = 4
+"""The ELBO takes each scene's best of so many (Eq. 11)."""
+MOMENTS = 16
+"""How many of the observed steps the law is tried on, in training and for `_response`."""
+FEWEST_FOR_RESPONSE = 7
+TOLERANCE = 0.5
+"""An agent's response is half believed if its steps disagree about it by this much."""
+DOUBTS = (0.005, 0.25)
+"""The noise on z_G in the first and in the hundredth future of a diverse set."""
+EDGES_AT_ONCE = 12_000
+"""A CPU rolls out draws in groups that stay in its cache."""
+
+
+@dataclass(frozen=True)
+class DefaultEncoded(Encoded):
+    axes: Axes
+    states: Tensor
+    """[A, 4, O]"""
+    summary: Tensor
+    """[A, hidden]"""
+
+
+class DefaultNetworks(Networks[DefaultEncoded], Statistics):
+    signed = True
+    ahead: Tensor
+
+    def __init__(self, settings: GrinSettings, shape: Shape) -> None:
+        super().__init__(settings, shape)
+        hidden, za, zg, steps = settings.hidden, settings.za_dim, settings.zg_dim, shape.predict
+        unscaled = settings.model_copy(update={"zoom": 1, "jitter": 0})  # an arena has one size
+        self.viewer = Viewer(unscaled if shape.anchored else settings, shape, "screened")
+        self.intention = IntentionEncoder(shape, 2 * self.viewer.channels.width, hidden)
+        self.relation = RelationEncoder(hidden, zg)
+        self.prior = nn.Linear(hidden, 2 * za + zg)
+        self.posterior = mlp(hidden + 2 * steps, hidden, 2 * (za + zg))
+        self.codes = nn.Linear(hidden, (settings.k if "za" in self.random else 1) * za)
+
+        self.f_d, self.f_s = nn.Parameter(torch.eye(zg)), nn.Parameter(self.relation.signs.diag())
+        self.law = PairLaw()
+        self.plan = mlp(za, hidden, 2 * steps)
+        self.arena = Arena() if shape.anchored else None
+        self.log_scale = nn.Parameter(torch.zeros(steps))
+        self.log_step_scale = nn.Parameter(torch.zeros(2, 1))
+        self.register_buffer("ahead", torch.arange(1, steps + 1) / 4, persistent=False)
+
+    def fit(self, train: Batch) -> None:
+        if self.arena is not None:
+            self.viewer.fit(train)
+            points = (train.past.positions + train.past.origin[:, None]).div_(self._unit)
+            self.arena.fit(points.flatten(0, 1))
+
+    def encode(self, past: Past) -> DefaultEncoded:
+        return self._encode(self.viewer.plain(past))
+
+    def infer(self, encoded: DefaultEncoded, batch: Batch) -> Gaussians:
+        """The posterior shifts and narrows the prior, by how the future departs from the plan."""
+        straight = extrapolate(encoded.past.positions, self.shape.predict)
+        plan = self._plans(encoded, encoded.prior["za"].mean.detach()[:, None])[:, 0].detach()
+        miss = torch.view_as_real(encoded.axes.enter((batch.future - straight - plan) / self._unit))
+        outputs = self.posterior(torch.cat([encoded.summary, (2 * miss).asinh().flatten(1)], 1))
+        parts = outputs.split([2 * self.settings.za_dim, 2 * self.settings.zg_dim], dim=1)
+        posterior = {}
+        for (name, prior), part in zip(encoded.prior.items(), parts, strict=True):
+            shift, width = part.chunk(2, dim=1)
+            log_std = prior.log_std + nn.functional.logsigmoid(width + 2)
+            posterior[name] = Posterior(prior.mean + prior.log_std.exp() * shift, log_std)
+        return posterior
+
+    def relations(self, graph: Graph, zg: Tensor) -> Tensor:
+        return graph.dot(zg @ self.f_d, zg @ self.f_s)[..., None]
+
+    def decode(self, encoded: DefaultEncoded, z: Draws) -> Tensor:
+        graph, start = encoded.graph, encoded.states[..., -1:]
+        relations = self.relations(graph, z["zg"])[..., 0]
+        plans = nn.functional.pad(self._plans(encoded, z["za"]) / self._unit, (0, 0, 2, 0))
+        pushes = plans.diff(n=2, dim=2).permute(2, 0, 3, 1).repeat(1, 1, 2, 1)  # [T, A, 4, K]
+        group = max(16, EDGES_AT_ONCE // len(relations)) if start.is_cpu else relations.shape[1]
+        rollouts = []
+        for relation, own in zip(relations.split(group, 1), pushes.split(group, 3), strict=True):
+            states, relation = [start.expand_as(own[0])], relation.contiguous()
+            for push in own:
+                states.append(self._advance(graph, states[-1], relation, push))
+            rollouts.append(torch.stack(states[1:]).permute(1, 3, 0, 2))
+        origin = nn.functional.pad(encoded.past.origin, (0, 2))
+        return torch.cat(rollouts, dim=1) * self._unit - origin[:, None, None]
+
+    def cover(self, encoded: DefaultEncoded, k: int) -> Draws:
+        """Return the learned codes for z_A, with ever more noise on z_G. The first has none.
+
+        Where motion is chaotic, slightly different relations lead to quite different futures.
+        """
+        z, codes = self.draw(encoded, encoded.prior, k), self._codes(encoded)[:, :k]
+        z["za"] = torch.cat([codes, z["za"][:, codes.shape[1] :]], dim=1)
+        if "zg" in self.random:
+            rank = torch.arange(k, device=codes.device)[:, None]
+            doubt = DOUBTS[0] * (DOUBTS[1] / DOUBTS[0]) ** (rank / 100).clamp(max=1) * (rank > 0)
+            z["zg"] = encoded.prior["zg"].mean[:, None] + doubt * torch.randn_like(z["zg"])
+        return z
+
+    def surprise(self, encoded: DefaultEncoded, forecasts: Tensor, future: Tensor) -> Tensor:
+        """Each position has Student's t density, with a learned scale for each step."""
+        scale = encoded.axes.length[..., None] * self._unit * self.ahead / 2
+        squares = (forecasts - future[:, None]).square().sum(-1)
+        return student_surprise(squares, self.log_scale + scale.log(), freedom=4).sum(-1)
+
+    def loss(self, batch: Batch) -> Loss:
+        """Add up the min-of-K distance of the codes, β times -ELBO, and the law's one-step loss."""
+        encoded, past = self._encode(self.viewer.augmented(batch)[0]), batch.past
+        posterior = self.infer(encoded, batch)
+        z = self.draw(encoded, posterior, POSTERIOR_DRAWS)
+        z = {n: torch.cat([prior.mean[:, None], z[n]], dim=1) for n, prior in encoded.prior.items()}
+        guess, drawn = self.decode(encoded, z)[..., :2].tensor_split([1], dim=1)
+
+        surprise = self.surprise(encoded, drawn, batch.future)
+        surprise = surprise.gather(1, winners(surprise.detach(), past)[0])[:, 0]
+        loss = self._code_loss(encoded, batch.future[:, None] - guess)
+        loss = loss + self.settings.beta * (surprise + self.divergence(encoded, posterior))
+        if self.settings.loss == "sequence" and self.shape.observe > 2:
+            loss = loss + self.shape.predict * self._step_loss(encoded)
+        return Loss(past.scene_mean(loss))
+
+    @property
+    def _unit(self) -> Tensor:
+        return self.viewer.step_length
+
+    def _encode(self, view: View) -> DefaultEncoded:
+        past, stretch = view.past, view.stretch
+        if stretch is None:
+            stretch = torch.ones_like(past.origin[:, None])
+        else:  # the rollout starts from the jittered positions that the encoders see
+            past = replace(past, positions=view.frame.leave(view.track[:, None])[0] / stretch)
+        graph = connect(past, self.settings.neighbours)
+        axes = Axes(view.frame.axis[:, None] / self._unit, stretch)
+        states = torch.cat([past.positions + past.origin[:, None], past.velocities], dim=-1)
+        states = (states / self._unit).mT.contiguous()
+
+        place = None if self.arena is None else self.arena.place(states[:, :2, -1])
+        summary = self.intention(graph, view, axes, states, place)
+        za, za_width, zg_width = self.prior(summary).tensor_split(
+            [self.settings.za_dim, 2 * self.settings.za_dim], dim=1
+        )
+        zg, bounded = self.relation(graph, states, summary), nn.functional.logsigmoid
+        if self.shape.observe >= FEWEST_FOR_RESPONSE:
+            zg = zg * self._response(graph, states, zg)
+        prior = {"za": Posterior(za, bounded(za_width)), "zg": Posterior(zg, bounded(zg_width - 3))}
+        return DefaultEncoded(past, graph, prior, axes, states, summary)
+
+    @torch.no_grad()
+    def _response(self, graph: Graph, states: Tensor, zg: Tensor) -> Tensor:
+        """Return the factor [A, 1] on z_G with which the law explains each agent's past best.
+
+        It compares how the agent swerved with how it should have. Where the steps agree on another
+        ratio than 1, the agent is unlike those of training: neutral, say, or more strongly charged.
+        """
+        last = self.shape.observe - 2
+        steps = torch.linspace(1, last, min(last, MOMENTS), device=zg.device).round().long()
+        before, after = states[..., steps], states[..., steps + 1]
+        relation = self.relations(graph, zg[:, None])[..., 0].expand(-1, len(steps))
+        expected, swerve = self.law(graph, before, relation)[:, 2:], (after - before)[:, 2:]
+        ratios = (swerve * expected).sum(1) / (expected.square().sum(1) + 1e-12)
+        usual = ratios.median(1, keepdim=True).values
+        doubt = (ratios - usual).abs().median(1, keepdim=True).values / TOLERANCE
+        trust = 1 / (1 + doubt.square() * MOMENTS / len(steps))
+        ratio: Tensor = (1 + trust * (usual - 1)).clamp(-9, 9)
+        return ratio.abs().sqrt().copysign(ratio)  # a relation is a product of two such factors
+
+    def _codes(self, encoded: DefaultEncoded) -> Tensor:
+        """Return K values of z_A, [A, K, D]. The first is the prior's mean."""
+        mean = encoded.prior["za"].mean[:, None]
+        offsets = self.codes(encoded.summary).view(len(mean), -1, mean.shape[2])
+        return mean + nn.functional.pad(offsets[:, 1:], (0, 0, 1, 0)) / 2
+
+    def _plans(self, encoded: DefaultEncoded, za: Tensor) -> Tensor:
+        """Map z_A [A, K, D] to departures [A, K, T, 2] from a straight line, in the data's unit."""
+        plans = encoded.axes.leave(self.plan(za).view(len(za), -1, 2))
+        return plans.view(*za.shape[:2], -1, 2) * (self.ahead * self._unit)[:, None]
+
+    def _advance(self, graph: Graph, state: Tensor, relation: Tensor, own: Tensor | int) -> Tensor:
+        drift = nn.functional.pad(state[:, 2:], (0, 0, 0, 2))
+        moved: Tensor = state + drift + own + self.law(graph, state, relation)
+        return moved if self.arena is None else self.arena(moved)
+
+    def _code_loss(self, encoded: DefaultEncoded, miss: Tensor) -> Tensor:
+        """Return the joint plus the marginal min-of-K distance [A], over nested sets as in `Heads`.
+
+        `miss` [A, 1, T, 2] is what the first code's rollout leaves to explain. The other codes
+        are judged by how their plans differ from the first's, which spares K - 1 rollouts.
+        """
+        codes = self._codes(encoded)
+        unit = self._unit * (1 if self.shape.anchored else encoded.axes.length[..., None, None])
+        target = (miss + self._plans(encoded, codes[:, :1])) / unit
+
+        def errors(codes: Tensor) -> Tensor:
+            return summed_distance(self._plans(encoded, codes) / unit, target)
+
+        with torch.no_grad():
+            firsts = [count for count in Heads.NESTED if count < codes.shape[1]]
+            chosen = torch.cat(winners(errors(codes), encoded.past, firsts), dim=1)
+        joint, marginal = errors(codes.take_along_dim(chosen[..., None], dim=1)).chunk(2, dim=1)
+        both = joint + MARGINAL_WEIGHT * marginal
+        return both[:, 0] + Heads.NESTED_WEIGHT * both[:, 1:].sum(1)
+
+    def _step_loss(self, encoded: DefaultEncoded) -> Tensor:
+        """Return -log p(next state | state), [A], at a few observed steps.
+
+        The density has very heavy tails, so the law gets exact wherever it can be.
+        """
+        states, graph = encoded.states, encoded.graph
+        steps = 1 + torch.randperm(self.shape.observe - 2, device=states.device)[:MOMENTS]
+        relation = self.relations(graph, encoded.prior["zg"].mean[:, None])[..., 0]
+        predicted = self._advance(graph, states[..., steps], relation.expand(-1, len(steps)), 0)
+        squares = (predicted - states[..., steps + 1]).square().unflatten(1, (2, 2)).sum(2)
+        return student_surprise(squares, 3 * self.log_step_scale - 3, freedom=1).mean((1, 2))

@@ -1,0 +1,106 @@
+"""The default GRIN's law of motion, which is the same at every step.
+
+A state [A, 4, C] holds C copies of each agent's x, y and their changes per step, in mean step
+lengths. The copies, which are draws or moments, come last, so that every operation is vectorised.
+"""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from shiftlab.models.graph import Graph
+
+SOFTENING = 1e-2
+"""Added to squared lengths, so that agents on one spot have a finite effect on each other."""
+
+
+class PairLaw(nn.Module):
+    """How a step changes an agent's position and velocity, as a sum over its speakers (Eq. 6).
+
+    A network reads lengths and angles of the pair's offset and relative velocity, and weighs those
+    two vectors. So the law turns and mirrors with the scene. One part of it acts on every pair. The
+    other is multiplied by the pair's relation, and attracts where that is positive.
+    """
+
+    moments: Tensor
+
+    def __init__(self, width: int = 32) -> None:
+        super().__init__()
+        self.first, self.second = nn.Linear(4, width), nn.Linear(width, width)
+        self.out, self.skip = nn.Linear(width, 8), nn.Linear(4, 8, bias=False)
+        for weights in (self.out.weight, self.out.bias, self.skip.weight):
+            nn.init.zeros_(weights)
+        self.register_buffer("moments", torch.tensor([[1, 0], [1, 0.5], [0, 1]]), persistent=False)
+
+    def forward(self, graph: Graph, state: Tensor, relation: Tensor) -> Tensor:
+        """Map a state and relations [E, C] to changes [A, 4, C] on top of a straight line."""
+        with torch.no_grad():  # gradients through near misses would explode
+            relative = graph.add(-state, state).transpose(0, 1).reshape(2, -1)
+            # The offset now and halfway through the step, and the relative velocity.
+            vectors = (self.moments @ relative).view(3, 2, -1)
+            squares = vectors.square().sum(1).add_(SOFTENING)
+            _, middle, speed = squares
+            closing = (vectors[1] * vectors[2]).sum(0).mul_((middle * speed).rsqrt_())
+            directions = vectors[1:] * torch.add(middle, speed, alpha=0.25).rsqrt_()
+            inputs = torch.cat([squares.log_().mul_(0.5).sub_(1), closing[None]])
+        hidden = nn.functional.silu(_across(self.first, inputs))
+        hidden = nn.functional.silu(_across(self.second, hidden))
+        outputs = torch.addmm(_across(self.out, hidden), self.skip.weight, inputs)
+        size, always, signed = outputs.split([1, 4, 3])
+        signed = nn.functional.pad(signed, (0, 0, 1, 0), value=1.0)
+        weights = (
+            torch.addcmul(always, signed, relation.flatten()) * (2 * size - 4).clamp(max=3).exp()
+        )
+        along, aside = weights.view(2, 2, 1, -1)
+        kick, shift = torch.addcmul(along * directions[0], aside, directions[1])
+        changes = torch.cat([torch.add(shift, kick, alpha=0.5), kick])
+        return graph.sum(changes.view(4, *relation.shape).transpose(0, 1))
+
+
+class Arena(nn.Module):
+    """Where anchored scenes play: a convex polygon that starts as the training positions' hull.
+
+    Training moves its sides, and learns how much of its motion an agent keeps in a rebound.
+    """
+
+    SIDES = 32
+    normals: Tensor
+    reach: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        angles = torch.arange(self.SIDES) * math.tau / self.SIDES
+        self.register_buffer("normals", torch.stack([angles.cos(), angles.sin()], dim=1))
+        self.register_buffer("reach", torch.ones(self.SIDES))
+        self.slack = nn.Parameter(torch.zeros(self.SIDES))
+        self.rebound = nn.Parameter(torch.zeros(()))
+
+    def fit(self, points: Tensor) -> None:
+        """Take positions [N, 2]."""
+        parts = [(part @ self.normals.T).amax(0) for part in points.split(10_000)]
+        self.reach.copy_(torch.stack(parts).amax(0))
+
+    def place(self, points: Tensor) -> Tensor:
+        """Measure positions [A, 2] from the arena's middle, in halves of its longer side."""
+        high, low = self.reach[:: self.SIDES // 4].view(2, 2)
+        return ((2 * points - high + low) / (high + low).max().clamp(min=1)).clamp(-2, 2)
+
+    def forward(self, state: Tensor) -> Tensor:
+        """Turn back the agents that have crossed a side."""
+        position, velocity = state.chunk(2, dim=1)
+        beyond = position.mT @ self.normals.T - (self.reach + self.slack)
+        depth, side = beyond.max(-1)
+        normal = self.normals[side].mT
+        outward = (velocity * normal).sum(1).clamp(min=0) * (depth > 0)
+        # An agent that was already outside is not thrown back in.
+        depth = torch.minimum(depth.clamp(min=0), outward)
+        back: Tensor = torch.stack([depth, outward], dim=1) * (1 + 3 * self.rebound)
+        return state - (back[:, :, None] * normal[:, None]).flatten(1, 2)
+
+
+def _across(linear: nn.Linear, inputs: Tensor) -> Tensor:
+    """Apply a layer to inputs [I, N] whose features come first."""
+    return torch.addmm(linear.bias[:, None], linear.weight, inputs)

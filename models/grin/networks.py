@@ -1,0 +1,94 @@
+"""What GRIN needs of its networks, and the part of the conditional VAE that all of them share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from shiftlab.models.batch import Batch, Past
+from shiftlab.models.forecaster import Loss, Posterior, Shape
+from shiftlab.models.graph import Graph
+from shiftlab.models.grin.settings import GrinSettings
+
+Gaussians = dict[str, Posterior]
+"""Over the intention `za` and the relation latent `zg`."""
+Draws = dict[str, Tensor]
+"""K values [A, K, D] of each latent."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """What the networks have made of a past."""
+
+    past: Past
+    graph: Graph
+    prior: Gaussians
+    """p(z | past)"""
+
+
+E = TypeVar("E", bound=Encoded)
+
+
+class Networks(nn.Module, ABC, Generic[E]):
+    """An encoder that yields the prior and the posterior, and a decoder with its likelihood."""
+
+    signed: bool
+    """See `Relations.signed`."""
+
+    def __init__(self, settings: GrinSettings, shape: Shape) -> None:
+        super().__init__()
+        self.settings, self.shape = settings, shape
+        fixed = settings.deterministic
+        self.random = [name for name in ("za", "zg") if fixed not in (name, "both")]
+
+    @abstractmethod
+    def encode(self, past: Past) -> E:
+        """Return the prior (Eq. 4), with all that the decoder needs of the past."""
+
+    @abstractmethod
+    def infer(self, encoded: E, batch: Batch) -> Gaussians:
+        """Return q(z | past, future) (Eq. 1-3)."""
+
+    @abstractmethod
+    def relations(self, graph: Graph, zg: Tensor) -> Tensor:
+        """Map z_G [A, K, D] to a weight on each edge, [E, K, heads] (Eq. 5)."""
+
+    @abstractmethod
+    def decode(self, encoded: E, z: Draws) -> Tensor:
+        """Roll out positions and velocities [A, K, T, 4], measured like the past (Eq. 6, 7, 12)."""
+
+    @abstractmethod
+    def surprise(self, encoded: E, forecasts: Tensor, future: Tensor) -> Tensor:
+        """Return -log p(future | z, past), [A, K], given positions [A, K, T, 2] (Eq. 9)."""
+
+    @abstractmethod
+    def loss(self, batch: Batch) -> Loss:
+        """Return what training minimises (Eq. 8, 11)."""
+
+    def cover(self, encoded: E, k: int) -> Draws:
+        """Return k values of the latents whose futures are a diverse set."""
+        return self.draw(encoded, encoded.prior, k)
+
+    def draw(self, encoded: E, gaussians: Gaussians, k: int) -> Draws:
+        """Draw k values. A deterministic latent is its prior's mean: it never sees the future."""
+        means = {
+            name: prior.mean[:, None].expand(-1, k, -1) for name, prior in encoded.prior.items()
+        }
+        return means | {name: gaussians[name].draw(k)[0] for name in self.random}
+
+    def divergence(self, encoded: E, posterior: Gaussians) -> Tensor:
+        """Return KL(q ‖ p) for each agent, [A] (Eq. 10)."""
+        terms = (posterior[name].divergence(encoded.prior[name]) for name in self.random)
+        return sum(terms, torch.zeros_like(encoded.past.origin[:, 0]))
+
+    def negative_elbo(self, batch: Batch, k: int) -> Tensor:
+        """Return k estimates for each agent, [A, k] (Eq. 8)."""
+        encoded = self.encode(batch.past)
+        posterior = self.infer(encoded, batch)
+        forecasts = self.decode(encoded, self.draw(encoded, posterior, k))[..., :2]
+        kl = self.divergence(encoded, posterior)
+        return self.surprise(encoded, forecasts, batch.future) + kl[:, None]

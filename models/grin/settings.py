@@ -1,0 +1,53 @@
+"""Settings of GRIN, with the published ones as a preset."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from shiftlab.models.settings import Backbone, Range, Space
+
+
+class GrinSettings(Backbone):
+    preset: Literal["default", "paper"] = "default"
+    """`paper` has the published networks, and changes the defaults below to the published ones."""
+    steps: int = Field(1500, ge=1)
+    """Half of the usual, as a step rolls out a graph network and costs several times as much."""
+    za_dim: int = Field(16, ge=1, le=1024)
+    """Dimensions of z_A, an agent's private intention."""
+    zg_dim: int = Field(8, ge=1, le=1024)
+    """Dimensions of z_G, from which the relations between agents follow."""
+    deterministic: Literal["none", "zg", "za", "both"] = "none"
+    """Latents that are fixed at their prior's mean and have no KL term, as in the ablations."""
+    loss: Literal["future", "sequence"] = "sequence"
+    """Train the decoder on the future alone, or on the observed steps too."""
+    beta: float = Field(0.1, ge=0)
+    """The weight of the ELBO beside the default's min-of-K distance."""
+    neighbours: int | None = Field(10, ge=1)
+    """An agent listens to at most this many nearest others. With none, it listens to all."""
+    refresh: int | None = Field(None, ge=1)
+    """Infer the latents and the graph anew after this many forecast steps."""
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "paper": {
+            "za_dim": 2,
+            "zg_dim": 2,
+            "loss": "future",
+            "neighbours": None,
+            "hidden": 128,
+            "k": 4,
+            "epochs": 400,
+            "batch": 128,
+            "lr": 1e-3,
+            "weight_decay": 0.0,
+        }
+    }
+
+    def space(self) -> Space:
+        if self.preset == "paper":
+            return {}
+        return {
+            "za_dim": Range(low=4, high=32, log=True),
+            "zg_dim": Range(low=2, high=16, log=True),
+            "k": [10, 20, 30],
+        }

@@ -1,0 +1,72 @@
+"""The verb `draw`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from shiftlab.commands.opening import choose_models, load_data, open_run
+from shiftlab.dashboard.terminal import say, terminal
+from shiftlab.envs.dataset import Dataset
+from shiftlab.envs.scenes import Scenes
+from shiftlab.envs.shifts import Domain
+from shiftlab.errors import ShiftlabError
+from shiftlab.runs.files import file_name
+
+PANELS = 6
+
+
+def draw(
+    run: str | Path | None = None,
+    *,
+    domain: str | None = None,
+    model: str | Sequence[str] = (),
+    scene: int = 0,
+) -> list[Path]:
+    """Draw test scenes with each model's forecasts, and where it has them, relations and latents.
+
+    The domain defaults to the run's first. `scene` numbers the test scene to show; the picture of
+    forecasts adds others at even steps from it. Returns the files, which lie in the run folder.
+    """
+    folder = open_run(run)
+    models, dataset = choose_models(folder, model), load_data(folder)
+    shown = dataset.test_domains[0] if domain is None else dataset.domain(domain)
+    scenes = dataset.test(shown)
+    if not 0 <= scene < len(scenes):
+        raise ShiftlabError(f"--scene: {shown} has the test scenes 0 to {len(scenes) - 1}")
+    count = min(PANELS, len(scenes))
+    several = scenes.select((scene + np.arange(count) * len(scenes) // count) % len(scenes))
+    one = scenes.select(np.array([scene]))
+    probed = (_with_neutral(dataset, shown) or scenes).select(np.array([scene]))
+
+    from shiftlab.pictures.canvas import save
+    from shiftlab.pictures.figures import forecasts_figure, latents_figure, relations_figure
+    from shiftlab.runs.weights import load_model
+
+    console, best_of, paths = terminal(), folder.experiment.source.best_of, []
+    with folder.locked():
+        for name, seeds in models.items():
+            forecaster = load_model(folder.model_path(name, seeds[0]))
+            title = f"{name}, seed {seeds[0]}, in {shown}"
+            figures = {
+                "forecasts": forecasts_figure(forecaster, several, best_of, title),
+                "relations": relations_figure(forecaster, probed, title),
+                "latents": latents_figure(forecaster, one, title),
+            }
+            for kind, figure in figures.items():
+                if figure is not None:
+                    inside = Path("pictures", file_name(str(shown)), f"{name}-{kind}-{scene}.png")
+                    save(figure, folder.path / inside)
+                    paths.append(folder.path / inside)
+                    say(console, str(folder.short_path / inside))
+    return paths
+
+
+def _with_neutral(dataset: Dataset, domain: Domain) -> Scenes | None:
+    """Return the domain's scenes with a particle that has no charge, if the source can make one."""
+    simulator = dataset.splits.simulator
+    if simulator is None or "neutral" not in simulator.knobs or "neutral" in domain.knobs:
+        return None
+    return dataset.test(Domain("", domain.shifts).with_shift("neutral", 1))

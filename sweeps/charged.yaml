@@ -1,0 +1,13 @@
+# Five charged particles in a box, as in GRIN's paper. It needs no data.
+name: charged
+data:
+  source: charged
+models:
+  grin:
+    k: 100
+baselines: [constant-velocity]
+training:
+  steps: 15000
+search:
+  trials: 4
+seeds: 3

@@ -1,0 +1,91 @@
+"""Both backends of message passing against loops over the edges."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import walkers
+
+from shiftlab.models import graph as module
+from shiftlab.models.batch import Batch
+from shiftlab.models.fused import FEWEST_ROWS, layer
+from shiftlab.models.graph import DenseGraph, DglGraph, connect, nearest_by_blocks
+
+needs_dgl = pytest.mark.skipif(module._dgl() is None, reason="DGL is not installed")
+scene_sizes = st.lists(st.integers(1, 9), min_size=1, max_size=5)
+
+
+def speakers_of(scenes, neighbours):
+    here, scene = scenes.positions[:, 7], np.repeat(np.arange(len(scenes)), scenes.sizes)
+    others = [[j for j in np.flatnonzero(scene == s) if j != i] for i, s in enumerate(scene)]
+    return [
+        sorted(row, key=lambda j: np.linalg.norm(here[j] - here[i]))[:neighbours]
+        for i, row in enumerate(others)
+    ]
+
+
+def by_graph(graph, a, b):
+    scores = graph.dot(a, b)
+    weights = graph.softmax(scores)
+    messages = graph.add(a, b).flatten(1).sin()
+    return graph.weigh(weights, messages), graph.mean(messages)
+
+
+def by_loops(speakers, a, b):
+    weighed, means = torch.zeros(len(a), 2, 6), torch.zeros(len(a), 6)
+    for i, row in enumerate(speakers):
+        if row:
+            weights = torch.stack([(a[i] * b[j]).sum(-1) for j in row]).softmax(0)
+            messages = torch.stack([(a[i] + b[j]).flatten().sin() for j in row])
+            weighed[i], means[i] = weights.T @ messages, messages.mean(0)
+    return weighed + 0 * (a + b).sum(), means
+
+
+@pytest.mark.parametrize("backend", [DenseGraph, pytest.param(DglGraph, marks=needs_dgl)])
+@given(sizes=scene_sizes, neighbours=st.sampled_from([None, 1, 3]), copies=st.integers(1, 2))
+def test_operators_agree_with_loops_in_values_and_gradients(backend, sizes, neighbours, copies):
+    scenes = walkers(sizes)
+    found = connect(Batch.of([scenes]).past, neighbours)
+    graph = backend(found._degrees, found._speakers).repeat(copies)
+    speakers = speakers_of(scenes.select(np.tile(np.arange(len(sizes)), copies)), neighbours)
+    a, b = (torch.randn(len(speakers), 2, 3, requires_grad=True) for _ in range(2))
+    results = by_graph(graph, a, b), by_loops(speakers, a, b)
+    torch.testing.assert_close(*results)
+    gradients = [torch.autograd.grad(x.square().sum() + y.sum(), [a, b]) for x, y in results]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+@needs_dgl
+def test_dgl_serves_ragged_and_sparse_graphs_on_a_cpu(monkeypatch):
+    def backend(sizes, neighbours=None, device="cpu"):
+        return type(connect(Batch.of([walkers(sizes)], device).past, neighbours))
+
+    assert backend([2, 5]) is backend([9, 9], 3) is DglGraph
+    assert backend([5, 5]) is backend([5, 5], 4) is backend([2, 9], 3, "meta") is DenseGraph
+    monkeypatch.setattr(module, "_dgl", lambda: None)
+    assert backend([2, 5]) is DenseGraph
+
+
+@given(scene_sizes)
+def test_an_accelerator_finds_the_same_neighbours(sizes):
+    scenes = walkers(sizes)
+    found = nearest_by_blocks(Batch.of([scenes]).past, 3).tolist()
+    for row, expected in zip(found, speakers_of(scenes, 3), strict=True):
+        assert row[: len(expected)] == expected
+
+
+def test_a_crowd_has_as_many_edges_as_agents_times_neighbours():
+    assert len(connect(Batch.of([walkers([1000])]).past, 10).speaker) == 10_000
+
+
+@pytest.mark.parametrize("activation", ["none", "relu"])
+@pytest.mark.parametrize("biased", [False, True])
+def test_the_fused_layer_is_a_linear_layer(activation, biased):
+    shapes = [(FEWEST_ROWS, 8), (16, 8), (16,)][: 2 + biased]
+    inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    plain = torch.nn.functional.linear(*inputs)
+    outputs = layer(*inputs, activation=activation), plain.relu() if activation == "relu" else plain
+    torch.testing.assert_close(*outputs)
+    gradients = [torch.autograd.grad(output.sin().sum(), inputs) for output in outputs]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
