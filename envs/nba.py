@@ -23,6 +23,7 @@ PLACE = "court"
 BALL = "ball"
 """The feature channel that is 1 for the ball."""
 VALIDATION_SHARE, TEST_SHARE = 0.1, 0.15
+MOST_POINTS = 300_000_000
 PART_NAMES = {"train": "train", "test": "test"} | dict.fromkeys(
     ("val", "valid", "validation"), "validation"
 )
@@ -51,12 +52,7 @@ class Nba(Source):
 
     def splits(self) -> Splits:
         path = self._find()
-        games: dict[str, list[Tracks]] = defaultdict(list)
-        for play in read_plays(path, self.rate):
-            games[play.game].append(play.tracks.resampled(self.step * play.rate))
-        if not games:
-            raise DataError(f"{path} holds no file of plays ({', '.join(SUFFIXES)})")
-
+        games = self._read(path)
         left_out: Counter[str] = Counter()
         found: dict[str, list[Scenes]] = defaultdict(list)
         for game, part in split_games(games, path).items():
@@ -73,6 +69,24 @@ class Nba(Source):
             {PLACE: Scenes.concatenate(found.pop(part))} for part in ("train", "validation", "test")
         )
         return Splits(train, validation, test, validation, dict(left_out))
+
+    def _read(self, path: Path) -> dict[str, list[Tracks]]:
+        """Return the resampled plays of each game."""
+        games: dict[str, list[Tracks]] = defaultdict(list)
+        points, length = 0.0, self.observe + self.predict
+        for play in read_plays(path, self.rate):
+            tracks = play.tracks.resampled(self.step * play.rate)
+            games[play.game].append(tracks)
+            steps = tracks.frame.max(initial=0) + 1
+            points += max(0, steps + 1 - length) / self.stride * length * len(tracks.frame) / steps
+            if points > MOST_POINTS:
+                raise DataError(
+                    f"The windows of {path} would hold over {MOST_POINTS:,} positions. "
+                    "Raise data.stride, or use fewer games"
+                )
+        if not games:
+            raise DataError(f"{path} holds no file of plays ({', '.join(SUFFIXES)})")
+        return games
 
     def _find(self) -> Path:
         if self.path is not None:

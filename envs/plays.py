@@ -9,18 +9,21 @@ import re
 import tarfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
 import numpy as np
 
 from shiftlab.envs.errors import DataError
+from shiftlab.envs.scenes import Ints
 from shiftlab.envs.table import parse_tracks
 from shiftlab.envs.tracks import Tracks
 
 LARGEST_FILE = 2 * 2**30
 TABLE_RATE, ARRAY_RATE, SPORTVU_RATE = 100.0, 6.25, 1000.0
 """Frames in a second. SportVU's frames are its timestamps."""
+TABLE_STEP = 12
+"""The frame step of the published tables. Nothing says what another one is in seconds."""
 TABLES = (".txt", ".csv", ".tsv")
 SUFFIXES = (*TABLES, ".npy", ".json")
 
@@ -37,13 +40,17 @@ class Play:
 
 def read_plays(path: Path, rate: float | None = None) -> Iterator[Play]:
     """Yield the plays of a file, a folder or an archive. `rate` is that of tables and arrays."""
+    timestamps: dict[str, Ints] = {}
     for name, content in _files(path):
         if name.suffix.lower() in TABLES:
-            yield Play(_game_in(name), parse_tracks(content, name, "ball"), rate or TABLE_RATE)
+            yield _table_play(content, name, rate)
         elif name.suffix.lower() == ".npy":
             yield from _array_plays(content, name, rate or ARRAY_RATE)
         else:
-            yield _sportvu_play(content, name)
+            play = _sportvu_play(content, name)
+            known, frames = timestamps.get(play.game, play.tracks.frame[:0]), play.tracks.frame
+            timestamps[play.game] = np.union1d(known, frames)
+            yield replace(play, tracks=play.tracks.where(~np.isin(frames, known)))
 
 
 def _files(path: Path) -> Iterator[tuple[PurePath, bytes]]:
@@ -86,6 +93,16 @@ def _game_in(name: PurePath, otherwise: str | None = None) -> str:
         f"{name}: plays are split by game, so the file's name needs the game's ten-digit id, "
         "as in SAS_MIN_0021500431_4.txt"
     )
+
+
+def _table_play(content: bytes, name: PurePath, rate: float | None) -> Play:
+    game, tracks = _game_in(name), parse_tracks(content, name, "ball")
+    if rate is None and np.ptp(tracks.frame) and (step := tracks.frame_step()) != TABLE_STEP:
+        raise DataError(
+            f"{name}: its frames are {step} apart, not {TABLE_STEP} as in the published plays. "
+            "Set data.rate to how many frame numbers make a second"
+        )
+    return Play(game, tracks, rate or TABLE_RATE)
 
 
 def _array_plays(content: bytes, name: PurePath, rate: float) -> Iterator[Play]:

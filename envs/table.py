@@ -71,20 +71,21 @@ def _read_rows(
     rows: list[list[float]] = []
     names: list[str] = []
     lines: list[int] = []
+    header: list[str] = []
     order = list(range(len(columns)))
     expected = f"four numbers{' and a kind' * with_kind} ({', '.join(columns)})"
     for number, line in enumerate(text, start=1):
         cells = _cells(line)
         if not cells:
             continue
-        if not rows and _is_heading(cells):
+        if not rows and not header and _is_heading(cells):
             heading = [cell.lower() for cell in cells]
-            if sorted(heading) == sorted(columns):
-                order = [heading.index(name) for name in columns]
+            if all(heading.count(name) == 1 for name in columns):
+                header, order = heading, [heading.index(name) for name in columns]
             continue
         try:
-            ordered = [cells[index] for index, _ in zip(order, cells, strict=True)]
-            rows.append([float(cell) for cell in ordered[:4]])
+            ordered = [cells[index] for index in order if len(cells) == len(header or columns)]
+            rows.append([float(ordered[index]) for index in range(4)])
         except (ValueError, IndexError):
             raise DataError(
                 f"{path}, line {number}: expected {expected}, found {line.strip()[:60]!r}"

@@ -7,7 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from shiftlab.envs.errors import DataError
 from shiftlab.envs.scenes import Floats, Ints, Scenes, offsets_of
+
+MOST_UPSAMPLING = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +39,15 @@ class Tracks:
         """
         if not len(self.frame):
             return self
+        if (step := self.frame_step()) > MOST_UPSAMPLING * every:
+            raise DataError(
+                f"{self.name}: its sightings are {step / every:.3g} steps apart, too far to "
+                "interpolate. Check data.step and data.rate"
+            )
         tracks = self.where(np.lexsort((self.frame, self.agent)))
         time = ((tracks.frame - tracks.frame.min()) / every).round(6)
         gaps = np.diff(tracks.frame)
-        joined = np.append((np.diff(tracks.agent) == 0) & (gaps < 1.5 * self.frame_step()), False)
+        joined = np.append((np.diff(tracks.agent) == 0) & (gaps < 1.5 * step), False)
         following = np.arange(len(time)) + joined
         first = np.ceil(time)
         counts = np.where(joined, np.ceil(time[following]) - first, first == time).astype(np.int64)

@@ -20,7 +20,7 @@ from shiftlab.models.batch import Batch, Past
 from shiftlab.models.constant_velocity.model import extrapolate
 from shiftlab.models.forecaster import Loss, Posterior, Shape, Statistics
 from shiftlab.models.graph import Graph, connect
-from shiftlab.models.grin.dynamics import Arena, PairLaw
+from shiftlab.models.grin.dynamics import MOMENTS, Arena, PairLaw
 from shiftlab.models.grin.encoders import Axes, IntentionEncoder, RelationEncoder
 from shiftlab.models.grin.networks import Draws, Encoded, Gaussians, Networks
 from shiftlab.models.grin.settings import GrinSettings
@@ -30,11 +30,6 @@ from shiftlab.models.view import View, Viewer
 MARGINAL_WEIGHT = 0.2
 POSTERIOR_DRAWS = 4
 """The ELBO takes each scene's best of so many (Eq. 11)."""
-MOMENTS = 16
-"""How many of the observed steps the law is tried on, in training and for `_response`."""
-FEWEST_FOR_RESPONSE = 7
-TOLERANCE = 0.5
-"""An agent's response is half believed if its steps disagree about it by this much."""
 DOUBTS = (0.005, 0.25)
 """The noise on z_G in the first and in the hundredth future of a diverse set."""
 EDGES_AT_ONCE = 12_000
@@ -75,7 +70,7 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
 
     def fit(self, train: Batch) -> None:
         if self.arena is not None:
-            self.viewer.fit(train)
+            self.viewer.fit(train)  # its own turn comes later, and the unit is needed now
             points = (train.past.positions + train.past.origin[:, None]).div_(self._unit)
             self.arena.fit(points.flatten(0, 1))
 
@@ -170,29 +165,11 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
             [self.settings.za_dim, 2 * self.settings.za_dim], dim=1
         )
         zg, bounded = self.relation(graph, states, summary), nn.functional.logsigmoid
-        if self.shape.observe >= FEWEST_FOR_RESPONSE:
-            zg = zg * self._response(graph, states, zg)
+        relation = self.relations(graph, zg[:, None])[..., 0]
+        response = self.law.response(graph, states, relation.detach())
+        zg = zg * response.abs().sqrt().copysign(response)  # a relation is a product of two
         prior = {"za": Posterior(za, bounded(za_width)), "zg": Posterior(zg, bounded(zg_width - 3))}
         return DefaultEncoded(past, graph, prior, axes, states, summary)
-
-    @torch.no_grad()
-    def _response(self, graph: Graph, states: Tensor, zg: Tensor) -> Tensor:
-        """Return the factor [A, 1] on z_G with which the law explains each agent's past best.
-
-        It compares how the agent swerved with how it should have. Where the steps agree on another
-        ratio than 1, the agent is unlike those of training: neutral, say, or more strongly charged.
-        """
-        last = self.shape.observe - 2
-        steps = torch.linspace(1, last, min(last, MOMENTS), device=zg.device).round().long()
-        before, after = states[..., steps], states[..., steps + 1]
-        relation = self.relations(graph, zg[:, None])[..., 0].expand(-1, len(steps))
-        expected, swerve = self.law(graph, before, relation)[:, 2:], (after - before)[:, 2:]
-        ratios = (swerve * expected).sum(1) / (expected.square().sum(1) + 1e-12)
-        usual = ratios.median(1, keepdim=True).values
-        doubt = (ratios - usual).abs().median(1, keepdim=True).values / TOLERANCE
-        trust = 1 / (1 + doubt.square() * MOMENTS / len(steps))
-        ratio: Tensor = (1 + trust * (usual - 1)).clamp(-9, 9)
-        return ratio.abs().sqrt().copysign(ratio)  # a relation is a product of two such factors
 
     def _codes(self, encoded: DefaultEncoded) -> Tensor:
         """Return K values of z_A, [A, K, D]. The first is the prior's mean."""

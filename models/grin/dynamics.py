@@ -15,6 +15,11 @@ from shiftlab.models.graph import Graph
 
 SOFTENING = 1e-2
 """Added to squared lengths, so that agents on one spot have a finite effect on each other."""
+MOMENTS = 16
+"""How many of a scene's observed steps the law is tried on."""
+FEWEST_MOMENTS = 5
+TOLERANCE = 0.5
+"""An agent's response is half believed if its steps disagree about it by this much."""
 
 
 class PairLaw(nn.Module):
@@ -59,6 +64,26 @@ class PairLaw(nn.Module):
         changes = torch.cat([torch.add(shift, kick, alpha=0.5), kick])
         return graph.sum(changes.view(4, *relation.shape).transpose(0, 1))
 
+    @torch.no_grad()
+    def response(self, graph: Graph, states: Tensor, relation: Tensor) -> Tensor:
+        """Return how much each agent swerved, [A, 1], relative to what relations [E, 1] predict.
+
+        It is 1 unless the observed steps agree on another ratio. Then the agent is unlike those of
+        training: neutral, say, or more strongly charged.
+        """
+        last = states.shape[2] - 2
+        if last < FEWEST_MOMENTS:
+            return torch.ones_like(states[:, 0, :1])
+        steps = torch.linspace(1, last, min(last, MOMENTS), device=states.device).round().long()
+        before, after = states[..., steps], states[..., steps + 1]
+        expected = self(graph, before, relation.expand(-1, len(steps)))[:, 2:]
+        ratios = ((after - before)[:, 2:] * expected).sum(1) / (expected.square().sum(1) + 1e-12)
+        usual = ratios.median(1, keepdim=True).values
+        doubt = (ratios - usual).abs().median(1, keepdim=True).values / TOLERANCE
+        trust = 1 / (1 + doubt.square() * MOMENTS / len(steps))
+        ratio: Tensor = (1 + trust * (usual - 1)).clamp(-9, 9)
+        return ratio
+
 
 class Arena(nn.Module):
     """Where anchored scenes play: a convex polygon that starts as the training positions' hull.
@@ -97,8 +122,8 @@ class Arena(nn.Module):
         outward = (velocity * normal).sum(1).clamp(min=0) * (depth > 0)
         # An agent that was already outside is not thrown back in.
         depth = torch.minimum(depth.clamp(min=0), outward)
-        back: Tensor = torch.stack([depth, outward], dim=1) * (1 + 3 * self.rebound)
-        return state - (back[:, :, None] * normal[:, None]).flatten(1, 2)
+        back = torch.stack([depth, outward], dim=1) * (1 + 3 * self.rebound)
+        return torch.sub(state, (back[:, :, None] * normal[:, None]).flatten(1, 2))
 
 
 def _across(linear: nn.Linear, inputs: Tensor) -> Tensor:

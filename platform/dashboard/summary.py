@@ -15,7 +15,7 @@ from shiftlab.runs.folder import Run
 
 LEANS_FROM = 0.01
 """An input is in use if disturbing it raises the validation error by this share."""
-PLOT_HEIGHT = 5
+PLOT_HEIGHT = 4
 FEW_DOMAINS = 3
 """With more, the screen has no room for MMD² and NLL. They are in `results.csv`."""
 _MISSING = Estimate(math.nan)
@@ -70,6 +70,10 @@ def show_scores(
         ]
     say(console, protocol(run, results), "bold")
     show_grid(console, ["domain", *domains, "worst", *details], columns)
+    if " MMD²" in details:
+        cases = "agents" if (results.metric == "mmd2@agent").any() else "scenes"
+        test = f"; a small p: further from the truth than {results.model.iloc[0]}"
+        say(console, f"MMD² ×10³ over {cases}{test * (' its p' in details)}", "dim")
     if len(domains) > 1:
         series = {m: [s.get(d, _MISSING).mean for d in domains] for m, s in ade.items()}
         show_plot(console, series, domains)
@@ -77,13 +81,12 @@ def show_scores(
 
 def _distribution_rows(results: pd.DataFrame) -> dict[str, dict[str, dict[str, Estimate]]]:
     """Return the rows on distributions and relations that any model has."""
-    first, scaled = results.model.iloc[0], results.assign(value=1000 * results.value)
+    squared = results.replace({"metric": {"mmd2@agent": "mmd2"}})
     found = {
-        " MMD² ×10³": estimates(scaled, "mmd2", "domain"),
-        " MMD² ×10³ by agent": estimates(scaled, "mmd2@agent", "domain"),
-        f" p, further than {first}": estimates(results, f"mmd2_p@{first}", "domain"),
+        " MMD²": estimates(squared.assign(value=1000 * results.value), "mmd2", "domain"),
+        " its p": estimates(results, f"mmd2_p@{results.model.iloc[0]}", "domain"),
         " NLL": estimates(results, "nll", "domain"),
-        " right signs": estimates(results, "sign_accuracy", "domain"),
+        " signs": estimates(results, "sign_accuracy", "domain"),
     }
     return {label: values for label, values in found.items() if values}
 

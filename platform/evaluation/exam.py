@@ -71,7 +71,7 @@ class Exam:
         batch = self._thinned
         if len(batch if self._by_scene else batch.future) < 4:
             return None
-        drawn = torch.cat([model.sample(part.past, 1)[0] for part in slices(batch, 20)])
+        drawn = torch.cat([model.sample(part.past, 1)[0] for part in slices(batch, 1)])
         return self._mmd(self._cases(drawn)[self._mmd.half :])
 
     @cached_property

@@ -15,6 +15,8 @@ from shiftlab.training.device import repeatable
 METRICS = ("joint_ade", "joint_fde", "ade", "fde")
 POINTS_AT_ONCE = 250_000
 """Scenes are scored in slices of about this many forecast points, so memory stays flat."""
+PAST_WEIGHT = 5
+"""Encoding an observed step takes about as much memory as forecasting so many."""
 
 Sampler = Callable[[Past, int], Tensor]
 
@@ -32,8 +34,9 @@ def summed_errors(forecasts: Tensor, batch: Batch) -> Tensor:
 
 
 def slices(scenes: Batch, k: int) -> Iterator[Batch]:
-    """Cut scenes into parts whose k forecasts fit in little memory."""
-    return scenes.split_agents(max(1, POINTS_AT_ONCE // (k * scenes.future.shape[1])))
+    """Cut scenes into parts whose pasts and k forecasts fit in little memory."""
+    points = max(k * scenes.future.shape[1], PAST_WEIGHT * scenes.past.positions.shape[1])
+    return scenes.split_agents(max(1, POINTS_AT_ONCE // points))
 
 
 def score(sampler: Sampler, scenes: Batch, k: int, seed: int = 0) -> dict[str, float]:

@@ -46,7 +46,7 @@ def draw_scene(axes: Axes, scene: Scenes, faint: Floats, bold: Floats | None = N
         axes.add_collection(LineCollection(list(joined), colors=colours, **style))
 
     for futures in faint:
-        lines(futures, linewidths=0.8, alpha=0.3)
+        lines(futures, linewidths=1, alpha=0.4)
     if bold is not None:
         lines(bold, linewidths=2)
     lines(truth, linewidths=2, linestyles=(0, (1, 1)))

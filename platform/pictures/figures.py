@@ -55,6 +55,8 @@ def latents_figure(model: Forecaster, scene: Scenes, title: str) -> Figure | Non
         draw_scene(panel, scene, futures)
         spread = np.linalg.norm(futures - futures.mean(0), axis=-1).mean()
         panel.set_title(f"{caption}: spread {spread:.2g}")
+    for panel in axes:  # one scale for all
+        panel.update_datalim(np.concatenate([each.dataLim.get_points() for each in axes]))
     return figure
 
 
@@ -75,6 +77,7 @@ def relations_figure(model: Forecaster, scene: Scenes, title: str) -> Figure | N
         ]
         signs = -np.outer(scene.charges, scene.charges)
         shown["true sign"] = np.where(np.eye(scene.agents), np.nan, signs), True
+        title += ", with a neutral particle" * bool((scene.charges == 0).any())
 
     figure, axes = panels(1, 1 + len(shown), f"{title}\n{LEGEND}, bold: the single best guess")
     guess = _futures(model.diverse, scene, 1)
@@ -98,7 +101,8 @@ def _draw_matrix(axes: Axes, matrix: Floats, signed: bool, names: list[str]) -> 
         for row, column in np.argwhere(np.isfinite(matrix)):
             size = min(10, 66 / len(names))
             text = f"{matrix[row, column]:z.{1 + (len(names) < 8)}f}"
-            axes.text(column, row, text, ha="center", va="center", fontsize=size)
+            ink = "white" if abs(matrix[row, column]) > 0.8 * top else "black"
+            axes.text(column, row, text, ha="center", va="center", fontsize=size, color=ink)
 
 
 def _futures(sampler: Sampler, scene: Scenes, k: int) -> Floats:

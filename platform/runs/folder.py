@@ -24,7 +24,7 @@ from shiftlab.runs.tables import Table
 FORMAT = 1
 MANIFEST = "run.json"
 LOCK = ".lock"
-PACKAGES = ("shiftlab", "torch", "numpy", "numba", "ray", "optuna")
+PACKAGES = ("shiftlab", "torch", "numpy", "numba", "dgl", "ray", "optuna")
 
 
 class Run:

@@ -95,6 +95,27 @@ def test_resampling_interpolates_uneven_sightings():
     assert np.allclose(found.positions[:, 0], np.interp(80 * found.frame, frame, frame**2))
 
 
+def test_another_frame_numbering_needs_its_rate(monkeypatch):
+    folder = Path(write("txt"))
+    usual = Nba(path=str(folder), **SHORT).load().digests()
+    for path in folder.iterdir():
+        rows = (row.split(" ", 1) for row in path.read_text().split("\n"))
+        path.write_text("\n".join(f"{int(frame) // 4} {rest}" for frame, rest in rows))
+    assert Nba(path=str(folder), rate=25, **SHORT).load().digests() == usual
+    for settings, cause in [({}, "Set data.rate"), ({"rate": 0.1}, "too far to interpolate")]:
+        with pytest.raises(DataError, match=cause):
+            Nba(path=str(folder), **settings, **SHORT).splits()
+    monkeypatch.setattr("shiftlab.envs.nba.MOST_POINTS", 1000)
+    with pytest.raises(DataError, match=r"Raise data\.stride"):
+        Nba(path=str(folder), rate=25, **SHORT).splits()
+
+
+def test_a_moment_counts_once_in_all_logs_of_a_game():
+    Path("a.json").write_text(json.dumps(log(GAMES[0])))
+    Path("b.json").write_text(json.dumps(log(GAMES[0], [range(3000, 4000, 40)])))
+    assert sum(len(play.tracks.frame) for play in read_plays(Path())) == 11 * 100
+
+
 def test_arrays_that_are_named_after_parts_keep_them():
     for count, name in enumerate(["Test", "val", "train"], start=1):
         np.save(name, np.stack([court(n, np.arange(10)) for n in range(count)]))

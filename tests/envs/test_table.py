@@ -28,6 +28,7 @@ def read(text):
         "Hotel, 2009\n\nFrame\tAgent\tX\tY\n" + CLEAN,
         "2009 recording\n" + CLEAN,
         "y,x,Agent,frame\n-1,0.5,1,0\n4,3,2,0\n-2,.75,1,10\n",
+        "frame,z,agent,x,y\n0,9,1,0.5,-1\n0,9,2,3,4\n10,9,1,.75,-2\n",
         "".join(reversed(CLEAN.splitlines(keepends=True))),
         CLEAN + "0 1 0.5 -1\n",
     ],
@@ -47,6 +48,8 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
         (CLEAN + "20,1,,3,4\n", "line 4: expected four numbers"),
         (CLEAN + "20 1 nan 3\n", "line 4: a value is not a finite number"),
         (CLEAN + "20.5 1 2 3\n", "line 4: the frame is not a whole number"),
+        ("frame,agent,x,y\n0,1,about 2,3\n" + CLEAN, "line 2: expected four numbers"),
+        ("frame;agent;note;x;y;z\n0;1;;3;4;5\n", "line 2: expected four numbers"),
         ("frame agent x y\n", "no rows"),
     ],
 )

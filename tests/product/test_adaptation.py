@@ -39,6 +39,7 @@ def test_adapting_helps_freezes_z_and_leaves_the_source_intact(trained_run):
     assert list(table) == ["model", "seed", "domain", "method", "shots", "metric", "value"]
     ade = table[table.metric == "joint_ade"].groupby(["model", "method", "shots"]).value.mean()
     assert ade["gcrl", "default", 64] < 0.9 * ade["gcrl", "default", 0]
+    assert ade["grin", "default", 64] < 0.9 * ade["grin", "default", 0]
     assert ade["erm", "full", 64] < 0.9 * ade["erm", "full", 0]
 
     source, adapted = run.model_path("gcrl", 0), run.adapted_path("gcrl", 0, "alpha=64", 64)
@@ -50,7 +51,7 @@ def test_adapting_helps_freezes_z_and_leaves_the_source_intact(trained_run):
     past = Batch.of([alpha_shift(walkers([3, 2]), 64)]).past
     assert torch.equal(*(load_model(path).posteriors(past)["z"].mean for path in (source, adapted)))
 
-    saved = shiftlab.evaluate(trained_run, domain="alpha=64", adapted="alpha=64")
+    saved = shiftlab.evaluate(trained_run, domain="alpha=64", model="gcrl", adapted="alpha=64")
     assert saved.value[saved.metric == "joint_ade"].mean() == pytest.approx(
         ade["gcrl", "default", 64]
     )

@@ -44,9 +44,9 @@ def test_each_model_gets_the_metrics_that_it_has(finished):
     for text in (
         "best-of-100",
         "MMD²",
-        "further than grin",
+        "truth than grin",
         "NLL",
-        "right signs",
+        " signs",
         "Latents of grin",
     ):
         assert text in finished[1]

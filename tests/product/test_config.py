@@ -21,7 +21,13 @@ def load(text, *overrides, **options):
 def test_a_shipped_sweep_means_the_same_once_it_is_spelled_out(name):
     experiment = Experiment.load(name)
     assert Experiment.of(experiment.resolved()).resolved() == experiment.resolved()
-    assert {"z_dim", "s_dim", "k", "components"} <= set(experiment.models["gcrl"].space)
+
+
+@pytest.mark.parametrize("name", ["ood", "eth_ucy"])
+def test_the_alpha_sweeps_search_the_latents_and_k_of_both_models(name):
+    models = Experiment.load(name).models
+    assert set(models["gcrl"].space) == {"z_dim", "s_dim", "k", "components"}
+    assert set(models["grin"].space) == {"za_dim", "zg_dim", "k"}
 
 
 def test_the_smallest_file_gets_a_name_a_search_and_baselines():

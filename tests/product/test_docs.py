@@ -25,9 +25,10 @@ def test_the_example_sweep_file_does_what_its_comments_say():
     [
         ("sweeps.md", [SweepFile, Search]),
         ("data.md", SOURCES.values()),
-        ("models.md", [entry.settings for entry in MODELS.values()]),
+        ("models.md grin.md", [entry.settings for entry in MODELS.values()]),
     ],
 )
 def test_every_key_is_documented(name, classes):
-    mentioned = {word for code in re.findall(r"`([\w.]+)`", page(name)) for word in code.split(".")}
+    text = "".join(map(page, name.split()))
+    mentioned = {word for code in re.findall(r"`([\w.]+)`", text) for word in code.split(".")}
     assert {key for each in classes for key in each.model_fields} <= mentioned

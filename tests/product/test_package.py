@@ -60,9 +60,9 @@ def test_a_wheel_has_every_file_under_one_name_and_runs(tmp_path):
     assert Path(found.stdout.strip()) == tmp_path / "site/shiftlab/sweeps/ood.yaml"
 
 
-def test_training_and_adaptation_need_neither_ray_nor_optuna():
+def test_training_and_adaptation_need_no_ray_optuna_or_dgl():
     done = python(
-        "import sys; sys.modules.update(ray=None, optuna=None); import shiftlab\n"
+        "import sys; sys.modules.update(ray=None, optuna=None, dgl=None); import shiftlab\n"
         f"shiftlab.train('ood', *{SMALL}); print(len(shiftlab.adapt('alpha=9', shots=[4])))"
     )
     assert done.returncode == 0, done.stderr

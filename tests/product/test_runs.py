@@ -30,7 +30,8 @@ def test_erm_breaks_under_the_shift_and_gcrl_stays_level_with_blind(trained_run)
     ade = means(Run(trained_run).results.read())
     assert ade["erm", "alpha=8"] < 0.95 * ade["blind", "alpha=8"]
     assert ade["erm", "alpha=64"] > 1.5 * ade["blind", "alpha=64"]
-    assert ade["gcrl"].nunique() == 1
+    assert ade["gcrl"].nunique() == ade["grin"].nunique() == 1
+    assert ade["grin", "alpha=64"] < 0.9 * ade["constant-velocity", "alpha=64"]
     assert ade["gcrl", "alpha=64"] < 1.05 * ade["blind", "alpha=64"]
     assert ade["gcrl", "alpha=64"] < 0.9 * ade["constant-velocity", "alpha=64"]
 
@@ -41,13 +42,14 @@ def test_a_finished_run_is_shown_again_and_left_as_it_is(trained_run, capsys):
     screen = capsys.readouterr().out.splitlines()[1:]
     assert contents(trained_run) == before
     assert max(map(len, screen)) <= 80
-    assert screen[1].split() == ["domain", "gcrl", "erm", "blind", "constant-velocity"]
-    assert [cell.count("±") for cell in screen[2].split()] == [0, 1, 1, 1, 0]
+    assert screen[1].split() == ["domain", "gcrl", "grin", "erm", "blind", "constant-velocity"]
+    assert [cell.count("±") for cell in screen[2].split()] == [0, 1, 1, 1, 1, 0]
     assert "alpha=64" in screen[5]
-    assert screen[-4].startswith("Leans on channel alpha: erm (error +")
-    assert screen[-3] == "Does not lean on it: gcrl, blind, constant-velocity"
-    assert screen[-2].startswith("Latents of gcrl: z in use")
-    assert "COLLAPSED" not in screen[-2]
+    assert screen[-5].startswith("Leans on channel alpha: erm (error +")
+    assert screen[-4] == "Does not lean on it: gcrl, grin, blind, constant-velocity"
+    assert screen[-3].startswith("Latents of gcrl: z in use")
+    assert screen[-2].startswith("Latents of grin: za in use")
+    assert "COLLAPSED" not in screen[-3] + screen[-2]
 
 
 def test_one_seed_has_no_error_bar(capsys):
@@ -94,7 +96,7 @@ def test_a_second_command_on_a_folder_is_refused(trained_run):
 
 
 def test_a_test_domain_changes_no_weight_and_changed_data_is_noticed(made_up_recordings):
-    arguments = "eth_ucy", "training.steps=10", "seeds=1", "parallel=1"
+    arguments = "eth_ucy", "training.steps=10", "models.grin.steps=10", "seeds=1", "parallel=1"
     first = shiftlab.train(*arguments, out="first")
     path = made_up_recordings / "biwi_eth.txt"
     np.savetxt(path, np.loadtxt(path) * [1, 1, 10, 10])

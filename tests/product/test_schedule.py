@@ -20,7 +20,8 @@ DIVERGED = Broken("diverged", "the loss is nan")
 @pytest.fixture
 def open_schedule(crowds):
     def opened(*overrides):
-        experiment, run = Experiment.load("ood", ["baselines=[]", *overrides]), Run("a run?%")
+        experiment = Experiment.load("ood", ["models={gcrl: {}}", "baselines=[]", *overrides])
+        run = Run("a run?%")
         run.begin(experiment, crowds)
         return Schedule(experiment, run)
 

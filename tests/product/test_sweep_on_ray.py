@@ -20,7 +20,7 @@ from support import SMALL, command, contents
 
 import shiftlab
 
-ARGUMENTS = ("ood", *SMALL, "parallel=2", "--out", "run")
+ARGUMENTS = ("ood", *SMALL, "models.grin.trials=0", "parallel=2", "--out", "run")
 SWEEP = [sys.executable, "-m", "shiftlab.sweep", *ARGUMENTS]
 
 
@@ -134,4 +134,4 @@ def test_the_dashboard_is_whole_on_an_80_by_24_terminal(start):
     assert all(frame.count("ood on crowds") <= 1 for frame in frames)
     assert not screen.history.top, "something scrolled off the screen"
     assert frames[-1].startswith("Joint best-of-20 ADE in m")
-    assert "o gcrl  x erm" in frames[-1]
+    assert "o gcrl  x grin  + erm" in frames[-1]

@@ -1,0 +1,16 @@
+# Table 2 of GRIN's paper: what each latent's randomness is worth. About five minutes a model.
+name: nba_ablations
+data:
+  source: nba
+models:
+  grin: {}
+  grin-fixed-zg: {deterministic: zg}
+  grin-fixed-za: {deterministic: za}
+  grin-fixed-both: {deterministic: both}
+baselines: []
+training:
+  k: 100
+  steps: 2000
+search:
+  trials: 0
+seeds: 1
