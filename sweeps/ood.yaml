@@ -16,6 +16,7 @@ models:
     za_dim: {low: 4, high: 32, log: true}
     zg_dim: {low: 2, high: 16, log: true}
     k: [10, 20, 30]
+    batch: 24
 search:
   trials: 8
 seeds: 3
