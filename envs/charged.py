@@ -57,9 +57,8 @@ class Charged(Source):
     def _spelled_alike(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         for name in names:
             domain = _domain(name)
-            if domain not in (Domain(PLACE), Domain("", tuple(domain.knobs.items()))) or not str(
-                domain
-            ):
+            only_knobs = domain.knobs and domain == Domain("", tuple(domain.knobs.items()))
+            if not (only_knobs or domain == Domain(PLACE)):
                 raise ValueError(f"{name!r} should be {PLACE}, or set {', '.join(KNOBS)}")
         return tuple(dict.fromkeys(str(_domain(name)) for name in names))
 
@@ -98,10 +97,9 @@ class Charged(Source):
         if count * particles**2 * frames < CACHED_FROM:
             record = fly()
         else:
-            inputs = f"{name} {frames}".encode(), start.tobytes(), charges.tobytes()
-            record = cached(
-                "charged", b"".join([*inputs, Path(physics.__file__).read_bytes()]), fly
-            )
+            code = Path(physics.__file__).read_bytes()
+            key = [code, f"{name} {frames}".encode(), start.tobytes(), charges.tobytes()]
+            record = cached("charged", b"".join(key), fly)
         positions, velocities = record.reshape(2, -1, frames, 2)
         return replace(
             Scenes.episodes(positions, np.full(count, particles), self.observe, name),

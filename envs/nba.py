@@ -107,7 +107,12 @@ class Nba(Source):
 
 def split_games(games: Collection[str], path: Path) -> dict[str, str]:
     """Give each game a part, by a hash of its id. Files that are named after parts keep them."""
-    if set(games) <= PART_NAMES.keys() and len({PART_NAMES[game] for game in games}) == 3:
+    if PART_NAMES.keys() & games:
+        if {PART_NAMES.get(game) for game in games} != set(PART_NAMES.values()):
+            raise DataError(
+                f"{path} has an array that is named after a part. "
+                "Then it must hold train.npy, val.npy and test.npy, and no other plays"
+            )
         return {game: PART_NAMES[game] for game in sorted(games)}
     if len(games) < 3:
         raise DataError(

@@ -76,9 +76,8 @@ def _files(path: Path) -> Iterator[tuple[PurePath, bytes]]:
 
 
 def _is_wanted(name: PurePath, size: int) -> bool:
-    if name.suffix.lower() not in SUFFIXES or name.name.lower().startswith(
-        (".", "readme", "licen")
-    ):
+    aside = name.name.lower().startswith((".", "readme", "licen"))
+    if aside or name.suffix.lower() not in SUFFIXES:
         return False
     if size > LARGEST_FILE:
         raise DataError(f"{name} has over {LARGEST_FILE:,} bytes. Cut it into smaller files")

@@ -1,4 +1,5 @@
 # Five charged particles in a box, as in GRIN's paper. It needs no data.
+# One training takes 20 minutes on a core: start with `shiftlab train charged seeds=1`.
 name: charged
 data:
   source: charged

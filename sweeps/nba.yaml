@@ -1,4 +1,5 @@
 # Real basketball plays, split by game: 6.4 s are seen and 1.6 s forecast.
+# One training takes 18 minutes on a core: start with `shiftlab train nba seeds=1`.
 name: nba
 data:
   source: nba

@@ -1,4 +1,5 @@
-# Table 2 of GRIN's paper: what each latent's randomness is worth. About five minutes a model.
+# Table 2 of GRIN's paper: what each latent's randomness is worth.
+# Each model trains for about five minutes on a core.
 name: nba_ablations
 data:
   source: nba

@@ -121,6 +121,9 @@ def test_arrays_that_are_named_after_parts_keep_them():
         np.save(name, np.stack([court(n, np.arange(10)) for n in range(count)]))
     splits = Nba(path=".", **SHORT).splits()
     assert [len(p["court"]) for p in (splits.train, splits.validation, splits.test)] == [3, 2, 1]
+    Path("train.npy").rename("train_big.npy")
+    with pytest.raises(DataError, match="named after a part"):
+        Nba(path=".", **SHORT).splits()
 
 
 @pytest.mark.parametrize(
