@@ -111,7 +111,7 @@ class Arena(nn.Module):
     def place(self, points: Tensor) -> Tensor:
         """Measure positions [A, 2] from the arena's middle, in halves of its longer side."""
         high, low = self.reach[:: self.SIDES // 4].view(2, 2)
-        return ((2 * points - high + low) / (high + low).max().clamp(min=1)).clamp(-2, 2)
+        return torch.clamp((2 * points - high + low) / (high + low).max().clamp(min=1), -2, 2)
 
     def forward(self, state: Tensor) -> Tensor:
         """Turn back the agents that have crossed a side."""
