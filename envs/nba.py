@@ -15,7 +15,7 @@ from shiftlab.envs.dataset import Splits
 from shiftlab.envs.download import cache_folder, own_folder
 from shiftlab.envs.errors import DataError
 from shiftlab.envs.plays import SUFFIXES, read_plays
-from shiftlab.envs.scenes import Scenes
+from shiftlab.envs.scenes import Scenes, offsets_of
 from shiftlab.envs.source import Source
 from shiftlab.envs.tracks import Tracks, cut_windows
 
@@ -132,7 +132,7 @@ def _end_to_end(game: str, plays: list[Tracks], period: int) -> Tracks:
     """Join a game's plays, with a gap after each. Each starts on a multiple of `period`."""
     plays = sorted(plays, key=lambda play: play.name)
     spans = [(play.frame.max(initial=0) + 1) // period + 1 for play in plays]
-    starts = period * (np.cumsum(spans) - spans)
+    starts = period * offsets_of(np.array(spans))[:-1]
     return Tracks(
         game,
         np.concatenate([play.frame + start for play, start in zip(plays, starts, strict=True)]),

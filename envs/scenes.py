@@ -21,6 +21,16 @@ def offsets_of(sizes: Ints) -> Ints:
     return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
 
 
+def members_of(sizes: Ints) -> tuple[Ints, Ints]:
+    """For groups of these sizes, laid end to end, return each member's group and its place in it.
+
+    >>> [each.tolist() for each in members_of(np.array([2, 0, 3]))]
+    [[0, 0, 2, 2, 2], [0, 1, 0, 1, 2]]
+    """
+    group = np.repeat(np.arange(len(sizes)), sizes)
+    return group, np.arange(len(group)) - offsets_of(sizes)[group]
+
+
 def rows_of(sizes: Ints, chosen: Ints) -> Ints:
     """Return the rows of the agents of the chosen scenes, scene by scene.
 

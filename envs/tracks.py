@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shiftlab.envs.errors import DataError
-from shiftlab.envs.scenes import Floats, Ints, Scenes, offsets_of
+from shiftlab.envs.scenes import Floats, Ints, Scenes, members_of
 
 MOST_UPSAMPLING = 20
 
@@ -51,8 +51,8 @@ class Tracks:
         following = np.arange(len(time)) + joined
         first = np.ceil(time)
         counts = np.where(joined, np.ceil(time[following]) - first, first == time).astype(np.int64)
-        before = np.repeat(np.arange(len(time)), counts)
-        frame = first[before] + np.arange(len(before)) - offsets_of(counts)[before]
+        before, rank = members_of(counts)
+        frame = first[before] + rank
         share = (frame - time[before]) / np.where(joined, time[following] - time, 1)[before]
         start, end = tracks.positions[before], tracks.positions[following[before]]
         positions = start + share[:, None] * (end - start)

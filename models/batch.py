@@ -56,7 +56,7 @@ class Past:
         return self.from_host(self.sizes)
 
     def from_host(self, array: NDArray[np.generic]) -> Tensor:
-        return torch.from_numpy(array).to(self.positions.device, non_blocking=True)
+        return to_device(array, self.positions.device)
 
     def take(self, rows: Tensor | slice, sizes: Ints) -> Past:
         """Return these rows, which must make up whole scenes of these sizes."""
@@ -141,6 +141,11 @@ class Batch:
     def _take(self, rows: Tensor | slice, sizes: Ints) -> Batch:
         measured = None if self.measured is None else self.measured[rows]
         return Batch(self.past.take(rows, sizes), self.future[rows], self.domain[rows], measured)
+
+
+def to_device(array: NDArray[np.generic], device: torch.device) -> Tensor:
+    """Send an array to a device without waiting for it."""
+    return torch.from_numpy(array).to(device, non_blocking=True)
 
 
 def nearest(points: Floats, sizes: Ints, count: int) -> Ints:

@@ -17,8 +17,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from shiftlab.envs.scenes import Ints, offsets_of
-from shiftlab.models.batch import Past, nearest
+from shiftlab.envs.scenes import Ints, members_of, offsets_of
+from shiftlab.models.batch import Past, nearest, to_device
 from shiftlab.models.blocks import Blocks, take
 
 
@@ -28,7 +28,7 @@ def connect(past: Past, neighbours: int | None = None) -> Graph:
     others = np.repeat(sizes - 1, sizes)
     sparse = neighbours is not None and others.max() > neighbours
     degrees = np.minimum(others, neighbours) if neighbours else others
-    listener, slot = _slots(degrees)
+    listener, slot = members_of(degrees)
     if neighbours and sparse:
         speaker = _nearest_rows(past, neighbours).flatten()[
             past.from_host(listener * neighbours + slot)
@@ -83,8 +83,8 @@ class Graph(ABC):
         speakers = (firsts[:, None] + self._speakers).flatten()
         return type(self)(np.tile(self._degrees, copies), speakers)
 
-    def _tensor(self, array: np.ndarray[Any, Any]) -> Tensor:
-        return torch.from_numpy(array).to(self._speakers.device, non_blocking=True)
+    def _tensor(self, array: Ints) -> Tensor:
+        return to_device(array, self._speakers.device)
 
 
 class DenseGraph(Graph):
@@ -96,7 +96,7 @@ class DenseGraph(Graph):
         self.listener = self._tensor(np.repeat(np.arange(agents), slots))
         self.speaker, self._spare = speaker, None
         if degrees.min() < slots:
-            listener, slot = _slots(degrees)
+            listener, slot = members_of(degrees)
             used = self._tensor(listener * slots + slot)
             self.speaker = self.listener.index_copy(0, used, speaker)
             self._spare = self.speaker == self.listener
@@ -128,7 +128,7 @@ class DglGraph(Graph):
 
     def __init__(self, degrees: Ints, speaker: Tensor) -> None:
         super().__init__(degrees, speaker)
-        self.listener, self.speaker = self._tensor(_slots(degrees)[0]), speaker
+        self.listener, self.speaker = self._tensor(members_of(degrees)[0]), speaker
 
     @cached_property
     def _graph(self) -> Any:
@@ -161,12 +161,6 @@ def _dgl() -> Any:
     import dgl
 
     return dgl
-
-
-def _slots(degrees: Ints) -> tuple[Ints, Ints]:
-    """Return the listener of each edge, and its place among that listener's edges."""
-    listener = np.repeat(np.arange(len(degrees)), degrees)
-    return listener, np.arange(len(listener)) - offsets_of(degrees)[listener]
 
 
 def _nearest_rows(past: Past, count: int) -> Tensor:

@@ -38,6 +38,8 @@ class Settings(BaseModel):
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """For each value of a `preset` setting, the defaults that it replaces."""
+    searched: ClassVar[Space] = {}
+    """The ranges of a search. A preset has none, as it stands for published values."""
 
     @model_validator(mode="before")
     @classmethod
@@ -49,7 +51,7 @@ class Settings(BaseModel):
 
     def space(self) -> Space:
         """Return what a sweep searches unless its file says otherwise."""
-        return {}
+        return {} if getattr(self, "preset", None) in self.presets else self.searched
 
 
 class Training(Settings):

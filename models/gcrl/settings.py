@@ -37,12 +37,9 @@ class GcrlSettings(Backbone):
         }
     }
 
-    def space(self) -> Space:
-        if self.preset == "paper":
-            return {}
-        return {
-            "z_dim": Range(low=4, high=32, log=True),
-            "s_dim": Range(low=4, high=32, log=True),
-            "k": [10, 20, 30],
-            "components": Range(low=2, high=8),
-        }
+    searched: ClassVar[Space] = {
+        "z_dim": Range(low=4, high=32, log=True),
+        "s_dim": Range(low=4, high=32, log=True),
+        "k": [10, 20, 30],
+        "components": Range(low=2, high=8),
+    }

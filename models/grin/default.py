@@ -133,7 +133,7 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         encoded, past = self._encode(self.viewer.augmented(batch)[0]), batch.past
         posterior = self.infer(encoded, batch)
         z = self.draw(encoded, posterior, POSTERIOR_DRAWS)
-        z = {n: torch.cat([prior.mean[:, None], z[n]], dim=1) for n, prior in encoded.prior.items()}
+        z = {name: torch.cat([mean, z[name]], dim=1) for name, mean in encoded.means(1).items()}
         guess, drawn = self.decode(encoded, z)[..., :2].tensor_split([1], dim=1)
 
         surprise = self.surprise(encoded, drawn, batch.future)

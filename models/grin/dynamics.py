@@ -30,12 +30,13 @@ class PairLaw(nn.Module):
     other is multiplied by the pair's relation, and attracts where that is positive.
     """
 
+    WIDTH = 32
     moments: Tensor
 
-    def __init__(self, width: int = 32) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.first, self.second = nn.Linear(4, width), nn.Linear(width, width)
-        self.out, self.skip = nn.Linear(width, 8), nn.Linear(4, 8, bias=False)
+        self.first, self.second = nn.Linear(4, self.WIDTH), nn.Linear(self.WIDTH, self.WIDTH)
+        self.out, self.skip = nn.Linear(self.WIDTH, 8), nn.Linear(4, 8, bias=False)
         for weights in (self.out.weight, self.out.bias, self.skip.weight):
             nn.init.zeros_(weights)
         self.register_buffer("moments", torch.tensor([[1, 0], [1, 0.5], [0, 1]]), persistent=False)

@@ -54,9 +54,7 @@ class Grin(LatentForecaster):
         """Return k futures that differ only in the latent `name`. The other stays at its mean."""
 
         def choose(encoded: Encoded, count: int) -> Draws:
-            z = self._draw(encoded, count)
-            means = {n: prior.mean[:, None].expand_as(z[n]) for n, prior in encoded.prior.items()}
-            return means | {name: z[name]}
+            return encoded.means(count) | {name: self._draw(encoded, count)[name]}
 
         return self._forecast(self.networks.encode(past), k, choose)
 

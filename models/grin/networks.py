@@ -29,6 +29,10 @@ class Encoded:
     prior: Gaussians
     """p(z | past)"""
 
+    def means(self, k: int) -> Draws:
+        """Return k copies of each prior's mean."""
+        return {name: prior.mean[:, None].expand(-1, k, -1) for name, prior in self.prior.items()}
+
 
 E = TypeVar("E", bound=Encoded)
 
@@ -75,10 +79,7 @@ class Networks(nn.Module, ABC, Generic[E]):
 
     def draw(self, encoded: E, gaussians: Gaussians, k: int) -> Draws:
         """Draw k values. A deterministic latent is its prior's mean: it never sees the future."""
-        means = {
-            name: prior.mean[:, None].expand(-1, k, -1) for name, prior in encoded.prior.items()
-        }
-        return means | {name: gaussians[name].draw(k)[0] for name in self.random}
+        return encoded.means(k) | {name: gaussians[name].draw(k)[0] for name in self.random}
 
     def divergence(self, encoded: E, posterior: Gaussians) -> Tensor:
         """Return KL(q ‖ p) for each agent, [A] (Eq. 10)."""

@@ -43,11 +43,8 @@ class GrinSettings(Backbone):
         }
     }
 
-    def space(self) -> Space:
-        if self.preset == "paper":
-            return {}
-        return {
-            "za_dim": Range(low=4, high=32, log=True),
-            "zg_dim": Range(low=2, high=16, log=True),
-            "k": [10, 20, 30],
-        }
+    searched: ClassVar[Space] = {
+        "za_dim": Range(low=4, high=32, log=True),
+        "zg_dim": Range(low=2, high=16, log=True),
+        "k": [10, 20, 30],
+    }

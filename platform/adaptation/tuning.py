@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from shiftlab.envs.scenes import Scenes, offsets_of
+from shiftlab.envs.scenes import Scenes, members_of
 from shiftlab.evaluation.metrics import score
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Forecaster
@@ -71,7 +71,7 @@ def halves(scenes: Scenes) -> Iterator[tuple[Scenes, Scenes]]:
     """
     scenes = scenes.select(np.lexsort((scenes.start, scenes.recording)))
     _, counts = np.unique(scenes.recording, return_counts=True)
-    rank = np.arange(len(scenes)) - np.repeat(offsets_of(counts)[:-1], counts)
+    _, rank = members_of(counts)
     early = rank < np.repeat((counts + np.arange(len(counts)) % 2) // 2, counts)
     for side in (early, ~early):
         held_out = scenes.select(np.flatnonzero(side))
