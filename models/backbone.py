@@ -88,9 +88,9 @@ class Heads(nn.Module):
         A draw is a random head, plus a little noise along the directions in which heads differ.
         """
         past = view.past
-        clocks = self.odds.new_empty(len(past.sizes) * k, self.k).exponential_()
+        clocks = past.scene_noise(k, self.k, fill=Tensor.exponential_).flatten(0, 1)
         picks = (clocks / self.odds.softmax(0)).argmin(1)  # the first to ring is a draw by the odds
-        noise = torch.randn(len(picks), self.k, device=code.device) * self.BLUR / self.k**0.5
+        noise = past.scene_noise(k, self.k).flatten(0, 1) * self.BLUR / self.k**0.5
         weights = nn.functional.one_hot(picks, self.k) + noise - noise.mean(1, keepdim=True)
         weights = weights.view(-1, code.shape[1], k // code.shape[1], self.k)[past.scene]
         heads = self.net(code).view(*code.shape[:2], self.k, -1)

@@ -6,8 +6,8 @@ batch never waits for the device.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,17 @@ from torch import Tensor
 from shiftlab.envs.scenes import Floats, Ints, Scenes, offsets_of, rows_of
 
 NEIGHBOURS = 6
+
+Fill = Callable[[Tensor], Tensor]
+"""Fills a tensor with random numbers, as `Tensor.normal_` and `Tensor.uniform_` do."""
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Where one worker's rows lie among those of the whole batch."""
+
+    rows: slice
+    total: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +48,8 @@ class Past:
     """[A, 2]: where that centre lies in the arena. It is zero unless the scenes are anchored."""
     measured: Tensor | None
     """[A, O, 2]: velocities per step, if the source measures them."""
+    cuts: tuple[Cut, Cut] | None = None
+    """Of the agents and of the scenes, if this is a shard of a batch."""
 
     @cached_property
     def velocities(self) -> Tensor:
@@ -57,6 +70,16 @@ class Past:
 
     def from_host(self, array: NDArray[np.generic]) -> Tensor:
         return to_device(array, self.positions.device)
+
+    def agent_noise(self, *shape: int, fill: Fill = Tensor.normal_) -> Tensor:
+        """Draw [A, *shape]. An agent gets the same numbers however its batch is sharded."""
+        cut = self.cuts[0] if self.cuts else Cut(slice(None), len(self.positions))
+        return fill(self.positions.new_empty(cut.total, *shape))[cut.rows]
+
+    def scene_noise(self, *shape: int, fill: Fill = Tensor.normal_) -> Tensor:
+        """Draw [S, *shape] in the same way."""
+        cut = self.cuts[1] if self.cuts else Cut(slice(None), len(self.sizes))
+        return fill(self.positions.new_empty(cut.total, *shape))[cut.rows]
 
     def take(self, rows: Tensor | slice, sizes: Ints) -> Past:
         """Return these rows, which must make up whole scenes of these sizes."""
@@ -133,6 +156,14 @@ class Batch:
         _, firsts = np.unique(offsets_of(self.past.sizes)[:-1] // agents, return_index=True)
         return self._slices(firsts)
 
+    def shard(self, first: int, end: int) -> Batch:
+        """Return a slice of the scenes that draws its noise as a part of this batch."""
+        offsets = offsets_of(self.past.sizes)
+        agents, scenes = slice(offsets[first], offsets[end]), slice(first, end)
+        part = self._take(agents, self.past.sizes[scenes])
+        cuts = Cut(agents, len(self.future)), Cut(scenes, len(self))
+        return replace(part, past=replace(part.past, cuts=cuts))
+
     def _slices(self, firsts: Ints) -> Iterator[Batch]:
         sizes, offsets = self.past.sizes, offsets_of(self.past.sizes)
         for first, end in zip(firsts, [*firsts[1:], len(self)], strict=True):
@@ -144,8 +175,9 @@ class Batch:
 
 
 def to_device(array: NDArray[np.generic], device: torch.device) -> Tensor:
-    """Send an array to a device without waiting for it."""
-    return torch.from_numpy(array).to(device, non_blocking=True)
+    """Send an array to a device without waiting for it, which CUDA promises for pinned memory."""
+    tensor = torch.from_numpy(array)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def nearest(points: Floats, sizes: Ints, count: int) -> Ints:

@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 
 from shiftlab.envs.scenes import Scenes
@@ -55,10 +54,9 @@ class Posterior:
     log_std: Tensor
     """[A, D]"""
 
-    def draw(self, count: int) -> tuple[Tensor, Tensor]:
+    def draw(self, count: int, past: Past) -> tuple[Tensor, Tensor]:
         """Return draws [A, count, D], and the standard noise that they were made from."""
-        agents, dim = self.mean.shape
-        noise = torch.randn(agents, count, dim, device=self.mean.device)
+        noise = past.agent_noise(count, self.mean.shape[1])
         return self.mean[:, None] + self.log_std.exp()[:, None] * noise, noise
 
     def divergence(self, prior: Posterior) -> Tensor:
@@ -108,7 +106,7 @@ class Forecaster(nn.Module, ABC):
 
     @abstractmethod
     def loss(self, batch: Batch) -> Loss:
-        """Return what training minimises."""
+        """Return what training minimises. Noise should come from `batch.past`."""
 
     @abstractmethod
     def sample(self, past: Past, k: int) -> Tensor:

@@ -41,9 +41,12 @@ def winners(errors: Tensor, past: Past, firsts: Sequence[int] = ()) -> tuple[Ten
 
     Each is [A, 1 + len(firsts)]: the best of all K, then of the first few.
     """
-    ends = [-1, *(count - 1 for count in firsts)]
-    shared = past.scene_mean(errors).cummin(1).indices[:, ends][past.scene]
-    return shared, errors.cummin(1).indices[:, ends]
+
+    def best(errors: Tensor) -> Tensor:
+        leaders = errors.cummin(1).indices  # a list as an index would wait for the device
+        return torch.stack([leaders[:, count - 1] for count in (errors.shape[1], *firsts)], dim=1)
+
+    return best(past.scene_mean(errors))[past.scene], best(errors)
 
 
 def min_of_k(

@@ -92,7 +92,7 @@ class Viewer(Statistics):
         channel, so those scenes are seen without their channels.
         """
         settings, past = self.settings, batch.past
-        draws = torch.rand(len(batch), 5, device=past.positions.device)[past.scene]
+        draws = past.scene_noise(5, fill=Tensor.uniform_)[past.scene]
         altered, flip, zoom, noise, hide = draws.unbind(1)
         altered = altered < 0.5
         scale = torch.where(altered, settings.zoom ** (2 * zoom - 1), 1)
@@ -100,7 +100,7 @@ class Viewer(Statistics):
         stretch = torch.stack([scale, scale * sign], dim=1)[:, None]
         noise = (2 * noise - 1).clamp(min=0) * settings.jitter * self.step_length
         positions = past.positions * stretch
-        positions = positions + noise[:, None, None] * torch.randn_like(positions)
+        positions = positions + noise[:, None, None] * past.agent_noise(*positions.shape[1:])
         shown = torch.stack([~altered, hide < 0.5], dim=1)
         view = self._view(past, torch.view_as_complex(positions), batch.domain, shown)
         return replace(view, stretch=stretch), view.frame.enter(batch.future * stretch)

@@ -2,12 +2,17 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import boto3
 import numpy as np
 import pytest
+import requests
 import torch
 from hypothesis import settings
+from moto.server import ThreadedMotoServer
 from support import SMALL
 
 import shiftlab
@@ -24,6 +29,68 @@ def _own_directory_and_seed(tmp_path, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _none_of_the_users_clusters_or_buckets():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_ADDRESS", "local")
+        patch.delenv("SHIFTLAB_RUNS", raising=False)
+        yield
+
+
+@pytest.fixture
+def start():
+    """Starts `shiftlab` commands in the background, and ends them with the test."""
+    started = []
+
+    def starter(*arguments, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
+        arguments = [sys.executable, "-m", "shiftlab", *arguments]
+        started.append(subprocess.Popen(arguments, start_new_session=True, **options))
+        return started[-1]
+
+    yield starter
+    for process in started:
+        process.kill()
+
+
+@pytest.fixture
+def hungry():
+    """Settings with which GCRL asks for over 50 GB at once, which this test's processes lack."""
+    if sys.platform != "linux":
+        pytest.skip("only Linux limits a process's memory")
+    import resource
+
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    resource.setrlimit(resource.RLIMIT_DATA, (16 * 2**30, before[1]))
+    yield "k: 1000, draws: 1000, batch: 500, z_dim: 4, s_dim: 4, components: 2"
+    resource.setrlimit(resource.RLIMIT_DATA, before)
+
+
+@pytest.fixture
+def aws(monkeypatch, caplog):
+    """A stand-in for AWS on loopback. Nothing of the user's configuration is read."""
+    caplog.set_level("ERROR", "werkzeug")
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    url = "http://{}:{}".format(*server.get_host_and_port())
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in {
+        "AWS_ENDPOINT_URL": url,
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "no_proxy": "127.0.0.1",
+    }.items():
+        monkeypatch.setenv(name, value)
+    yield boto3.Session()
+    requests.post(f"{url}/moto-api/reset")
+    server.stop()
 
 
 @pytest.fixture(scope="session")

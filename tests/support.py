@@ -1,10 +1,16 @@
 """Helpers that several test files share."""
 
+import re
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import psutil
+import pytest
 
 from shiftlab.envs.scenes import Scenes
 from shiftlab.models.batch import Batch
@@ -40,8 +46,7 @@ def prepared(kind, domains, **settings):
 
 def trained(kind, domains, **settings):
     model = prepared(kind, domains, **settings)
-    for _ in fit(model, Batch.of(domains), model.settings):
-        pass
+    fit(model, Batch.of(domains), model.settings)
     return model
 
 
@@ -53,3 +58,42 @@ def command(*arguments, module="shiftlab", **options):
 
 def contents(folder):
     return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def wait_for(condition):
+    for _ in range(6000):
+        if found := condition():
+            return found
+        time.sleep(0.02)
+    pytest.fail("the awaited state never came")
+
+
+def trials(folder="run"):
+    path = Path(folder, "trials.csv")
+    return pd.read_csv(path) if path.exists() else pd.DataFrame({"state": []})
+
+
+def ended():
+    return trials().query("state != 'running'")
+
+
+def checkpoints():
+    return list(Path("run/checkpoints").glob("[!.]*"))
+
+
+def titled(title, pid=None):
+    """The descendants of a process whose command line fits a pattern."""
+    found = []
+    for member in psutil.Process(pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if re.fullmatch(title, "".join(member.cmdline())):
+                found.append(member)
+    return found
+
+
+def hosts_in_use(processes):
+    sockets = []
+    for member in processes:
+        with suppress(psutil.NoSuchProcess):
+            sockets += member.net_connections()
+    return {end.ip.removeprefix("::ffff:") for s in sockets for end in (s.laddr, s.raddr) if end}

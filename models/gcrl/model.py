@@ -40,7 +40,7 @@ class Gcrl(LatentForecaster):
         settings, networks, past = self.settings, self.networks, batch.past
         view, target = networks.training_view(batch)
         posterior = _joined(networks.encode(view))
-        latent, noise = posterior.draw(settings.draws)
+        latent, noise = posterior.draw(settings.draws, past)
 
         z, s = latent.split([settings.z_dim, settings.s_dim], dim=-1)
         miss = networks.rebuild(latent, view) - view.moves[:, None]
@@ -54,7 +54,8 @@ class Gcrl(LatentForecaster):
             fit = log_future.logsumexp(1) - math.log(settings.draws)
             objective = fit + settings.beta * (log_future.softmax(1) * bracket).sum(1)
         else:
-            forecasts = networks.forecast(posterior.draw(settings.k // networks.heads)[0], view)
+            drawn, _ = posterior.draw(settings.k // networks.heads, past)
+            forecasts = networks.forecast(drawn, view)
             objective = settings.beta * bracket.mean(1) - networks.min_of_k(forecasts, target, past)
         return Loss(past.scene_mean(-objective), forecasts, target)
 

@@ -59,7 +59,7 @@ class Networks(nn.Module, ABC):
 
     def draw(self, posterior: Posterior, view: View, k: int) -> Tensor:
         """Return k independent futures [A, k, T, 2]."""
-        return self.forecast(posterior.draw(k)[0], view)
+        return self.forecast(posterior.draw(k, view.past)[0], view)
 
     def cover(self, posterior: Posterior, view: View, k: int) -> Tensor:
         """Return k diverse futures [A, k, T, 2]."""
@@ -114,7 +114,7 @@ class DefaultNetworks(Networks):
         return self.future_decoder.loss(forecasts, target, past)
 
     def draw(self, posterior: Posterior, view: View, k: int) -> Tensor:
-        return self.future_decoder.draw(posterior.draw(k)[0], view, k)
+        return self.future_decoder.draw(posterior.draw(k, view.past)[0], view, k)
 
     def cover(self, posterior: Posterior, view: View, k: int) -> Tensor:
         return self.future_decoder.cover(posterior.mean[:, None], view, k)

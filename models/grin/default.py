@@ -119,7 +119,8 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         if "zg" in self.random:
             rank = torch.arange(k, device=codes.device)[:, None]
             doubt = DOUBTS[0] * (DOUBTS[1] / DOUBTS[0]) ** (rank / 100).clamp(max=1) * (rank > 0)
-            z["zg"] = encoded.prior["zg"].mean[:, None] + doubt * torch.randn_like(z["zg"])
+            noise = encoded.past.agent_noise(k, self.settings.zg_dim)
+            z["zg"] = encoded.prior["zg"].mean[:, None] + doubt * noise
         return z
 
     def surprise(self, encoded: DefaultEncoded, forecasts: Tensor, future: Tensor) -> Tensor:

@@ -79,7 +79,8 @@ class Networks(nn.Module, ABC, Generic[E]):
 
     def draw(self, encoded: E, gaussians: Gaussians, k: int) -> Draws:
         """Draw k values. A deterministic latent is its prior's mean: it never sees the future."""
-        return encoded.means(k) | {name: gaussians[name].draw(k)[0] for name in self.random}
+        drawn = {name: gaussians[name].draw(k, encoded.past)[0] for name in self.random}
+        return encoded.means(k) | drawn
 
     def divergence(self, encoded: E, posterior: Gaussians) -> Tensor:
         """Return KL(q ‖ p) for each agent, [A] (Eq. 10)."""

@@ -16,7 +16,6 @@ from shiftlab.errors import ShiftlabError
 from shiftlab.evaluation.metrics import score_samplers
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Forecaster
-from shiftlab.runs.files import write
 from shiftlab.runs.folder import Run
 from shiftlab.runs.tables import Row, rows
 from shiftlab.runs.weights import dump_model, load_model
@@ -64,7 +63,7 @@ def adaptation_curves(
                 seconds = time.monotonic() - started
                 if count and method == "default":
                     weights = dump_model(model, run.experiment.models[name].kind)
-                    write(run.adapted_path(name, seed, str(domain), count), weights)
+                    run.store.write(run.adapted_path(name, seed, str(domain), count), weights)
                 key = {"model": name, "seed": seed, "method": method, "shots": count}
                 found = rows(score_samplers(model, test, best_of, seed), domain=str(domain), **key)
                 run.adaptation.update(found)

@@ -59,8 +59,7 @@ class Adapter:
         with repeatable(self.seed):
             if method == "default":
                 model.calibrate(batch)
-            for _ in fit(model, batch, settings, parameters=model.adaptable()[method]):
-                pass
+            fit(model, batch, settings, model.adaptable()[method])
         return model
 
 

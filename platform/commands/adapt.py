@@ -57,7 +57,7 @@ def adapt(
     from shiftlab.adaptation.curves import adaptation_curves
     from shiftlab.dashboard.adaptation import follow_adaptation, show_adaptation
 
-    with folder.locked():
+    with folder.store.locked():
         curves = adaptation_curves(folder, dataset, target, models, methods, counts)
         points = follow_adaptation(console, curves)
     table = folder.adaptation.frame([row for point in points for row in point.rows])

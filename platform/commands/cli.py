@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from shiftlab.commands.hangup import outlive_terminal
 from shiftlab.errors import USER_ERRORS
 
 app = typer.Typer(
@@ -23,9 +24,21 @@ File = Annotated[str, typer.Argument(metavar="FILE", help="A sweep file, or a sh
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="As in search.trials=4 seeds=1")
 ]
-Out = Annotated[Path | None, typer.Option(help="The run folder.  [default: runs/NAME]")]
+Out = Annotated[
+    str | None, typer.Option(metavar="DIR", help="A folder or an s3:// URI.  [default: runs/NAME]")
+]
+Address = Annotated[
+    str | None,
+    typer.Option(
+        metavar="RAY",
+        help="A Ray cluster: HOST:PORT, auto or local.  [default: yours on this machine, or local]",
+    ),
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and the data, and stop.")]
-RunFolder = Annotated[Path | None, typer.Option(help="The run folder.  [default: the latest run]")]
+RunFolder = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="A folder or an s3:// URI.  [default: the latest run]"),
+]
 Models = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="Only this model. May be repeated.")
 ]
@@ -33,18 +46,26 @@ Models = Annotated[
 
 @app.command()
 def sweep(
-    file: File, overrides: Overrides = None, out: Out = None, dry_run: DryRun = False
+    file: File,
+    overrides: Overrides = None,
+    out: Out = None,
+    address: Address = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Search settings, retrain over seeds, and test in every domain."""
-    _experiment(file, overrides, out, dry_run, search=True)
+    _experiment(file, overrides, out, address, dry_run, search=True)
 
 
 @app.command()
 def train(
-    file: File, overrides: Overrides = None, out: Out = None, dry_run: DryRun = False
+    file: File,
+    overrides: Overrides = None,
+    out: Out = None,
+    address: Address = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Train over seeds and test in every domain, without a search."""
-    _experiment(file, overrides, out, dry_run, search=False)
+    _experiment(file, overrides, out, address, dry_run, search=False)
 
 
 @app.command()
@@ -93,6 +114,14 @@ def evaluate(
 
 
 @app.command()
+def report(run: RunFolder = None) -> None:
+    """Show how far a run has come, and its results so far."""
+    from shiftlab.commands.report import report
+
+    report(run)
+
+
+@app.command()
 def draw(
     run: RunFolder = None,
     domain: Annotated[
@@ -107,8 +136,22 @@ def draw(
     draw(run, domain=domain, model=model or (), scene=scene)
 
 
+@app.command()
+def cluster(file: Annotated[Path, typer.Argument(metavar="FILE", help="As cluster.yaml")]) -> None:
+    """Check a cluster file before `ray up`. No machine is contacted."""
+    from shiftlab.cluster.launch import check_cluster_file
+
+    check_cluster_file(file)
+    print("The file is ready for `ray up`.")
+
+
 def _experiment(
-    file: str, overrides: list[str] | None, out: Path | None, dry_run: bool, search: bool
+    file: str,
+    overrides: list[str] | None,
+    out: str | None,
+    address: str | None,
+    dry_run: bool,
+    search: bool,
 ) -> None:
     from shiftlab.config.experiment import Experiment
 
@@ -116,8 +159,12 @@ def _experiment(
 
     from shiftlab.commands.experiment import conduct, preview
 
+    if dry_run:
+        preview(experiment, out)
+        return
+    outlive_terminal()
     try:
-        (preview if dry_run else conduct)(experiment, out)
+        conduct(experiment, out, address)
     except KeyboardInterrupt:
         print("Interrupted. The same command goes on from here.", file=sys.stderr)
         raise

@@ -41,12 +41,12 @@ def draw(
     one = scenes.select(np.array([scene]))
     probed = (_with_neutral(dataset, shown) or scenes).select(np.array([scene]))
 
-    from shiftlab.pictures.canvas import save
+    from shiftlab.pictures.canvas import png
     from shiftlab.pictures.figures import forecasts_figure, latents_figure, relations_figure
     from shiftlab.runs.weights import load_model
 
     console, best_of, paths = terminal(), folder.experiment.source.best_of, []
-    with folder.locked():
+    with folder.store.locked():
         for name, seeds in models.items():
             forecaster = load_model(folder.model_path(name, seeds[0]))
             title = f"{name}, seed {seeds[0]}, in {shown}"
@@ -58,9 +58,9 @@ def draw(
             for kind, figure in figures.items():
                 if figure is not None:
                     inside = Path("pictures", file_name(str(shown)), f"{name}-{kind}-{scene}.png")
-                    save(figure, folder.path / inside)
+                    folder.store.write(folder.path / inside, png(figure))
                     paths.append(folder.path / inside)
-                    say(console, str(folder.short_path / inside))
+                    say(console, f"{folder}/{inside.as_posix()}")
     return paths
 
 

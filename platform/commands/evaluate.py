@@ -46,7 +46,7 @@ def evaluate(
     device, best_of = default_device(), folder.experiment.source.best_of
     results: list[Row] = []
     influences: list[Row] = []
-    with folder.locked():
+    with folder.store.locked():
         forecasters = {key: load_model(path, device) for key, path in paths.items()}
         for each in domains:
             exam = Exam(str(each), dataset.test(each), best_of, device)

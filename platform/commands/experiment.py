@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import os
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shiftlab.config.experiment import Experiment
+from shiftlab.cluster.address import cluster_to_join
+from shiftlab.cluster.resources import cores
+from shiftlab.config.experiment import MOST_AT_ONCE, Experiment
 from shiftlab.dashboard.live import Dashboard
 from shiftlab.dashboard.plan import show_data, show_plan
 from shiftlab.dashboard.terminal import terminal
@@ -22,18 +23,23 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def sweep(file: str | Path, *overrides: str, out: str | Path | None = None) -> pd.DataFrame:
+def sweep(
+    file: str | Path, *overrides: str, out: str | Path | None = None, address: str | None = None
+) -> pd.DataFrame:
     """Search each model's settings, train the winners over seeds, and test them in every domain.
 
     `file` is a sweep file or the name of a shipped one. Overrides are dotted, as in
-    `"search.trials=4"`. The same call again resumes the run. Returns `results.csv`.
+    `"search.trials=4"`. `out` is a folder or an `s3://` URI, and `address` a Ray cluster's. The
+    same call again resumes the run. Returns `results.csv`.
     """
-    return conduct(Experiment.load(file, overrides), out).results.read()
+    return conduct(Experiment.load(file, overrides), out, address).results.read()
 
 
-def train(file: str | Path, *overrides: str, out: str | Path | None = None) -> pd.DataFrame:
+def train(
+    file: str | Path, *overrides: str, out: str | Path | None = None, address: str | None = None
+) -> pd.DataFrame:
     """Do as `sweep` does, without the search."""
-    return conduct(Experiment.load(file, overrides, search=False), out).results.read()
+    return conduct(Experiment.load(file, overrides, search=False), out, address).results.read()
 
 
 def preview(experiment: Experiment, out: str | Path | None) -> None:
@@ -43,19 +49,22 @@ def preview(experiment: Experiment, out: str | Path | None) -> None:
     show_data(console, experiment.source.load())
 
 
-def conduct(experiment: Experiment, out: str | Path | None) -> Run:
-    console, run = terminal(), folder_for(experiment, out)
+def conduct(experiment: Experiment, out: str | Path | None, address: str | None = None) -> Run:
+    console, cluster, run = terminal(), cluster_to_join(address), folder_for(experiment, out)
     with Dashboard(console, experiment, run) as dashboard:
         dataset = experiment.source.load()
-        with run.locked():
+        with run.store.locked():
             run.begin(experiment, dataset)
             remember(run)
             schedule = Schedule(experiment, run)
             dashboard.follow(schedule)
             try:
-                _work_through(schedule, dataset)
-            finally:
-                schedule.export()
+                _work_through(schedule, dataset, cluster)
+            except BaseException:
+                with suppress(ShiftlabError):  # or it would hide the first cause
+                    schedule.export()
+                raise
+            schedule.export()
 
     from shiftlab.dashboard.summary import show_summary
 
@@ -65,18 +74,22 @@ def conduct(experiment: Experiment, out: str | Path | None) -> Run:
     return run
 
 
-def _work_through(schedule: Schedule, dataset: Dataset) -> None:
-    waiting = schedule.waiting()
-    if not waiting:
+def _work_through(schedule: Schedule, dataset: Dataset, cluster: str | None) -> None:
+    file, models = schedule.experiment.file, schedule.experiment.models
+    if not (waiting := schedule.waiting()):
         return
-    trainings = sum(model.trainable for model in waiting)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    parallel = min(schedule.experiment.file.parallel or cores or 1, max(trainings, 1))
-    searches = any(model.trials for model in waiting)
-    if (searches or parallel > 1) and find_spec("ray"):
-        from shiftlab.search.tune import run_on_tune
+    trainings = sum(count for name, count in waiting.items() if models[name].trainable)
+    searches = any(models[name].trials for name in waiting)
+    # A search that goes on may beat its winner, whose final models are then trained again.
+    jobs = min(file.parallel or MOST_AT_ONCE, max(trainings, searches * file.seeds, 1))
+    side_by_side = jobs > 1 and bool(file.parallel or cores() > 1)
+    needed = cluster or (file.workers > 1 and trainings)
+    if needed or ((searches or side_by_side) and find_spec("ray")):
+        if not find_spec("ray"):
+            raise ShiftlabError("Several workers, and clusters, need Ray, which is not installed")
+        from shiftlab.cluster.tune import run_on_tune
 
-        run_on_tune(schedule, dataset, parallel)
+        run_on_tune(schedule, dataset, jobs, cluster)
         return
 
     from shiftlab.training.workbench import Workbench

@@ -28,7 +28,7 @@ def choose_models(run: Run, names: str | Sequence[str]) -> dict[str, list[int]]:
     """Return the trained seeds of the named models, or of all."""
     trained = run.trained()
     if not trained:
-        raise ShiftlabError(f"{run.path} has no trained model yet. Resume its sweep first")
+        raise ShiftlabError(f"{run.location} has no trained model yet. Resume its sweep first")
     names = listed(names)
     for name in names:
         if name not in trained:

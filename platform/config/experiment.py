@@ -17,6 +17,8 @@ from shiftlab.envs.catalog import SOURCES
 from shiftlab.envs.source import Source
 from shiftlab.errors import ShiftlabError
 
+MOST_AT_ONCE = 1000
+
 
 class Search(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -44,8 +46,10 @@ class SweepFile(BaseModel):
     search: Search = Search()
     seeds: int = Field(3, ge=1, le=1000)
     """How many times each model is trained for the tables."""
-    parallel: int | None = Field(None, ge=1, le=1000)
-    """Models in training at a time. By default, one for each core."""
+    parallel: int | None = Field(None, ge=1, le=MOST_AT_ONCE)
+    """Models in training at a time. By default, as many as there is room for."""
+    workers: int = Field(1, ge=1, le=MOST_AT_ONCE)
+    """Processes that train each model together, each on a part of every batch."""
 
     @field_validator("models", mode="before")
     @classmethod

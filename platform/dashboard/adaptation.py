@@ -55,7 +55,7 @@ def show_adaptation(
         ]
         columns[name] = [line(cell) for cell in cells]
 
-    say(console, f"Adapting {run.short_path} to {domain}", "bold")
+    say(console, f"Adapting {run} to {domain}", "bold")
     say(console, protocol(run, table), "bold")
     details = [f"change at {most}", " its FDE", " iid ADE", " seconds"]
     show_grid(console, ["scenes", *shots, *details], columns)
@@ -67,4 +67,4 @@ def show_adaptation(
     if ALPHA in dict(domain.shifts):
         say(console, LEAK, "yellow")
     saved = "adaptation.csv" + " and adapted/" * any(p.method == "default" for p in points)
-    say(console, f"Saved {saved} in {run.short_path}", "dim")
+    say(console, f"Saved {saved} in {run}", "dim")

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import heapq
 import time
-from collections import Counter
 from datetime import timedelta
 from typing import Self
 
@@ -15,19 +13,20 @@ from rich.table import Table
 
 from shiftlab.config.experiment import Experiment
 from shiftlab.dashboard.plots import sparkline
+from shiftlab.dashboard.standing import best_trials, failures, trial_counts, wide_table
 from shiftlab.dashboard.terminal import line, say, settings_text
 from shiftlab.runs.folder import Run
 from shiftlab.search.schedule import Progress, Schedule
 
-# With the headings, these make at most 23 lines.
-RUNNING_ROWS, BEST_ROWS, FAILURE_ROWS = 4, 6, 3
+RUNNING_ROWS = 4
+"""With the best trials, the failures and the headings, these make at most 23 lines."""
 
 
 class Dashboard:
     def __init__(self, console: Console, experiment: Experiment, run: Run) -> None:
         self._console = console
         self._title = f"{experiment.file.name} on {experiment.source.source}"
-        self._title += f", in {run.short_path}"
+        self._title += f", in {run}"
         self._total = sum(
             model.trials + experiment.file.seeds
             for model in experiment.models.values()
@@ -60,6 +59,7 @@ class Dashboard:
         self._left = self._left_at_start = schedule.trainings_left()
         self._body = line("Starting", "dim")
         schedule.on_change = lambda progress: self._update(schedule, progress)
+        schedule.on_note = lambda text: say(self._console, text, "yellow")
 
     def render(self) -> RenderableType:
         now = time.monotonic()
@@ -78,8 +78,13 @@ class Dashboard:
         if (done := self._left_at_start - self._left) >= 0.5:
             self._end = now + (now - self._started) / done * self._left
         if self._console.is_interactive:
+            log = schedule.log
+            finals = [f"{each.job} {each.state}: {each.cause}" for each in schedule.failures]
             self._body = Group(
-                *_counts(schedule), *_running(schedule), *_best(schedule), *_failures(schedule)
+                *trial_counts(schedule.experiment, log),
+                *_running(schedule),
+                *best_trials(log),
+                *failures(log, finals),
             )
         elif progress.state != "running":
             scores = [check.score for check in progress.checks]
@@ -95,25 +100,10 @@ def _clock(seconds: float) -> str:
     return str(timedelta(seconds=round(max(seconds, 0)))).removeprefix("0:")
 
 
-def _table(heading: str, *columns: str) -> Table:
-    """Return a table whose last column takes the room that the others leave."""
-    table = Table(box=None, pad_edge=False, padding=(0, 1), expand=True)
-    table.add_column(heading, no_wrap=True, min_width=14, max_width=26)
-    for name in columns:
-        table.add_column(name, no_wrap=True, ratio=1 if name == columns[-1] else None)
-    return table
-
-
-def _counts(schedule: Schedule) -> list[RenderableType]:
-    budget = sum(model.trials for model in schedule.experiment.models.values())
-    states = Counter(trial.state for trial in schedule.log.trials if trial.state != "running")
-    detail = ", ".join(f"{count} {state}" for state, count in states.items())
-    text = f"Trials: {states.total()} of {budget}" + (f" ({detail})" if detail else "")
-    return [line(text)] if budget else []
-
-
 def _running(schedule: Schedule) -> list[RenderableType]:
-    table = _table(f"Running ({len(schedule.running)})", "done", "val. ADE", "val. curve", "loss")
+    table = wide_table(
+        f"Running ({len(schedule.running)})", "done", "val. ADE", "val. curve", "loss"
+    )
     for job, progress in list(schedule.running.items())[:RUNNING_ROWS]:
         scores, losses = [c.score for c in progress.checks], [c.loss for c in progress.checks]
         table.add_row(
@@ -124,25 +114,3 @@ def _running(schedule: Schedule) -> list[RenderableType]:
             line(f"{sparkline(losses):10} {losses[-1]:.4g}" if losses else "", "blue"),
         )
     return ["", table]
-
-
-def _best(schedule: Schedule) -> list[RenderableType]:
-    complete = (trial for trial in schedule.log.trials if trial.state == "complete")
-    best = heapq.nsmallest(BEST_ROWS, complete, key=lambda trial: min(trial.curve))
-    table = _table("Best trials", "val. ADE", "loss curve", "settings")
-    for trial in best:
-        table.add_row(
-            line(f"{trial.model} trial {trial.number}"),
-            line(f"{trial.score:.4f}", "green" if trial is best[0] else ""),
-            line(sparkline(trial.losses), "blue"),
-            line(settings_text(trial.settings)),
-        )
-    return ["", table] if best else []
-
-
-def _failures(schedule: Schedule) -> list[RenderableType]:
-    broken = [trial for trial in schedule.log.trials if trial.cause]
-    causes = [f"{t.model} trial {t.number} {t.state}: {t.cause}" for t in broken]
-    causes += [f"{p.job} {p.state}: {p.cause}" for p in schedule.failures]
-    shown = [line(cause, "red") for cause in causes[-FAILURE_ROWS:]]
-    return ["", line(f"Failures ({len(causes)})", "bold"), *shown] if causes else []

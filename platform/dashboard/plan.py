@@ -13,7 +13,7 @@ from shiftlab.runs.folder import Run
 
 def show_plan(console: Console, experiment: Experiment, run: Run) -> None:
     verb = "resume" if run.exists() else "start"
-    say(console, f"{experiment.file.name} would {verb} in {run.short_path}", "bold")
+    say(console, f"{experiment.file.name} would {verb} in {run}", "bold")
     for model in experiment.models.values():
         settings = model.settings
         if not isinstance(settings, Training):

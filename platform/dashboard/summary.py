@@ -39,7 +39,7 @@ def show_summary(console: Console, run: Run) -> None:
     show_scores(console, run, results.sort_values("order", kind="stable"), domains)
     for finding in findings(run.probes.read(), models):
         say(console, finding)
-    say(console, f"Saved in {run.short_path}", "dim")
+    say(console, f"Saved in {run}", "dim")
 
 
 def show_scores(

@@ -11,6 +11,7 @@ from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.models.losses import distance
 from shiftlab.training.device import repeatable
+from shiftlab.training.team import ALONE, Team
 
 METRICS = ("joint_ade", "joint_fde", "ade", "fde")
 POINTS_AT_ONCE = 250_000
@@ -39,13 +40,16 @@ def slices(scenes: Batch, k: int) -> Iterator[Batch]:
     return scenes.split_agents(max(1, POINTS_AT_ONCE // points))
 
 
-def score(sampler: Sampler, scenes: Batch, k: int, seed: int = 0) -> dict[str, float]:
-    """Return each of `METRICS` as a mean over agents."""
+def score(
+    sampler: Sampler, scenes: Batch, k: int, seed: int = 0, team: Team = ALONE
+) -> dict[str, float]:
+    """Return each of `METRICS` as a mean over agents. A team shares the work."""
     total = scenes.future.new_zeros(len(METRICS), dtype=torch.float64)
     with repeatable(seed), torch.no_grad():
         for part in slices(scenes, k):
-            total += summed_errors(sampler(part.past, k), part)
-    return dict(zip(METRICS, (total / len(scenes.future)).tolist(), strict=True))
+            own, share = team.shard(part)
+            total += summed_errors(sampler(own.past, k), own) * (share > 0)
+    return dict(zip(METRICS, (team.sum(total) / len(scenes.future)).tolist(), strict=True))
 
 
 def score_samplers(model: Forecaster, scenes: Batch, k: int, seed: int) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import io
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from matplotlib.patches import Arc, Circle, Rectangle
 
 from shiftlab.envs.nba import BALL
 from shiftlab.envs.scenes import Floats, Scenes
-from shiftlab.runs.files import replacing
 
 SHOWN_PAST = 15
 """Earlier observed steps would only clutter a picture."""
@@ -27,9 +26,10 @@ def panels(rows: int, columns: int, title: str) -> tuple[Figure, list[Axes]]:
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
 
-def save(figure: Figure, path: Path) -> None:
-    with replacing(path) as draft:
-        figure.savefig(draft, format="png", dpi=110)
+def png(figure: Figure) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format="png", dpi=110)
+    return content.getvalue()
 
 
 def draw_scene(axes: Axes, scene: Scenes, faint: Floats, bold: Floats | None = None) -> None:

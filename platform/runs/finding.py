@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -16,18 +17,22 @@ LATEST = RUNS / ".latest"
 
 
 def folder_for(experiment: Experiment, out: str | Path | None) -> Run:
-    """Return `out`, or the first of `runs/NAME`, `runs/NAME-2`, ... that suits the experiment."""
+    """Return `out`, or the first of `runs/NAME`, `runs/NAME-2`, ... that suits the experiment.
+
+    `$SHIFTLAB_RUNS`, a folder or an `s3://` URI, takes the place of `runs`.
+    """
     if out is not None:
         run = Run(out)
         run.check_free_for(experiment)
         return run
-    name, numbers = file_name(experiment.file.name), count(2)
-    run = Run(RUNS / name)
+    parent = os.environ.get("SHIFTLAB_RUNS") or str(RUNS)
+    first, numbers = f"{parent.rstrip('/')}/{file_name(experiment.file.name)}", count(2)
+    run = Run(first)
     while True:
         try:
             run.check_free_for(experiment)
         except ShiftlabError:
-            run = Run(RUNS / f"{name}-{next(numbers)}")
+            run = Run(f"{first}-{next(numbers)}")
         else:
             return run
 
@@ -35,11 +40,11 @@ def folder_for(experiment: Experiment, out: str | Path | None) -> Run:
 def remember(run: Run) -> None:
     """Note the run as the latest one that was started from this directory."""
     with suppress(OSError):  # with --out, the working directory may be read-only
-        write(LATEST, bytes(run.short_path))
+        write(LATEST, os.fsencode(str(run)))
 
 
 def latest_run() -> Run | None:
-    if LATEST.is_file() and (run := Run(LATEST.read_text(encoding="utf-8"))).exists():
+    if LATEST.is_file() and (run := Run(os.fsdecode(LATEST.read_bytes()))).exists():
         return run
     manifests = sorted(RUNS.glob(f"*/{MANIFEST}"), key=lambda path: path.stat().st_mtime)
     return Run(manifests[-1].parent) if manifests else None

@@ -4,46 +4,41 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from shiftlab.config.experiment import Experiment
 from shiftlab.config.reading import read_yaml
 from shiftlab.envs.dataset import Dataset
 from shiftlab.errors import ShiftlabError
-from shiftlab.runs.files import file_name, write
+from shiftlab.runs.files import file_name
+from shiftlab.runs.store import open_store
 from shiftlab.runs.tables import Table
 
 FORMAT = 1
 MANIFEST = "run.json"
-LOCK = ".lock"
 PACKAGES = ("shiftlab", "torch", "numpy", "numba", "dgl", "ray", "optuna")
 
 
 class Run:
     """The files of one experiment. All paths inside it are relative, so it can be moved."""
 
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser().absolute()
-        self.results = Table(self.path / "results.csv", ("model", "seed", "domain", "metric"))
-        self.probes = Table(self.path / "probes.csv", ("model", "seed", "input", "name", "metric"))
-        self.influences = Table(self.path / "influences.csv", ("model", "seed", "domain", "block"))
+    def __init__(self, location: str | Path) -> None:
+        self.store = store = open_store(location)
+        self.path, self.location = store.path, store.location
+        self.results = Table(store, "results.csv", ("model", "seed", "domain", "metric"))
+        self.probes = Table(store, "probes.csv", ("model", "seed", "input", "name", "metric"))
+        self.influences = Table(store, "influences.csv", ("model", "seed", "domain", "block"))
         self.adaptation = Table(
-            self.path / "adaptation.csv", ("model", "seed", "domain", "method", "shots", "metric")
+            store, "adaptation.csv", ("model", "seed", "domain", "method", "shots", "metric")
         )
 
-    @property
-    def short_path(self) -> Path:
-        """The path from the working directory, if the run lies below it."""
-        here = Path.cwd()
-        return self.path.relative_to(here) if self.path.is_relative_to(here) else self.path
+    def __str__(self) -> str:
+        return self.store.short_location
 
     def exists(self) -> bool:
         return (self.path / MANIFEST).is_file()
@@ -51,12 +46,12 @@ class Run:
     @cached_property
     def manifest(self) -> dict[str, Any]:
         if not self.exists():
-            raise ShiftlabError(f"{self.path} is not a run folder: it has no {MANIFEST}")
+            raise ShiftlabError(f"{self.location} is not a run folder: it has no {MANIFEST}")
         manifest: dict[str, Any] = read_json(self.path / MANIFEST)
         if manifest.get("format") != FORMAT:
             raise ShiftlabError(
-                f"{self.path} has format {manifest.get('format')}, and this Shiftlab reads format "
-                f"{FORMAT}. Upgrade Shiftlab to open it"
+                f"{self.location} has format {manifest.get('format')}, and this Shiftlab reads "
+                f"format {FORMAT}. Upgrade Shiftlab to open it"
             )
         return manifest
 
@@ -66,21 +61,26 @@ class Run:
         return Experiment.of(read_yaml(self.path / "settings.yaml"))
 
     def check_free_for(self, experiment: Experiment) -> None:
-        """Refuse a folder that holds anything but this very experiment."""
+        """Refuse a folder that holds anything but this experiment, whose budget may rise."""
         if self.exists():
-            if keys := _differences(self.experiment.resolved(), experiment.resolved()):
+            stored = _with_budget_raised(self.experiment, experiment)
+            if keys := _differences(stored, experiment.resolved()):
                 raise ShiftlabError(
-                    f"{self.path} holds a run with other settings ({', '.join(keys[:4])}). "
-                    "Choose another --out"
+                    f"{self.location} holds a run with other settings "
+                    f"({', '.join(keys[:4])}). Choose another --out"
                 )
         elif self._holds_other_files(experiment):
-            raise ShiftlabError(f"{self.path} is not an empty folder. Choose another --out")
+            raise ShiftlabError(f"{self.location} is not an empty folder. Choose another --out")
 
     def begin(self, experiment: Experiment, dataset: Dataset) -> None:
         """Record a new run, or make sure that the one to resume had the same data."""
+        vars(self).pop("experiment", None)  # another command may have worked since it was read
         self.check_free_for(experiment)
         if self.exists():
             self.check_data(dataset)
+            if self.experiment.resolved() != experiment.resolved():
+                self.write_yaml("settings.yaml", experiment.resolved())
+                del self.experiment
             return
         example = next(iter(dataset.train.values()))
         installed = {package.name: package.version for package in distributions()}
@@ -95,28 +95,17 @@ class Run:
             "data": dataset.digests(),
         }
         self.write_yaml("settings.yaml", experiment.resolved())
-        write(self.path / MANIFEST, json.dumps(manifest, indent=2))
+        self.store.write(self.path / MANIFEST, json.dumps(manifest, indent=2))
 
     def check_data(self, dataset: Dataset) -> None:
         if changed := _differences(self.manifest["data"], dataset.digests()):
             raise ShiftlabError(
-                f"The data has changed since {self.path} was made ({', '.join(changed[:4])}), "
+                f"The data has changed since {self.location} was made ({', '.join(changed[:4])}), "
                 "so new results would not match the stored ones. Restore it, or start a new run"
             )
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other commands from writing to the folder."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.path / LOCK).acquire(blocking=False)
-        except Timeout:
-            raise ShiftlabError(f"Another command is working on {self.path}") from None
-        with held:
-            yield
-
     def write_yaml(self, name: str, values: dict[str, Any]) -> None:
-        write(self.path / name, _yaml(values))
+        self.store.write(self.path / name, _yaml(values))
 
     def model_path(self, model: str, seed: int) -> Path:
         return self.path / "models" / model / f"seed-{seed}.safetensors"
@@ -142,9 +131,9 @@ class Run:
     def _holds_other_files(self, experiment: Experiment) -> bool:
         """Hidden files do not count, nor do the settings of a `begin` that was cut short."""
         settings, ours = self.path / "settings.yaml", _yaml(experiment.resolved()).encode()
-        others = {path for path in self.path.glob("*") if not path.name.startswith(".")}
+        others = self.store.names()
         if settings.is_file() and settings.read_bytes() == ours:
-            others.remove(settings)
+            others.discard(settings.name)
         return self.path.is_file() or bool(others)
 
 
@@ -157,6 +146,16 @@ def read_json(path: Path) -> Any:
 
 def _yaml(values: dict[str, Any]) -> str:
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+
+
+def _with_budget_raised(stored: Experiment, asked: Experiment) -> dict[str, Any]:
+    """Return the stored settings, with as many trials and seeds as asked for if that is more."""
+    values = stored.resolved()
+    values["seeds"] = max(stored.file.seeds, asked.file.seeds)
+    for name in stored.models.keys() & asked.models.keys():
+        if 0 < stored.models[name].trials < asked.models[name].trials:
+            values["models"][name]["trials"] = asked.models[name].trials
+    return values
 
 
 def _differences(old: Any, new: Any, key: str = "") -> list[str]:

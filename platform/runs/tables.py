@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shiftlab.errors import ShiftlabError
-from shiftlab.runs.files import write
+from shiftlab.runs.store import Store
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,9 +23,14 @@ def rows(values: Mapping[str, float], **key: Any) -> list[Row]:
 
 @dataclass(frozen=True)
 class Table:
-    path: Path
+    store: Store
+    name: str
     key: tuple[str, ...]
     """The columns before `value`."""
+
+    @property
+    def path(self) -> Path:
+        return self.store.path / self.name
 
     def frame(self, records: Sequence[Row]) -> pd.DataFrame:
         import pandas as pd
@@ -48,13 +53,17 @@ class Table:
             raise ShiftlabError(f"{self.path} is damaged: {error}") from None
 
     def update(self, records: Sequence[Row]) -> None:
+        self.add(self.frame(records))
+
+    def add(self, rows: pd.DataFrame) -> None:
         """Add rows, in place of any with the same key."""
         import pandas as pd
 
-        table = pd.concat([self.read(), self.frame(records)])
-        table = table.drop_duplicates(list(self.key), keep="last")
-        table = table.sort_values(["model", "seed"], kind="stable")
-        write(self.path, table.to_csv(index=False, na_rep="nan"))
+        table = pd.concat([self.read(), rows]).drop_duplicates(list(self.key), keep="last")
+        self.write(table.sort_values(["model", "seed"], kind="stable"))
+
+    def write(self, table: pd.DataFrame) -> None:
+        self.store.write(self.path, table.to_csv(index=False, na_rep="nan"))
 
     @property
     def _types(self) -> dict[str, type]:

@@ -1,1 +1,1 @@
-"""Which job runs next, and running jobs on Ray Tune."""
+"""Which job runs next, and with which settings."""

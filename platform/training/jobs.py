@@ -20,10 +20,17 @@ class Job:
     trial: int | None
     kind: str = field(compare=False)
     settings: dict[str, Any] = field(compare=False)
+    checkpoint: bytes = field(default=b"", repr=False, compare=False)
+    """Where to go on from. The job then first repeats the checks that it has already reported."""
 
     def __str__(self) -> str:
         which = f"seed {self.seed}" if self.trial is None else f"trial {self.trial}"
         return f"{self.model} {which}"
+
+    @property
+    def slug(self) -> str:
+        """Its name in file names."""
+        return str(self).replace(" ", "-")
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,10 @@ class Check:
     loss: float
     score: float
     """Joint ADE on the training domains' validation scenes, as a mean over domains."""
+    seconds: float = 0.0
+    """How long the job has worked, over all its starts."""
+    checkpoint: bytes = field(default=b"", repr=False, compare=False)
+    """All that the job needs to go on from here. Checks in quick succession have none."""
 
 
 @dataclass(frozen=True)
@@ -53,4 +64,12 @@ class Broken:
     details: str = ""
 
 
-Event = Check | Finished | Broken
+@dataclass(frozen=True)
+class Lost:
+    """A process of the job has ended, through no error of its code. It may be tried again."""
+
+    cause: str
+    details: str = ""
+
+
+Event = Check | Finished | Broken | Lost

@@ -1,21 +1,25 @@
-"""The one training loop, for trials, final models and adaptation."""
+"""The one training loop, for trials, final models, teams of workers and adaptation."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.models.settings import Training
+from shiftlab.training.device import random_state, set_random_state
+from shiftlab.training.team import ALONE, Team
 
 WARM_UP_SHARE = 0.1
 LONGEST_GRADIENT = 5.0
+BATCHES_AT_ONCE = 100
+"""So many are gathered in one copy, from which each step takes a slice."""
 
 
 @dataclass(frozen=True)
@@ -28,43 +32,94 @@ class Stage:
     """The mean loss of the stretch."""
 
 
+class Loop:
+    """Trains `parameters`, by default all. Randomness comes from torch's global generator."""
+
+    def __init__(
+        self,
+        model: Forecaster,
+        scenes: Batch,
+        settings: Training,
+        parameters: Sequence[nn.Parameter] | None = None,
+        team: Team = ALONE,
+    ) -> None:
+        self.model, self.scenes, self.settings, self.team = model, scenes, settings, team
+        self.parameters = list(model.parameters() if parameters is None else parameters)
+        model.requires_grad_(False)
+        for parameter in self.parameters:
+            parameter.requires_grad_(True)
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in self.parameters if p.dim() > 1]},
+            {"params": [p for p in self.parameters if p.dim() <= 1], "weight_decay": 0.0},
+        ]
+        self.optimiser = torch.optim.AdamW(
+            groups, betas=(0.9, 0.99), weight_decay=settings.weight_decay, fused=True
+        )
+        self.step = 0
+        self._unseen = torch.arange(0)
+        """The scenes that this epoch has yet to show, in order."""
+
+    def run(self, stages: int = 1) -> Iterator[Stage]:
+        """Pause after each of so many equal stretches. Only then the host waits for the device."""
+        total = self.settings.total_steps(len(self.scenes))
+        mean_loss, batches = self.team.mean_loss(self.model), self._batches()
+        length, longer = divmod(total, stages)
+        for stage in range(1, stages + 1):
+            if not (steps := range(self.step, stage * length + min(stage, longer))):
+                continue
+            self.model.train()
+            summed = self.scenes.future.new_zeros(())
+            for step, batch in zip(steps, batches, strict=False):
+                for group in self.optimiser.param_groups:
+                    group["lr"] = self.settings.lr * one_cycle((step + 0.5) / total)
+                loss = mean_loss(batch)
+                self.optimiser.zero_grad()
+                loss.backward()
+                nn.utils.clip_grad_norm_(self.parameters, LONGEST_GRADIENT, foreach=True)
+                self.optimiser.step()
+                summed += loss.detach()
+            self.model.eval()
+            self.step = steps.stop
+            mean = self.team.sum(summed).item() / self.team.size / len(steps)
+            yield Stage(self.step / total, mean)
+
+    def state(self) -> dict[str, Any]:
+        """Return, at a pause, all that the rest of the training depends on, as nested tensors."""
+        return {
+            "model": self.model.state_dict(),
+            "optimiser": self.optimiser.state_dict()["state"],
+            "random": random_state(self.scenes.future.device),
+            "step": torch.tensor(self.step),
+            "unseen": self._unseen,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        moments = {int(index): values for index, values in state["optimiser"].items()}
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        set_random_state(state["random"], self.scenes.future.device)
+        self.step, self._unseen = int(state["step"]), state["unseen"]
+
+    def _batches(self) -> Iterator[Batch]:
+        size = self.settings.batch
+        while True:
+            if not len(self._unseen):
+                # A model that draws noise by itself leaves the members' generators out of step.
+                self._unseen = self.team.leaders(torch.randperm(len(self.scenes)))
+            gathered = self.scenes.select(self._unseen[: size * BATCHES_AT_ONCE].numpy())
+            for batch in gathered.split(size):
+                self._unseen = self._unseen[size:]
+                yield batch
+
+
 def fit(
     model: Forecaster,
     scenes: Batch,
     settings: Training,
-    stages: int = 1,
     parameters: Sequence[nn.Parameter] | None = None,
-) -> Iterator[Stage]:
-    """Train `parameters`, by default all, and pause after each of `stages` equal stretches.
-
-    Randomness comes from torch's global generator. The host waits for the device only at a pause.
-    """
-    parameters = list(model.parameters() if parameters is None else parameters)
-    model.requires_grad_(False)
-    for parameter in parameters:
-        parameter.requires_grad_(True)
-    groups = [
-        {"params": [p for p in parameters if p.dim() > 1], "weight_decay": settings.weight_decay},
-        {"params": [p for p in parameters if p.dim() <= 1], "weight_decay": 0.0},
-    ]
-    optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
-
-    total = settings.total_steps(len(scenes))
-    batches = _shuffled(scenes, settings.batch)
-    for steps in np.array_split(np.arange(total), min(stages, total)):
-        model.train()
-        summed = scenes.future.new_zeros(())
-        for step, batch in zip(steps.tolist(), batches, strict=False):
-            for group in optimiser.param_groups:
-                group["lr"] = settings.lr * one_cycle((step + 0.5) / total)
-            loss = model.loss(batch).per_scene.mean()
-            optimiser.zero_grad()
-            loss.backward()
-            nn.utils.clip_grad_norm_(parameters, LONGEST_GRADIENT, foreach=True)
-            optimiser.step()
-            summed += loss.detach()
-        model.eval()
-        yield Stage((int(steps[-1]) + 1) / total, summed.item() / len(steps))
+) -> None:
+    """Train in this process, without a pause."""
+    next(Loop(model, scenes, settings, parameters).run())
 
 
 def one_cycle(share: float) -> float:
@@ -72,8 +127,3 @@ def one_cycle(share: float) -> float:
     if share < WARM_UP_SHARE:
         return share / WARM_UP_SHARE
     return (1 + math.cos(math.pi * (share - WARM_UP_SHARE) / (1 - WARM_UP_SHARE))) / 2
-
-
-def _shuffled(scenes: Batch, size: int) -> Iterator[Batch]:
-    while True:
-        yield from scenes.select(torch.randperm(len(scenes)).numpy()).split(size)

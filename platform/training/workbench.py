@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import time
 import traceback
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from functools import cached_property
 from statistics import fmean
 
@@ -17,23 +19,27 @@ from shiftlab.evaluation.metrics import score
 from shiftlab.evaluation.probes import probe
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS
-from shiftlab.models.forecaster import Forecaster, Shape
+from shiftlab.models.forecaster import Shape
 from shiftlab.models.settings import Training
 from shiftlab.runs.tables import Row
 from shiftlab.runs.weights import dump_model
+from shiftlab.training.checkpoint import Checkpoint
 from shiftlab.training.device import default_device, repeatable
 from shiftlab.training.jobs import CHECKS, Broken, Check, Event, Finished, Job
-from shiftlab.training.loop import fit
+from shiftlab.training.loop import Loop
+from shiftlab.training.team import ALONE, Team
 
 VALIDATION_AGENTS = 6000
 """Each domain's validation scenes are thinned to about this many, so that a check stays cheap."""
+SECONDS_BETWEEN_CHECKPOINTS = 1.0
 
 
 class Workbench:
-    """Holds a data set on the device, for one job after another."""
+    """Holds a data set on the device, for one job after another. A team's members each have one."""
 
-    def __init__(self, dataset: Dataset, best_of: int) -> None:
-        self.dataset, self.best_of, self.device = dataset, best_of, default_device()
+    def __init__(self, dataset: Dataset, best_of: int, team: Team = ALONE) -> None:
+        self.dataset, self.best_of, self.team = dataset, best_of, team
+        self.device = default_device()
 
     @cached_property
     def _train(self) -> Batch:
@@ -53,10 +59,10 @@ class Workbench:
 
     @cached_property
     def _exams(self) -> list[Exam]:
-        dataset = self.dataset
-        return [
-            Exam(str(d), dataset.test(d), self.best_of, self.device) for d in dataset.test_domains
-        ]
+        """This member's run of the test domains."""
+        domains, rank, size = self.dataset.test_domains, self.team.rank, self.team.size
+        own = domains[len(domains) * rank // size : len(domains) * (rank + 1) // size]
+        return [Exam(str(d), self.dataset.test(d), self.best_of, self.device) for d in own]
 
     def work(self, job: Job) -> Generator[Event, None, None]:
         """Yield checks, and last a `Finished` or a `Broken`."""
@@ -66,41 +72,63 @@ class Workbench:
         except FloatingPointError as error:
             yield Broken("diverged", str(error))
         except Exception as error:
-            yield Broken("failed", f"{type(error).__name__}: {error}", traceback.format_exc())
+            if self.team.lost_a_member(error):
+                raise
+            yield Broken("failed", describe(error), traceback.format_exc())
 
     def _work(self, job: Job) -> Iterator[Event]:
+        started = time.monotonic()
         shape = Shape.of(list(self.dataset.train.values()))
         model = MODELS[job.kind].build(job.settings, shape).to(self.device).eval()
         model.prepare(self._train)
         if isinstance(model.settings, Training):
-            yield from self._fit_and_keep_best(model, model.settings)
+            loop = Loop(model, self._train, model.settings, team=self.team)
+            yield from self._fit_and_keep_best(loop, job, started)
         if job.trial is not None:
             yield Finished()
             return
 
-        results: list[Row] = []
-        influences: list[Row] = []
-        for exam in self._exams:
-            scores, blocks = exam.take(model, job.model, job.seed)
-            results += scores
-            influences += blocks
+        own = [exam.take(model, job.model, job.seed) for exam in self._exams]
+        taken = [tables for member in self.team.everyones(own) for tables in member]
+        results = [row for scores, _ in taken for row in scores]
+        influences = [row for _, blocks in taken for row in blocks]
         probes: list[Row] = [
             {"model": job.model, "seed": job.seed, **row}
             for row in probe(model, self._pooled_validation, self.best_of)
         ]
         yield Finished(dump_model(model, job.kind), results, probes, influences)
 
-    def _fit_and_keep_best(self, model: Forecaster, settings: Training) -> Iterator[Check]:
-        best = math.inf
-        weights: dict[str, torch.Tensor] = {}
-        for stage in fit(model, self._train, settings, CHECKS):
-            scores = [score(model.diverse, part, self.best_of) for part in self._validation]
-            mean = fmean(result["joint_ade"] for result in scores)
+    def _fit_and_keep_best(self, loop: Loop, job: Job, started: float) -> Iterator[Check]:
+        model, state = loop.model, Checkpoint()
+        if job.checkpoint:
+            state = Checkpoint.load(job.checkpoint)
+            loop.restore(state.loop)
+            started -= state.checks[-1].seconds
+            yield from state.checks
+        saved = time.monotonic()
+        for stage in loop.run(CHECKS):
+            mean = fmean(
+                score(model.diverse, part, self.best_of, team=self.team)["joint_ade"]
+                for part in self._validation
+            )
             if not math.isfinite(stage.loss + mean):
                 raise FloatingPointError(
                     f"at {stage.share:.0%} the loss is {stage.loss:.3g} and the score {mean:.3g}"
                 )
-            if mean < best:
-                best, weights = mean, {k: v.clone() for k, v in model.state_dict().items()}
-            yield Check(stage.share, stage.loss, mean)
-        model.load_state_dict(weights)
+            if all(mean < check.score for check in state.checks):
+                state.best = {name: value.clone() for name, value in model.state_dict().items()}
+            now = time.monotonic()
+            state.checks.append(check := Check(stage.share, stage.loss, mean, now - started))
+            needed = self.team.rank == 0 and (stage.share < 1 or job.trial is None)
+            if needed and now - saved >= SECONDS_BETWEEN_CHECKPOINTS:
+                saved, state.loop = now, loop.state()
+                check = replace(check, checkpoint=state.dump())
+            yield check
+        model.load_state_dict(state.best)
+
+
+def describe(error: Exception) -> str:
+    """Name an error in one line. On a CPU, torch runs out of memory with a `RuntimeError`."""
+    memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or "CPUAllocator" in str(error)
+    first = str(error).strip().partition("\n")[0]
+    return f"{'ran out of memory' if memory else type(error).__name__}: {first}".removesuffix(": ")

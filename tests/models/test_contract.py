@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from support import prepared, trained, walkers
+from torch.overrides import TorchFunctionMode
 
 from shiftlab.envs.shifts import alpha_shift
 from shiftlab.models.batch import Batch
@@ -91,12 +92,26 @@ def test_training_lowers_the_loss(kind):
     assert losses[1] < losses[0] - 0.05 * abs(losses[0])
 
 
+class NoWaitingCopies(TorchFunctionMode):
+    """A GPU's host waits for a list that is an index, and for an upload that is not told not to."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if function is torch.Tensor.__getitem__:
+            indices = args[1] if isinstance(args[1], tuple) else args[1:]
+            assert not any(isinstance(index, list | np.ndarray) for index in indices)
+        assert function not in (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor)
+        assert function is not torch.Tensor.to or not args[0].is_cpu or kwargs["non_blocking"]
+        return function(*args, **kwargs)
+
+
 @pytest.mark.parametrize("kind", TRAINABLE)
 def test_a_step_stays_on_its_device_and_reads_nothing_back(kind):
     """Meta tensors have no values, so a read by the host or a stray CPU tensor raises."""
     model = prepared(kind, DOMAINS).to("meta")
     batch = Batch.of(DOMAINS, "meta").select(np.array([2, 0, 5]))
-    model.loss(batch).per_scene.mean().backward()
+    with NoWaitingCopies():
+        model.loss(batch).per_scene.mean().backward()
     assert all(parameter.grad.is_meta for parameter in model.parameters())
     assert model.sample(batch.past, 3).is_meta
     assert model.diverse(batch.past, 30).is_meta

@@ -13,9 +13,10 @@ import shiftlab
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.scenes import Scenes
 from shiftlab.errors import ShiftlabError
-from shiftlab.runs.files import file_name, replacing
+from shiftlab.runs.files import file_name
 from shiftlab.runs.finding import latest_run
 from shiftlab.runs.folder import Run
+from shiftlab.runs.store import this_process
 from shiftlab.training.jobs import Job
 from shiftlab.training.workbench import Workbench
 
@@ -87,11 +88,11 @@ def test_a_folder_with_other_files_is_refused():
 
 
 def test_a_second_command_on_a_folder_is_refused(trained_run):
-    with Run(trained_run).locked():
+    with Run(trained_run).store.locked():
         done = command("evaluate", "--run", trained_run)
     assert (done.returncode, done.stderr) == (
         1,
-        f"Error: Another command is working on {trained_run}\n",
+        f"Error: Another command is working on {trained_run}: {this_process()}\n",
     )
 
 
@@ -141,16 +142,43 @@ def test_a_run_of_format_1_opens_and_scores_as_when_it_was_stored():
     assert means(shiftlab.evaluate(run)).to_dict() == pytest.approx(stored.to_dict(), rel=1e-4)
 
 
-def test_a_write_that_is_cut_short_leaves_the_old_file(tmp_path):
-    def fill_the_disk():
-        with replacing(tmp_path / "file") as draft:
-            draft.write_text("half")
-            raise OSError("no space")
+def test_a_write_that_is_cut_short_leaves_the_old_file(tmp_path, monkeypatch):
+    def no_space(descriptor):
+        raise OSError(28, "No space left on device")
 
     (tmp_path / "file").write_text("old")
-    with pytest.raises(OSError, match="no space"):
-        fill_the_disk()
+    monkeypatch.setattr("os.fsync", no_space)
+    with pytest.raises(ShiftlabError, match=r"Cannot write .*file: No space left on device"):
+        Run(tmp_path).store.write(tmp_path / "file", "new")
     assert contents(tmp_path) == {Path("file"): b"old"}
+
+
+def test_more_seeds_extend_a_run_and_fewer_are_other_settings(monkeypatch):
+    monkeypatch.setenv("SHIFTLAB_RUNS", "elsewhere/")
+    first = shiftlab.train("ood", *QUICK)
+    more = shiftlab.train("ood", *QUICK, "seeds=2")
+    pd.testing.assert_frame_equal(more[more.seed == 0], first)
+    assert latest_run().trained() == {"erm": [0, 1]}
+    shiftlab.train("ood", *QUICK)
+    assert sorted(path.name for path in Path("elsewhere").iterdir()) == ["ood", "ood-2"]
+
+
+def test_a_report_changes_nothing_and_tells_finished_from_stopped(trained_run, capsys):
+    before = contents(trained_run)
+    assert len(shiftlab.report(trained_run)) == len(Run(trained_run).results.read())
+    assert "moved run: finished\nFinal models: 10 of 10" in capsys.readouterr().out
+    assert contents(trained_run) == before
+    Run(trained_run).model_path("erm", 1).unlink()
+    (trained_run / ".holder").write_text("a process that was killed")
+    shiftlab.report(trained_run)
+    assert "moved run: stopped" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("out", ["gs://bucket/run", Path("s3://bucket/run"), "s3://bucket"])
+def test_a_uri_never_becomes_a_local_folder(out):
+    with pytest.raises(ShiftlabError, match="s3://BUCKET/PREFIX"):
+        shiftlab.train("ood", *QUICK, out=out)
+    assert not list(Path().iterdir())
 
 
 @given(st.text(min_size=1), st.text(min_size=1))

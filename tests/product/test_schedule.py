@@ -2,17 +2,19 @@
 
 import io
 
+import numpy as np
 import optuna
 import pandas as pd
 import pytest
 from rich.console import Console
+from safetensors.numpy import save
 
 from shiftlab.config.experiment import Experiment
 from shiftlab.dashboard.live import Dashboard
 from shiftlab.runs.folder import Run
 from shiftlab.runs.tables import rows
 from shiftlab.search.schedule import Schedule
-from shiftlab.training.jobs import Broken, Check, Finished
+from shiftlab.training.jobs import Broken, Check, Finished, Lost
 
 DIVERGED = Broken("diverged", "the loss is nan")
 
@@ -133,3 +135,94 @@ def test_a_full_dashboard_fits_80_by_24_and_shows_text_as_it_is(open_schedule):
     for text in ("[red]<b>", "20 of 40", " left", "trial 18 ", "0.1000", "z_dim=", "█▄", "(10)"):
         assert text in screen
     assert r"gcrl trial 19 failed: MemoryError: [/]\x1b[2J\nlong" in screen
+
+
+def checkpoint(number):
+    return save({"weights": np.full(100, number)})
+
+
+def test_a_lost_job_goes_on_from_its_checkpoint_until_it_makes_no_headway(open_schedule):
+    schedule = open_schedule()
+    job = schedule.next_job()
+    for number in range(1, 5):
+        schedule.record(job, Check(0.1, 1, 1, checkpoint=checkpoint(number)))
+        assert schedule.record(job, Lost("gone"))
+        again = schedule.next_job()
+        assert (again, again.settings, again.checkpoint) == (job, job.settings, checkpoint(number))
+    schedule.record(job, Lost("gone"))
+    schedule.record(schedule.next_job(), Lost("gone for good"))
+    assert [(t.state, t.cause) for t in schedule.log.trials] == [("failed", "gone for good")]
+    assert not (schedule.run.path / "checkpoints").exists()
+    assert schedule.next_job().trial == 1
+
+
+@pytest.mark.parametrize("kept", [0, 5, 60, -1, None])
+def test_a_checkpoint_outlasts_the_driver_and_a_cut_one_is_named(open_schedule, kept):
+    schedule = open_schedule()
+    play(schedule, 0.5)
+    schedule.record(schedule.next_job(), Check(0.1, 1, 1, checkpoint=checkpoint(1)))
+    (path,) = (schedule.run.path / "checkpoints").iterdir()
+    path.write_bytes(path.read_bytes()[:kept])
+    resumed, notes = open_schedule(), []
+    resumed.on_note = notes.append
+    job = resumed.next_job()
+    assert (job.trial, job.checkpoint) == (1, checkpoint(1) if kept is None else b"")
+    assert ["is cut short or damaged" in note for note in notes] == [True] * (kept is not None)
+    assert table(resumed).state.tolist() == ["complete", "running"]
+
+
+def test_a_raised_budget_goes_on_as_if_it_had_been_set_from_the_start(open_schedule, tmp_path):
+    def search(schedule, scores):
+        return [play(schedule, score).settings for score in scores]
+
+    scores = [0.5, 0.4, 0.6, 0.3, 0.35, 0.45, 0.7, 0.8]
+    unbroken = search(open_schedule(), scores)
+    (tmp_path / "a run?%").rename("other")
+    first = open_schedule("search.trials=6", "seeds=1")
+    tried = search(first, scores[:6])
+    play(first, 0.3)
+    raised = open_schedule("search.trials=8", "seeds=1")
+    assert tried + search(raised, scores[6:]) == unbroken
+    assert raised.next_job() is None, "the winner stands, and so does its model"
+    assert Run(raised.run.path).experiment.models["gcrl"].trials == 8
+
+
+def test_a_new_winner_is_trained_anew_and_the_old_results_are_set_aside(open_schedule):
+    more = "seeds=2", "baselines=[erm]"
+    first = open_schedule("search.trials=1", *more)
+    for _ in range(5):
+        play(first, 0.5)
+    run = first.run
+    run.store.write(run.adapted_path("gcrl", 0, "alpha=9", 4), b"adapted")
+    run.results.update(rows({"ade": 1.0}, model="gcrl@alpha=9@4", seed=0, domain="alpha=9"))
+    raised = open_schedule("search.trials=2", *more)
+    better = play(raised, 0.4)
+    assert set(run.results.read().model) == {"erm"}
+    assert not (run.path / "adapted").exists()
+    aside = run.path / "superseded/gcrl-trial-0"
+    assert len(pd.read_csv(aside / "results.csv")) == 3
+    assert len(list(aside.rglob("*.safetensors"))) == 3
+    for schedule in (raised, open_schedule("search.trials=2", *more)):
+        finals = [schedule.next_job(), schedule.next_job()]
+        assert [(job.seed, job.settings) for job in finals] == [
+            (n, better.settings) for n in (0, 1)
+        ]
+
+
+def test_a_long_search_keeps_its_study_small_and_still_closes_in(open_schedule, monkeypatch):
+    monkeypatch.setattr("shiftlab.search.study.LATEST", 20)
+    fixed = "z_dim: 8, s_dim: 8, k: 5, components: 2"
+    schedule = open_schedule(
+        f"models.gcrl={{lr: {{low: 0.1, high: 1}}, {fixed}}}",
+        "search.trials=120",
+        "search.early_stopping=false",
+    )
+    slow = schedule.next_job()  # stays open through every rebuild
+    for _ in range(119):
+        job = schedule.next_job()
+        schedule.record(job, Check(1, 1, abs(job.settings["lr"] - 0.7)))
+        schedule.record(job, Finished())
+        assert len(schedule._studies["gcrl"]._study.trials) <= 25 + 2 * 20 + 2
+    schedule.record(slow, DIVERGED)
+    assert table(schedule).trial.tolist() == list(range(120))
+    assert table(schedule).score[-30:].median() < 0.1  # chance gives 0.225

@@ -4,11 +4,11 @@ import ipaddress
 import os
 import re
 import select
+import shutil
 import signal
 import socket
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,43 +16,11 @@ import pandas as pd
 import psutil
 import pyte
 import pytest
-from support import SMALL, command, contents
+from support import CHECKOUT, SMALL, command, contents, ended, hosts_in_use, trials, wait_for
 
 import shiftlab
 
-ARGUMENTS = ("ood", *SMALL, "models.grin.trials=0", "parallel=2", "--out", "run")
-SWEEP = [sys.executable, "-m", "shiftlab.sweep", *ARGUMENTS]
-
-
-def trials():
-    path = Path("run/trials.csv")
-    return pd.read_csv(path) if path.exists() else pd.DataFrame({"state": []})
-
-
-def wait_for(condition):
-    for _ in range(6000):
-        if condition():
-            return
-        time.sleep(0.02)
-    pytest.fail("the awaited state never came")
-
-
-def ended():
-    return trials().query("state != 'running'")
-
-
-@pytest.fixture
-def start():
-    started = []
-
-    def starter(*more, **options):
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
-        started.append(subprocess.Popen([*SWEEP, *more], start_new_session=True, **options))
-        return started[-1]
-
-    yield starter
-    for process in started:
-        process.kill()
+ARGUMENTS = ("sweep", "ood", *SMALL, "models.grin.trials=0", "parallel=2", "--out", "run")
 
 
 def test_a_sweep_stays_on_loopback_survives_ctrl_c_and_exports_what_it_chose(start, tmp_path):
@@ -61,16 +29,14 @@ def test_a_sweep_stays_on_loopback_survives_ctrl_c_and_exports_what_it_chose(sta
         address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
         env = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
         env |= {"HOME": str(tmp_path / "home"), "http_proxy": address, "https_proxy": address}
-        process = start("training.steps=150", env=env | {"no_grpc_proxy": "127.0.0.1,localhost"})
+        process = start(
+            *ARGUMENTS, "training.steps=150", env=env | {"no_grpc_proxy": "127.0.0.1,localhost"}
+        )
         wait_for(lambda: len(ended()) >= 3)
         assert not select.select([proxy], [], [], 0)[0]
 
     family = psutil.Process(process.pid).children(recursive=True)
-    sockets = []
-    for member in [psutil.Process(process.pid), *family]:
-        with suppress(psutil.NoSuchProcess):
-            sockets += member.net_connections()
-    hosts = {end.ip.removeprefix("::ffff:") for s in sockets for end in (s.laddr, s.raddr) if end}
+    hosts = hosts_in_use([psutil.Process(process.pid), *family])
     assert hosts
     assert all(ipaddress.ip_address(host).is_loopback for host in hosts)
 
@@ -83,7 +49,7 @@ def test_a_sweep_stays_on_loopback_survives_ctrl_c_and_exports_what_it_chose(sta
     before = ended()
     assert len(before) < 8
 
-    done = command("sweep", *ARGUMENTS, "training.steps=150")
+    done = command(*ARGUMENTS, "training.steps=150")
     assert (done.returncode, done.stderr) == (0, "")
     assert "\x1b" not in done.stdout
     assert done.stdout.count("gcrl trial") == 8 - len(before)
@@ -97,22 +63,71 @@ def test_a_sweep_stays_on_loopback_survives_ctrl_c_and_exports_what_it_chose(sta
     assert Path("again/results.csv").read_text() == Path("run/results.csv").read_text()
 
 
-def test_a_killed_worker_and_a_diverged_trial_do_not_stop_the_sweep(start):
-    process = start("training.steps=300", "models.gcrl.lr=[0.006,1e30]", "baselines=[]", "seeds=1")
-    wait_for(lambda: len(ended()) >= 1)
-    while "failed" not in set(trials().state):  # a kill may fall between two jobs
-        assert process.poll() is None
-        for member in psutil.Process(process.pid).children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                if re.fullmatch(r"ray::\w+\.train\s*", "".join(member.cmdline())):
-                    member.kill()
-                    break
-        time.sleep(1)
-    output = process.communicate(timeout=120)[0]
-    assert process.returncode == 0, output
-    assert "failed: its process was killed or crashed" in output
-    assert "diverged: at " in output
-    assert len(ended()) == 8
+def test_trials_that_diverge_or_run_out_of_memory_do_not_stop_the_sweep(hungry):
+    models = (
+        f"gcrl-big: {{{hungry}, objective: coupled, lr: [0.1, 0.2]}}, gcrl: {{lr: [0.006, 1e30]}}"
+    )
+    done = command(*ARGUMENTS, f"models={{{models}}}", "baselines=[]", "seeds=1")
+    assert done.returncode == 1
+    assert done.stderr.startswith("Error: Every trial of gcrl-big diverged or failed. The last one")
+    assert done.stdout.count("failed: ran out of memory: ") == 8
+    assert "diverged: at " in done.stdout
+    assert len(ended()) == 16
+    assert "lr: 0.006" in Path("run/best.yaml").read_text()
+    assert set(pd.read_csv("run/results.csv").model) == {"gcrl"}
+
+
+def test_a_sweep_outlives_its_terminal_refuses_a_rival_and_can_be_watched(start):
+    ours, theirs = pytest.importorskip("pty").openpty()
+    terminal = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
+    process = start(*ARGUMENTS, "training.steps=100", "models={gcrl: {}}", **terminal)
+    os.close(theirs)
+    wait_for(lambda: len(trials()))
+    os.close(ours)
+    os.killpg(process.pid, signal.SIGHUP)
+    wait_for(lambda: len(ended()))
+    process.send_signal(signal.SIGSTOP)  # so that it is still at work, however slow the others are
+    rival = command(*ARGUMENTS, "training.steps=100", "models={gcrl: {}}")
+    report = command("report")
+    process.send_signal(signal.SIGCONT)
+    assert rival.returncode == 1
+    assert f"Another command is working on {Path.cwd()}/run: process {process.pid} " in rival.stderr
+    assert report.stdout.startswith(f"run: in progress, by process {process.pid} ")
+    assert "Best trials" in report.stdout
+    assert process.wait(120) == 0
+    assert set(trials().state) <= {"complete", "pruned"}
+    assert command("report").stdout.startswith("run: finished\nTrials: 8 of 8")
+
+
+def test_signals_in_every_phase_lose_nothing_and_leave_nothing():
+    soak = [sys.executable, CHECKOUT / "benchmarks/soak.py", "--kills", "3"]
+    done = subprocess.run(soak, capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Survived 3 of 3" in done.stdout
+
+
+def test_a_full_disk_is_named_and_what_was_stored_goes_on():
+    private = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.run([*private, "true"]).returncode:
+        pytest.skip("no private mounts here")
+    arguments = "train", "ood", *SMALL, "models={erm: {}}", "baselines=[]", "seeds=5", "parallel=2"
+    script = (
+        'mkdir disk; mount -t tmpfs -o size=500k none disk; "$@" --out disk/run; cp -r disk/run .'
+    )
+    shiftlab_ = [sys.executable, "-m", "shiftlab", *arguments]
+    done = subprocess.run([*private, "sh", "-c", script, "-", *shiftlab_], capture_output=True)
+    assert re.fullmatch(rb"Error: Cannot write \S+: No space left on device\. .*\n", done.stderr)
+    stored = contents(Path("run/models"))
+    assert 0 < len(stored) < 5
+    assert len(shiftlab.evaluate("run"))
+    assert shiftlab.train(*arguments[1:], "parallel=1", out="run").seed.nunique() == 5
+    assert stored.items() <= contents(Path("run/models")).items()
+
+
+def test_more_workers_than_cores_are_refused_with_the_numbers():
+    done = command(*ARGUMENTS, "workers=999")
+    assert done.returncode == 1
+    assert re.fullmatch(r"Error: workers=999 needs 999 CPUs .* only \d+\n", done.stderr)
 
 
 def test_the_dashboard_is_whole_on_an_80_by_24_terminal(start):
@@ -121,7 +136,7 @@ def test_the_dashboard_is_whole_on_an_80_by_24_terminal(start):
     termios.tcsetwinsize(theirs, (24, 80))
     env = os.environ | {"TERM": "xterm", "PYTHONUTF8": "1"}
     more = "data.alpha.test=[1,2,4,8,16,32,64]", "training.steps=100", "search.trials=4"
-    process = start(*more, stdin=theirs, stdout=theirs, env=env)
+    process = start(*ARGUMENTS, *more, stdin=theirs, stdout=theirs, env=env)
     os.close(theirs)
     screen = pyte.HistoryScreen(80, 24)
     stream, frames = pyte.ByteStream(screen), []

@@ -1,0 +1,105 @@
+"""The hooks through which Tune asks the schedule for jobs, and hands it their reports."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ray import tune
+from ray.tune.experiment import Trial
+
+from shiftlab.cluster.resources import Request
+from shiftlab.cluster.session import cluster_nodes
+from shiftlab.cluster.worker import Parcel
+from shiftlab.errors import ShiftlabError
+from shiftlab.search.schedule import Schedule
+from shiftlab.training.jobs import Event, Lost
+
+T = TypeVar("T")
+SECONDS_BETWEEN_COUNTS = 5
+
+
+class Link:
+    """What the hooks share. Tune pickles them, which must not copy the schedule."""
+
+    def __init__(self, schedule: Schedule, request: Request, most: int, signals: list[int]) -> None:
+        self.schedule, self.request, self.signals = schedule, request, signals
+        self.error: Exception | None = None
+        self._jobs: dict[str, Parcel] = {}
+        self._most, self._room, self._counted = most, 0, -float("inf")
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return object, ()
+
+    def __deepcopy__(self, memo: object) -> Link:
+        return self
+
+    def start(self, trial_id: str) -> Parcel | None:
+        """Start a job if there is room. Nodes come and go, so that is counted anew."""
+        if (now := time.monotonic()) - self._counted > SECONDS_BETWEEN_COUNTS:
+            self._room, self._counted = max(1, self.request.room(cluster_nodes())), now
+        free = len(self.schedule.running) < min(self._most, self._room)
+        if free and (job := self._guarded(self.schedule.next_job, None)):
+            self._jobs[trial_id] = Parcel(job)
+        return self._jobs.get(trial_id)
+
+    def record(self, trial_id: str, event: Event) -> bool:
+        """Tell whether Tune's trial is over."""
+        if not (parcel := self._jobs.get(trial_id)):
+            return True
+        if over := self._guarded(lambda: self.schedule.record(parcel.take(), event), True):
+            del self._jobs[trial_id]
+        return over
+
+    def _guarded(self, action: Callable[[], T], otherwise: T) -> T:
+        """Keep an error such as a full disk, which Tune would bury in its own, and do no more."""
+        try:
+            return otherwise if self.error else action()
+        except Exception as error:
+            self.error = error
+            return otherwise
+
+
+class Searcher(tune.search.Searcher):
+    def __init__(self, link: Link) -> None:
+        super().__init__()
+        self.link = link
+
+    def suggest(self, trial_id: str) -> Any:
+        if parcel := self.link.start(trial_id):
+            return {"parcel": parcel}
+        return None if self.link.schedule.running and not self.link.error else self.FINISHED
+
+    def on_trial_complete(self, *args: Any, **kwargs: Any) -> None:
+        """The schedule has heard of it from `Stopper` or `Deaths`."""
+
+
+class Stopper(tune.Stopper):
+    def __init__(self, link: Link) -> None:
+        self.link = link
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return self.link.record(trial_id, result.pop("event"))  # or Tune would keep the weights
+
+    def stop_all(self) -> bool:
+        return bool(self.link.error or self.link.signals)
+
+
+class Deaths(tune.Callback):
+    """Reports jobs that lost a process. If one cannot even start, no trial is to blame."""
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
+
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
+        details = Path(trial.error_file).read_text(errors="replace")
+        if "OutOfMemoryError" in details or "running low on memory" in details:
+            self.link.record(trial.trial_id, Lost("its process ran out of memory", details))
+        elif "raised in its creation task" in details or "CannotStart" in details:
+            print(details)
+            cause = details.strip().splitlines()[-1]
+            self.link.error = ShiftlabError(f"A worker cannot start: {cause}. See logs/ray.txt")
+        else:
+            self.link.record(trial.trial_id, Lost("its process was killed or crashed", details))

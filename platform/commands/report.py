@@ -1,0 +1,27 @@
+"""The verb `report`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from shiftlab.commands.opening import open_run
+from shiftlab.dashboard.terminal import terminal
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def report(run: str | Path | None = None) -> pd.DataFrame:
+    """Show how far a run has come and its results so far, also while another command works on it.
+
+    It changes nothing in the run. Returns `results.csv`.
+    """
+    folder, console = open_run(run), terminal()
+
+    from shiftlab.dashboard.standing import show_standing
+    from shiftlab.dashboard.summary import show_summary
+
+    show_standing(console, folder)
+    show_summary(console, folder)
+    return folder.results.read()

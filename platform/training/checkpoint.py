@@ -1,0 +1,48 @@
+"""A training at one of its checks, as the bytes of a safetensors file."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from safetensors.torch import load, save
+from torch import Tensor
+
+from shiftlab.training.jobs import Check
+
+
+@dataclass
+class Checkpoint:
+    checks: list[Check] = field(default_factory=list)
+    best: dict[str, Tensor] = field(default_factory=dict)
+    """The weights at the best check."""
+    loop: dict[str, Any] = field(default_factory=dict)
+    """See `Loop.state`."""
+
+    def dump(self) -> bytes:
+        rows = [[check.share, check.loss, check.score, check.seconds] for check in self.checks]
+        checks = torch.tensor(rows, dtype=torch.float64)
+        return save(_flat({"checks": checks, "best": self.best, "loop": self.loop}))
+
+    @classmethod
+    def load(cls, content: bytes) -> Checkpoint:
+        tree: dict[str, Any] = {}
+        for name, tensor in load(content).items():
+            *parents, last = json.loads(name)
+            branch = tree
+            for parent in parents:
+                branch = branch.setdefault(parent, {})
+            branch[last] = tensor
+        return cls([Check(*row) for row in tree["checks"].tolist()], tree["best"], tree["loop"])
+
+
+def _flat(tree: dict[Any, Any], *path: str) -> dict[str, Tensor]:
+    flat: dict[str, Tensor] = {}
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            flat |= _flat(value, *path, key)
+        else:
+            flat[json.dumps([*path, key])] = value.cpu().contiguous()
+    return flat

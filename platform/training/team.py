@@ -1,0 +1,82 @@
+"""The processes that train one model together. Each holds all the data, and works on a shard."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from shiftlab.envs.scenes import offsets_of
+from shiftlab.models.batch import Batch
+from shiftlab.models.forecaster import Forecaster
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Team:
+    """This process's place in torch's default process group. A team of one needs no group."""
+
+    rank: int = 0
+    size: int = 1
+
+    def shard(self, batch: Batch) -> tuple[Batch, float]:
+        """Return this member's scenes, and their share of all scenes. Agents are dealt evenly.
+
+        A member that is left without any gets a stand-in with no share. It thus draws the same
+        random numbers as the others, and has gradients to add.
+        """
+        if self.size == 1:
+            return batch, 1.0
+        offsets = offsets_of(batch.past.sizes)
+        middles = (offsets[:-1] + offsets[1:]) / (2 * offsets[-1])
+        first, end = np.searchsorted(middles * self.size, [self.rank, self.rank + 1]).tolist()
+        part = batch.shard(first, end) if end > first else batch.shard(0, 1)
+        return part, (end - first) / len(batch)
+
+    def mean_loss(self, model: Forecaster) -> Callable[[Batch], Tensor]:
+        """Return a function whose value and gradient, as means over the team, are the batch's."""
+        loss: nn.Module = _ShardLoss(model, self)
+        if self.size > 1:
+            loss = nn.parallel.DistributedDataParallel(loss, find_unused_parameters=True)
+        return loss
+
+    def sum(self, values: Tensor) -> Tensor:
+        """Add up over the team, in place."""
+        if self.size > 1:
+            dist.all_reduce(values)
+        return values
+
+    def leaders(self, value: T) -> T:
+        """Return the first member's value."""
+        values = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(values)
+        return values[0]
+
+    def lost_a_member(self, error: Exception) -> bool:
+        """Tell whether an error comes from the process group. Gloo's have no class of their own."""
+        return self.size > 1 and (isinstance(error, dist.DistError) or "gloo/" in str(error))
+
+    def everyones(self, value: T) -> list[T]:
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+
+ALONE = Team()
+
+
+class _ShardLoss(nn.Module):
+    def __init__(self, model: Forecaster, team: Team) -> None:
+        super().__init__()
+        self.model, self.team = model, team
+
+    def forward(self, batch: Batch) -> Tensor:
+        part, share = self.team.shard(batch)
+        return self.model.loss(part).per_scene.mean() * (share * self.team.size)

@@ -1,0 +1,92 @@
+"""Runs under s3://, on a loopback server."""
+
+import signal
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from support import SMALL, command, contents, wait_for
+
+import shiftlab
+from shiftlab.errors import ShiftlabError
+from shiftlab.runs import lease
+from shiftlab.runs.folder import Run
+
+URI = "s3://lab/a run/α=1"
+QUICK = (*SMALL, "models={erm: {}}", "baselines=[]", "seeds=1")
+
+
+@pytest.fixture
+def bucket(aws):
+    return aws.resource("s3").create_bucket(Bucket="lab")
+
+
+@pytest.fixture
+def move(monkeypatch, tmp_path):
+    """Go to another machine, which has a cache of its own."""
+    return lambda name: monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / name))
+
+
+def keys(bucket):
+    return {each.key.removeprefix("a run/α=1/") for each in bucket.objects.all()}
+
+
+def test_a_killed_sweep_is_watched_from_afar_goes_on_and_opens_anywhere(bucket, start, move):
+    arguments = "sweep", "ood", *SMALL, "models={gcrl: {}}", "baselines=[]", "--out", URI
+    arguments += "training.steps=100", "search.trials=4", "parallel=2"
+    move("head")
+    process = start(*arguments)
+    wait_for(lambda: "trials/0002.json" in keys(bucket))
+    process.send_signal(signal.SIGSTOP)
+    move("laptop")
+    assert command("report", "--run", URI).stdout.startswith(f"{URI}: in progress, by process")
+    assert "Another command is working on s3://lab/" in command(*arguments).stderr
+    process.kill()
+    move("head")
+    done = command(*arguments)
+    assert done.returncode == 0, done.stderr
+    assert 0 < done.stdout.count("gcrl trial") < 4
+    assert not any(key.startswith((".", "checkpoints")) for key in keys(bucket))
+
+    move("laptop")
+    stored = shiftlab.report()
+    assert len(pd.read_csv(Run(URI).path / "trials.csv")) == 4
+    assert sorted(shiftlab.evaluate(URI).value) == sorted(stored.value)
+    shiftlab.adapt("alpha=64", URI, shots=[4])
+    assert all(path.is_file() for path in shiftlab.draw(URI))
+    copy = {str(path) for path in contents(Run(URI).path) if not path.name.startswith(".")}
+    assert copy == keys(bucket) > {"adaptation.csv", "optuna.db", "logs/ray.txt"}
+
+
+def test_a_lease_runs_out_and_its_old_holder_writes_no_more(bucket, move, monkeypatch):
+    shiftlab.train("ood", *QUICK, out=URI)
+    sleeper = Run(URI)
+    with sleeper.store.locked():
+        move("other")
+        with pytest.raises(ShiftlabError, match="Another command is working"):
+            shiftlab.evaluate(URI)
+        monkeypatch.setattr(lease, "SECONDS", -1)
+        monkeypatch.setattr(lease.Lease, "_keep", lambda self, over: None)
+        shiftlab.evaluate(URI, domain="alpha=3")
+        with pytest.raises(ShiftlabError, match="has taken over"):
+            sleeper.results.update([])
+    assert "alpha=3" in set(Run(URI).results.read().domain)
+
+
+def test_the_copy_follows_the_bucket_and_no_key_leads_out_of_it(bucket, tmp_path):
+    shiftlab.train("ood", *QUICK, out=URI)
+    bucket.Object("a run/α=1/models/erm/seed-0.safetensors").delete()
+    for name in ("../../../../escaped", f"{tmp_path}/escaped", ".copy"):
+        bucket.put_object(Key=f"a run/α=1/{name}", Body=b"foreign")
+    assert Run(URI).trained() == {}
+    assert b"foreign" not in contents(tmp_path).values()
+
+
+def test_other_objects_and_a_missing_bucket_are_named(bucket, tmp_path):
+    bucket.put_object(Key="data/deep/tracks.csv", Body=b"mine")
+    with pytest.raises(ShiftlabError, match="s3://lab/data is not an empty folder"):
+        shiftlab.train("ood", *QUICK, out="s3://lab/data/")
+    assert b"mine" not in contents(Path()).values()
+    with pytest.raises(ShiftlabError, match=r"s3://none/run: .*bucket does not exist"):
+        shiftlab.train("ood", *QUICK, out="s3://none/run")
+    assert keys(bucket) == {"data/deep/tracks.csv"}

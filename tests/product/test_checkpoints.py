@@ -1,0 +1,24 @@
+from dataclasses import replace
+
+import pytest
+
+from shiftlab.training import workbench
+from shiftlab.training.jobs import Job
+from shiftlab.training.workbench import Workbench
+
+
+@pytest.mark.parametrize("kind", ["gcrl", "grin"])
+def test_a_job_goes_on_from_any_checkpoint_to_the_very_same_model(kind, crowds, monkeypatch):
+    monkeypatch.setattr(workbench, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    bench = Workbench(replace(crowds, test_domains=crowds.test_domains[:1]), 5)
+    # An epoch has 4 steps, and a stretch 3.
+    job = Job(kind, 1, None, kind, {"steps": 30, "hidden": 16, "batch": 64, "lr": 0.1})
+    *checks, finished = bench.work(job)
+    for check in (checks[0], checks[3], checks[-1]):
+        *again, end = bench.work(replace(job, checkpoint=check.checkpoint))
+        assert [(c.share, c.loss, c.score) for c in again] == [
+            (c.share, c.loss, c.score) for c in checks
+        ]
+        assert [bool(c.checkpoint) for c in again] == [c.share > check.share for c in checks]
+        assert again[-1].seconds >= check.seconds
+        assert end == finished

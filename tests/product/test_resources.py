@@ -1,0 +1,61 @@
+import socket
+from pathlib import Path
+
+import pytest
+
+from shiftlab.cluster.address import cluster_to_join
+from shiftlab.cluster.resources import Nodes, Request
+from shiftlab.errors import ShiftlabError
+
+
+@pytest.mark.parametrize(
+    ("cluster", "workers", "jobs", "gpu", "room"),
+    [
+        ([Nodes(2)], 1, 9, 0, 2),
+        ([Nodes(3, count=2)], 4, 9, 0, 1),
+        ([Nodes(16, 2)], 1, 2, 1, 2),
+        ([Nodes(16, 2)], 1, 5, 0.33, 6),
+        ([Nodes(16, 2)], 1, 99, 0.25, 8),
+        ([Nodes(2, 1)], 1, 99, 0.25, 2),
+        ([Nodes(64), Nodes(8, 1, count=4)], 1, 99, 0.25, 16),
+        ([Nodes(0), Nodes(8, 1, count=5)], 2, 99, 1, 2),
+    ],
+)
+def test_what_a_job_asks_for_and_how_many_fit(cluster, workers, jobs, gpu, room):
+    request = Request.on(cluster, workers, jobs)
+    assert (request.gpu, request.room(cluster)) == (gpu, room)
+
+
+@pytest.mark.parametrize(
+    ("cluster", "message"),
+    [([Nodes(1, count=3)], "4 CPUs .* only 3"), ([Nodes(64, 2)], "4 GPUs .* only 2")],
+)
+def test_a_request_that_can_never_be_met(cluster, message):
+    with pytest.raises(ShiftlabError, match=message):
+        Request.on(cluster, 4, 1)
+
+
+def test_the_users_own_cluster_is_joined_while_it_answers(monkeypatch, tmp_path):
+    monkeypatch.delenv("RAY_ADDRESS")
+    monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
+    assert cluster_to_join(None) is None
+    Path("ray").mkdir()
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+        Path("ray/ray_current_cluster").write_text(address)
+        assert cluster_to_join(None) == cluster_to_join("auto") == address
+        assert cluster_to_join("local") is None
+        with monkeypatch.context() as patch:
+            patch.setattr("os.getuid", lambda: -1)
+            assert cluster_to_join(None) is None
+    assert cluster_to_join(None) is None
+    with pytest.raises(ShiftlabError, match="no Ray cluster running"):
+        cluster_to_join("auto")
+    with pytest.raises(ShiftlabError, match=f"No Ray cluster answers at {address}"):
+        cluster_to_join(address)
+
+
+@pytest.mark.parametrize("address", ["ray://127.0.0.1:10001", "head", "127.0.0.1:port", ""])
+def test_what_is_no_address(address):
+    with pytest.raises(ShiftlabError, match="is no Ray address"):
+        cluster_to_join(address)
