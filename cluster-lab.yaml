@@ -27,7 +27,8 @@ setup_commands:
 # `ray stop` ends every Ray process of this user on the machine.
 head_start_ray_commands:
   - ray stop
-  - RAY_USAGE_STATS_REPORT_URL= ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml --dashboard-host=127.0.0.1 --disable-usage-stats
+  # The second autoscaler, Ray's default, never starts a worker with this provider.
+  - RAY_enable_autoscaler_v2=0 RAY_USAGE_STATS_REPORT_URL= ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml --dashboard-host=127.0.0.1 --disable-usage-stats
 worker_start_ray_commands:
   - ray stop
   - ray start --address=$RAY_HEAD_IP:6379

@@ -10,8 +10,6 @@ from typing import Any, TypeVar
 from ray import tune
 from ray.tune.experiment import Trial
 
-from shiftlab.cluster.resources import Request
-from shiftlab.cluster.session import cluster_nodes
 from shiftlab.cluster.worker import Parcel
 from shiftlab.errors import ShiftlabError
 from shiftlab.search.schedule import Schedule
@@ -24,11 +22,11 @@ SECONDS_BETWEEN_COUNTS = 5
 class Link:
     """What the hooks share. Tune pickles them, which must not copy the schedule."""
 
-    def __init__(self, schedule: Schedule, request: Request, most: int, signals: list[int]) -> None:
-        self.schedule, self.request, self.signals = schedule, request, signals
+    def __init__(self, schedule: Schedule, room: Callable[[], int], signals: list[int]) -> None:
+        self.schedule, self.signals = schedule, signals
         self.error: Exception | None = None
         self._jobs: dict[str, Parcel] = {}
-        self._most, self._room, self._counted = most, 0, -float("inf")
+        self._count_room, self._room, self._counted = room, 0, -float("inf")
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return object, ()
@@ -39,8 +37,8 @@ class Link:
     def start(self, trial_id: str) -> Parcel | None:
         """Start a job if there is room. Nodes come and go, so that is counted anew."""
         if (now := time.monotonic()) - self._counted > SECONDS_BETWEEN_COUNTS:
-            self._room, self._counted = max(1, self.request.room(cluster_nodes())), now
-        free = len(self.schedule.running) < min(self._most, self._room)
+            self._room, self._counted = max(1, self._count_room()), now
+        free = len(self.schedule.running) < self._room
         if free and (job := self._guarded(self.schedule.next_job, None)):
             self._jobs[trial_id] = Parcel(job)
         return self._jobs.get(trial_id)
@@ -99,7 +97,7 @@ class Deaths(tune.Callback):
             self.link.record(trial.trial_id, Lost("its process ran out of memory", details))
         elif "raised in its creation task" in details or "CannotStart" in details:
             print(details)
-            cause = details.strip().splitlines()[-1]
+            cause = details.strip().splitlines()[-1].rpartition("CannotStart: ")[2]
             self.link.error = ShiftlabError(f"A worker cannot start: {cause}. See logs/ray.txt")
         else:
             self.link.record(trial.trial_id, Lost("its process was killed or crashed", details))

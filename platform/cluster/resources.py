@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from shiftlab.errors import ShiftlabError
@@ -19,6 +19,10 @@ class Nodes:
     cpus: int
     gpus: int = 0
     count: int = 1
+
+    @classmethod
+    def of(cls, resources: Mapping[str, float], count: int = 1) -> Nodes:
+        return cls(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), count)
 
 
 @dataclass(frozen=True)

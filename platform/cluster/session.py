@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import ray
-from ray._private.state import state
 from ray._private.utils import get_num_cpus
+from ray._raylet import GcsClient  # type: ignore[attr-defined]
+from ray.exceptions import RayError
 
 from shiftlab.cluster.process import signals_held
 from shiftlab.cluster.resources import Nodes, Request, cores
 from shiftlab.errors import ShiftlabError
-
-UNLIMITED = 1000
-"""Stands for a node type that has no cap."""
 
 
 @contextmanager
@@ -23,13 +22,21 @@ def joined_ray(address: str) -> Iterator[None]:
     try:
         with signals_held():
             try:
+                _check_on_a_node(address)
                 ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-            except (ConnectionError, RuntimeError) as error:
-                cause = f"{error}. {error.__cause__ or ''}".strip()
+            except (ConnectionError, RuntimeError, RayError) as error:
+                cause = error.__cause__ or error
                 raise ShiftlabError(f"Cannot join the Ray cluster at {address}: {cause}") from None
         yield
     finally:
         ray.shutdown()
+
+
+def _check_on_a_node(address: str) -> None:
+    """Anywhere else, Ray would look for a node's socket for long, and then abort the process."""
+    nodes = GcsClient(address=address).get_all_node_info(timeout=10).values()
+    if os.name != "nt" and not any(os.path.exists(node.raylet_socket_name) for node in nodes):
+        raise ConnectionError("this machine is none of its nodes. Run the command on its head")
 
 
 def local_cpus(jobs: int, workers: int, parallel: int | None) -> int:
@@ -41,20 +48,11 @@ def local_cpus(jobs: int, workers: int, parallel: int | None) -> int:
     return min(most, jobs * workers)
 
 
-def cluster_nodes() -> list[Nodes]:
+def cluster_nodes(possible: list[Nodes]) -> list[Nodes]:
     """Return the nodes that are there, or those that the autoscaler may start if they are more."""
-    alive = [_nodes(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
-    config = state.get_cluster_config()
-    possible = [
-        _nodes(dict(group.resources), group.max_count if group.max_count >= 0 else UNLIMITED)
-        for group in (config.node_group_configs if config else ())
-    ]
 
     def size(cluster: list[Nodes]) -> tuple[int, int]:
         return Request(1, gpu=1).room(cluster), Request(1, gpu=0).room(cluster)
 
+    alive = [Nodes.of(node["Resources"]) for node in ray.nodes() if node["Alive"]]
     return max(alive, possible, key=size)
-
-
-def _nodes(resources: dict[str, float], count: int) -> Nodes:
-    return Nodes(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), count)

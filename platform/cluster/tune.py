@@ -12,6 +12,7 @@ from pathlib import Path
 import ray
 from ray import tune
 
+from shiftlab.cluster.autoscaler import possible_nodes
 from shiftlab.cluster.embedded import embedded_ray
 from shiftlab.cluster.hooks import Deaths, Link, Searcher, Stopper
 from shiftlab.cluster.janitor import scratch_folder
@@ -52,21 +53,25 @@ def run_on_tune(schedule: Schedule, dataset: Dataset, jobs: int, cluster: str | 
         else:  # the caller's connection stays, so Tune must get to give back what it has taken
             signals = stack.enter_context(signals_held())
 
-        request = Request.on(nodes := cluster_nodes(), file.workers, jobs)
+        possible = possible_nodes(ray.get_runtime_context().gcs_address) if cluster else []
+        request = Request.on(cluster_nodes(possible), file.workers, jobs)
+
+        def room() -> int:
+            return min(jobs, request.room(cluster_nodes(possible)))
+
         if cluster or request != Request(1, gpu=0):
             where = f"On the Ray cluster at {cluster}" if cluster else "On this machine"
-            at_once = min(jobs, request.room(nodes))
-            schedule.on_note(f"{where}: {at_once} at a time, each with {request}")
+            schedule.on_note(f"{where}: {room()} at a time, each with {request}")
         home, code = (None, code_digest()) if cluster else (str(Path.home()), None)
         best_of = schedule.experiment.source.best_of
         supplies = Supplies(ray.put(dataset), best_of, request, home, code)
-        _fit(link := Link(schedule, request, jobs, signals), supplies, scratch)
+        _fit(link := Link(schedule, room, signals), supplies, scratch)
     if link.error:
         raise link.error
 
 
 def _fit(link: Link, supplies: Supplies, scratch: Path) -> None:
-    workers = [link.request.per_worker] * link.request.workers
+    workers = [supplies.request.per_worker] * supplies.request.workers
     # With several workers, the trial's own actor only passes on orders and takes no resources.
     resources = tune.PlacementGroupFactory(workers if len(workers) == 1 else [{}, *workers])
     tune.Tuner(

@@ -1,9 +1,13 @@
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from support import CHECKOUT
 
 from shiftlab.cluster.address import cluster_to_join
+from shiftlab.cluster.autoscaler import possible_nodes
 from shiftlab.cluster.resources import Nodes, Request
 from shiftlab.errors import ShiftlabError
 
@@ -33,6 +37,15 @@ def test_what_a_job_asks_for_and_how_many_fit(cluster, workers, jobs, gpu, room)
 def test_a_request_that_can_never_be_met(cluster, message):
     with pytest.raises(ShiftlabError, match=message):
         Request.on(cluster, 4, 1)
+
+
+def test_a_cluster_that_has_scaled_to_zero_counts_as_what_it_may_grow_to():
+    options = f"--autoscaling-config={CHECKOUT / 'cluster.yaml'}", "--gcs-address=127.0.0.1:1"
+    monitor = [sys.executable, "-c", "print(flush=True); open(0).read()", *options]
+    with subprocess.Popen(monitor, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        assert possible_nodes("127.0.0.1:1") == [Nodes(0), Nodes(4, 1, count=4)]
+        assert possible_nodes("127.0.0.1:2") == []
 
 
 def test_the_users_own_cluster_is_joined_while_it_answers(monkeypatch, tmp_path):

@@ -1,0 +1,58 @@
+"""Time whole sweeps of 10 s trials against the same trainings in bare processes."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+from shiftlab.config.experiment import Experiment
+from shiftlab.training.jobs import Job
+from shiftlab.training.workbench import Workbench
+
+SETTINGS = (
+    "models={gcrl: {z_dim: 16, s_dim: 16, k: 20, components: 5, lr: {low: 1e-3, high: 1e-2}}}",
+    "baselines=[]",
+    "data.alpha.test=[64]",
+    "search.early_stopping=false",
+)
+
+
+def bare(steps):
+    """Return the seconds of one trial, in a process that is warm and has its data."""
+    source = Experiment.load("ood", SETTINGS).source
+    bench = Workbench(source.load(), source.best_of)
+    list(bench.work(Job("gcrl", 0, 0, "gcrl", {"steps": 10})))
+    started = time.perf_counter()
+    for _ in range(3):
+        list(bench.work(Job("gcrl", 0, 0, "gcrl", {"steps": steps})))
+    return (time.perf_counter() - started) / 3
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=32, help="trials and final models in a sweep")
+    jobs = parser.parse_args().jobs
+    steps = round(500 * 10 / bare(500))
+    walls = []
+    for parallel in (1, 2):
+        with ProcessPoolExecutor(parallel, get_context("spawn")) as pool:
+            each = max(pool.map(bare, [steps] * parallel))
+        budget = f"search.trials={jobs - 2}", "seeds=2", f"training.steps={steps}"
+        command = [sys.executable, "-m", "shiftlab", "sweep", "ood", *SETTINGS, *budget]
+        with tempfile.TemporaryDirectory() as folder:
+            started = time.perf_counter()
+            options = f"parallel={parallel}", "--address", "local", "--out", "run"
+            subprocess.run([*command, *options], cwd=folder, check=True, capture_output=True)
+            walls.append(wall := time.perf_counter() - started)
+        overhead = 1 - jobs * each / parallel / wall
+        print(
+            f"parallel={parallel}: {jobs} × {each:.1f} s in {wall:.0f} s, overhead {overhead:.1%}"
+        )
+    print(f"Two cores give {walls[0] / walls[1]:.2f} times the trials of one")
+
+
+if __name__ == "__main__":
+    main()
