@@ -7,6 +7,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from statistics import fmean
 
 from shiftlab.config.experiment import Experiment
 from shiftlab.training.jobs import Job
@@ -31,15 +32,19 @@ def bare(steps):
     return (time.perf_counter() - started) / 3
 
 
+def side_by_side(steps, processes):
+    with ProcessPoolExecutor(processes, get_context("spawn")) as pool:
+        return fmean(pool.map(bare, [steps] * processes))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=32, help="trials and final models in a sweep")
     jobs = parser.parse_args().jobs
-    steps = round(500 * 10 / bare(500))
+    steps = round(1000 * 10 / bare(1000))
     walls = []
     for parallel in (1, 2):
-        with ProcessPoolExecutor(parallel, get_context("spawn")) as pool:
-            each = max(pool.map(bare, [steps] * parallel))
+        before = side_by_side(steps, parallel)
         budget = f"search.trials={jobs - 2}", "seeds=2", f"training.steps={steps}"
         command = [sys.executable, "-m", "shiftlab", "sweep", "ood", *SETTINGS, *budget]
         with tempfile.TemporaryDirectory() as folder:
@@ -47,6 +52,7 @@ def main():
             options = f"parallel={parallel}", "--address", "local", "--out", "run"
             subprocess.run([*command, *options], cwd=folder, check=True, capture_output=True)
             walls.append(wall := time.perf_counter() - started)
+        each = (before + side_by_side(steps, parallel)) / 2  # a shared machine's speed drifts
         overhead = 1 - jobs * each / parallel / wall
         print(
             f"parallel={parallel}: {jobs} × {each:.1f} s in {wall:.0f} s, overhead {overhead:.1%}"

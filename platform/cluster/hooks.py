@@ -101,3 +101,19 @@ class Deaths(tune.Callback):
             self.link.error = ShiftlabError(f"A worker cannot start: {cause}. See logs/ray.txt")
         else:
             self.link.record(trial.trial_id, Lost("its process was killed or crashed", details))
+
+
+class KeepActors(tune.schedulers.FIFOScheduler):
+    """Keeps idle actors for the final models, which wait for a search's last trial.
+
+    Tune would end all but one, and starting them again takes seconds.
+    """
+
+    def __init__(self, count: int) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._count = count
+
+    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        controller = tune_controller.get_trials.__self__  # it comes in a wrapper
+        controller._actor_cache.increase_max(trial.placement_group_factory, self._count)
+        self._count = 0

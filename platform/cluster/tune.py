@@ -14,7 +14,7 @@ from ray import tune
 
 from shiftlab.cluster.autoscaler import possible_nodes
 from shiftlab.cluster.embedded import embedded_ray
-from shiftlab.cluster.hooks import Deaths, Link, Searcher, Stopper
+from shiftlab.cluster.hooks import Deaths, KeepActors, Link, Searcher, Stopper
 from shiftlab.cluster.janitor import scratch_folder
 from shiftlab.cluster.process import environment, output_to, signals_held
 from shiftlab.cluster.resources import Request
@@ -65,18 +65,21 @@ def run_on_tune(schedule: Schedule, dataset: Dataset, jobs: int, cluster: str | 
         home, code = (None, code_digest()) if cluster else (str(Path.home()), None)
         best_of = schedule.experiment.source.best_of
         supplies = Supplies(ray.put(dataset), best_of, request, home, code)
-        _fit(link := Link(schedule, room, signals), supplies, scratch)
+        idle = 0 if cluster else jobs  # in a cluster they would keep nodes from others
+        _fit(link := Link(schedule, room, signals), supplies, scratch, idle)
     if link.error:
         raise link.error
 
 
-def _fit(link: Link, supplies: Supplies, scratch: Path) -> None:
+def _fit(link: Link, supplies: Supplies, scratch: Path, idle: int) -> None:
     workers = [supplies.request.per_worker] * supplies.request.workers
     # With several workers, the trial's own actor only passes on orders and takes no resources.
     resources = tune.PlacementGroupFactory(workers if len(workers) == 1 else [{}, *workers])
     tune.Tuner(
         tune.with_resources(tune.with_parameters(Worker, supplies=supplies), resources),
-        tune_config=tune.TuneConfig(search_alg=Searcher(link), num_samples=-1, reuse_actors=True),
+        tune_config=tune.TuneConfig(
+            search_alg=Searcher(link), scheduler=KeepActors(idle), num_samples=-1, reuse_actors=True
+        ),
         run_config=tune.RunConfig(
             name="shiftlab",
             storage_path=str(scratch / "tune"),

@@ -62,7 +62,8 @@ class Loop:
     def run(self, stages: int = 1) -> Iterator[Stage]:
         """Pause after each of so many equal stretches. Only then the host waits for the device."""
         total = self.settings.total_steps(len(self.scenes))
-        mean_loss, batches = self.team.mean_loss(self.model), self._batches()
+        batches = self._batches()
+        self.team.follow_leader(self.model.state_dict().values())
         length, longer = divmod(total, stages)
         for stage in range(1, stages + 1):
             if not (steps := range(self.step, stage * length + min(stage, longer))):
@@ -72,16 +73,18 @@ class Loop:
             for step, batch in zip(steps, batches, strict=False):
                 for group in self.optimiser.param_groups:
                     group["lr"] = self.settings.lr * one_cycle((step + 0.5) / total)
-                loss = mean_loss(batch)
+                part, share = self.team.shard(batch)
+                loss = self.model.loss(part).per_scene.mean() * share
                 self.optimiser.zero_grad()
                 loss.backward()
+                self.team.sum_gradients(self.parameters)
                 nn.utils.clip_grad_norm_(self.parameters, LONGEST_GRADIENT, foreach=True)
                 self.optimiser.step()
                 summed += loss.detach()
             self.model.eval()
+            self.team.follow_leader(self.model.buffers())  # such as running means
             self.step = steps.stop
-            mean = self.team.sum(summed).item() / self.team.size / len(steps)
-            yield Stage(self.step / total, mean)
+            yield Stage(self.step / total, self.team.sum(summed).item() / len(steps))
 
     def state(self) -> dict[str, Any]:
         """Return, at a pause, all that the rest of the training depends on, as nested tensors."""

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
+import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
 from shiftlab.envs.scenes import offsets_of
-from shiftlab.models.batch import Batch
-from shiftlab.models.forecaster import Forecaster
+from shiftlab.models.batch import Batch, to_device
 
 T = TypeVar("T")
 
@@ -38,18 +38,32 @@ class Team:
         part = batch.shard(first, end) if end > first else batch.shard(0, 1)
         return part, (end - first) / len(batch)
 
-    def mean_loss(self, model: Forecaster) -> Callable[[Batch], Tensor]:
-        """Return a function whose value and gradient, as means over the team, are the batch's."""
-        loss: nn.Module = _ShardLoss(model, self)
-        if self.size > 1:
-            loss = nn.parallel.DistributedDataParallel(loss, find_unused_parameters=True)
-        return loss
+    def sum_gradients(self, parameters: Sequence[nn.Parameter]) -> None:
+        """Add up the gradients in one exchange. `DistributedDataParallel` would take several.
+
+        A parameter that no member has used stays without one, as it would in a single process.
+        """
+        if self.size == 1:
+            return
+        unused = np.array([p.grad is None for p in parameters])
+        parts = [p.new_zeros(p.numel()) if p.grad is None else p.grad.flatten() for p in parameters]
+        flat = self.sum(torch.cat([*parts, to_device(~unused, parts[0].device)]))
+        *gradients, users = flat.split([*map(len, parts), len(parts)])
+        if unused.any():  # only then the host has to wait
+            unused = (users == 0).cpu().numpy()
+        for parameter, gradient, nobodys in zip(parameters, gradients, unused, strict=True):
+            parameter.grad = None if nobodys else gradient.view_as(parameter)
 
     def sum(self, values: Tensor) -> Tensor:
         """Add up over the team, in place."""
         if self.size > 1:
             dist.all_reduce(values)
         return values
+
+    def follow_leader(self, tensors: Iterable[Tensor]) -> None:
+        """Overwrite the tensors with the first member's."""
+        for tensor in tensors if self.size > 1 else ():
+            dist.broadcast(tensor, src=0)
 
     def leaders(self, value: T) -> T:
         """Return the first member's value."""
@@ -70,13 +84,3 @@ class Team:
 
 
 ALONE = Team()
-
-
-class _ShardLoss(nn.Module):
-    def __init__(self, model: Forecaster, team: Team) -> None:
-        super().__init__()
-        self.model, self.team = model, team
-
-    def forward(self, batch: Batch) -> Tensor:
-        part, share = self.team.shard(batch)
-        return self.model.loss(part).per_scene.mean() * (share * self.team.size)
