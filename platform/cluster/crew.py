@@ -22,6 +22,8 @@ from shiftlab.cluster.trainer import lost_a_process, train_in_trial
 from shiftlab.training.jobs import Broken, Event, Job
 
 GO_ON = "go on"
+Report = tuple[str, Event] | Exception
+"""A job's name with its next event, or what has ended the trainer."""
 
 
 class Crew:
@@ -36,9 +38,12 @@ class Crew:
             self._start()
         order: Job | str = job
         while True:
-            event = ray.get(self._mailbox.exchange.remote(order))
-            if isinstance(event, Exception):
-                raise event
+            report = ray.get(self._mailbox.exchange.remote(order))
+            if isinstance(report, Exception):
+                raise report
+            about, event = report
+            if about != str(job):
+                raise ChildProcessError(f"A worker failed just as {about} was stopped: {event}")
             if _ends_the_crew(event):
                 self._trainer.join()
                 self._mailbox = None
@@ -62,17 +67,17 @@ class Crew:
 def _serve(supplies: Supplies, mailbox: Any) -> None:
     """What each worker runs. The first takes the orders and gives the reports."""
     bench = supplies.workbench(ray.train.get_context().get_world_rank())
-    team, events = bench.team, None
+    team, events, about = bench.team, None, ""
     while True:
         order = team.leaders(ray.get(mailbox.order.remote()) if team.rank == 0 else None)
         if isinstance(order, Job):
             if events:
                 events.close()
-            events = bench.work(order)
+            events, about = bench.work(order), str(order)
         assert events
         event = next(events)
         if team.rank == 0 or _ends_the_crew(event):
-            ray.get(mailbox.post.remote(event))
+            ray.get(mailbox.post.remote((about, event)))
         if _ends_the_crew(event):
             raise RuntimeError(event)
 
@@ -85,15 +90,14 @@ def _ends_the_crew(event: Event) -> bool:
 class _Mailbox:
     def __init__(self) -> None:
         self._orders: asyncio.Queue[Job | str] = asyncio.Queue()
-        self._reports: asyncio.Queue[Event | Exception] = asyncio.Queue()
+        self._reports: asyncio.Queue[Report] = asyncio.Queue()
 
-    async def exchange(self, order: Job | str) -> Event | Exception:
-        """Return the workers' next event, or what has ended the trainer."""
+    async def exchange(self, order: Job | str) -> Report:
         self._orders.put_nowait(order)
         return await self._reports.get()
 
     async def order(self) -> Job | str:
         return await self._orders.get()
 
-    async def post(self, report: Event | Exception) -> None:
+    async def post(self, report: Report) -> None:
         self._reports.put_nowait(report)

@@ -37,8 +37,10 @@ class Link:
     def start(self, trial_id: str) -> Parcel | None:
         """Start a job if there is room. Nodes come and go, so that is counted anew."""
         if (now := time.monotonic()) - self._counted > SECONDS_BETWEEN_COUNTS:
-            self._room, self._counted = max(1, self._count_room()), now
-        free = len(self.schedule.running) < self._room
+            before, self._room, self._counted = self._room, self._count_room(), now
+            if before and not self._room:
+                self.schedule.on_note("The nodes that are left hold no job. Waiting for more")
+        free = len(self.schedule.running) < max(1, self._room)
         if free and (job := self._guarded(self.schedule.next_job, None)):
             self._jobs[trial_id] = Parcel(job)
         return self._jobs.get(trial_id)

@@ -18,9 +18,13 @@ from shiftlab.errors import ShiftlabError
 def check_cluster_file(path: Path) -> None:
     """Refuse a file with a value left to fill in, against Ray's schema, or open to the world."""
     config = read_yaml(path)
+    try:
+        lines = path.read_text(encoding="utf-8").splitlines()
+    except UnicodeDecodeError:
+        raise ShiftlabError(f"{path}: Ray reads only UTF-8") from None
     missing = [
         f"{path}, line {number}: replace {mark}"
-        for number, text in enumerate(path.read_text(encoding="utf-8").splitlines(), start=1)
+        for number, text in enumerate(lines, start=1)
         for mark in re.findall(r"FILL_IN_\w+", text.partition("#")[0])
     ]
     if missing:

@@ -90,6 +90,9 @@ class Workbench:
 
         own = [exam.take(model, job.model, job.seed) for exam in self._exams]
         taken = [tables for member in self.team.everyones(own) for tables in member]
+        if self.team.rank > 0:
+            yield Finished()
+            return
         results = [row for scores, _ in taken for row in scores]
         influences = [row for _, blocks in taken for row in blocks]
         probes: list[Row] = [

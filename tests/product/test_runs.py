@@ -138,7 +138,7 @@ def test_damage_and_a_newer_format_are_named(trained_run):
 
 def test_a_run_of_format_1_opens_and_scores_as_when_it_was_stored():
     run = shutil.copytree(Path(__file__).parent / "format-1", "old")
-    stored = means(Run(run).results.read())
+    stored = means(shiftlab.report(run))
     assert means(shiftlab.evaluate(run)).to_dict() == pytest.approx(stored.to_dict(), rel=1e-4)
 
 

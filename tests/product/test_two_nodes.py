@@ -71,12 +71,17 @@ def test_a_killed_worker_and_a_killed_node_change_nothing_in_the_model(start, ma
     with nodes({"num_cpus": 0}, {"num_cpus": 1}) as (cluster, add):
         os.environ.update(only_here)
         process = start("train", *arguments, "--out", "run", "--address", cluster.address)
+        output = ""
         next_checkpoint()
         wait_for(lambda: titled(r"ray::\w+\.train\s*"))[0].kill()
         next_checkpoint()
         cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
+        while "Waiting for more" not in (line := process.stdout.readline()):
+            assert line
+            output += line
         add(num_cpus=1)
-        output = process.communicate(timeout=120)[0]
+        output += process.stdout.read()
+        process.wait(60)
     assert process.returncode == 0, output
     assert output.count("was killed or crashed, and it goes on from its checkpoint") == 2
     assert not checkpoints()
