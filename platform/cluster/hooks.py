@@ -34,12 +34,15 @@ class Link:
     def __deepcopy__(self, memo: object) -> Link:
         return self
 
-    def start(self, trial_id: str) -> Parcel | None:
-        """Start a job if there is room. Nodes come and go, so that is counted anew."""
+    def count_room(self) -> None:
+        """Nodes come and go, so it is counted anew every few seconds."""
         if (now := time.monotonic()) - self._counted > SECONDS_BETWEEN_COUNTS:
             before, self._room, self._counted = self._room, self._count_room(), now
             if before and not self._room:
                 self.schedule.on_note("The nodes that are left hold no job. Waiting for more")
+
+    def start(self, trial_id: str) -> Parcel | None:
+        """Start a job if there is room."""
         free = len(self.schedule.running) < max(1, self._room)
         if free and (job := self._guarded(self.schedule.next_job, None)):
             self._jobs[trial_id] = Parcel(job)
@@ -73,7 +76,7 @@ class Searcher(tune.search.Searcher):
         return None if self.link.schedule.running and not self.link.error else self.FINISHED
 
     def on_trial_complete(self, *args: Any, **kwargs: Any) -> None:
-        """The schedule has heard of it from `Stopper` or `Deaths`."""
+        """The schedule has heard of it from `Stopper` or `Watch`."""
 
 
 class Stopper(tune.Stopper):
@@ -87,11 +90,14 @@ class Stopper(tune.Stopper):
         return bool(self.link.error or self.link.signals)
 
 
-class Deaths(tune.Callback):
-    """Reports jobs that lost a process. If one cannot even start, no trial is to blame."""
+class Watch(tune.Callback):
+    """Notices lost nodes and processes. If a worker cannot even start, no trial is to blame."""
 
     def __init__(self, link: Link) -> None:
         self.link = link
+
+    def on_step_begin(self, iteration: int, trials: list[Trial], **_: Any) -> None:
+        self.link.count_room()
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
         details = Path(trial.error_file).read_text(errors="replace")

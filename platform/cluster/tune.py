@@ -14,7 +14,7 @@ from ray import tune
 
 from shiftlab.cluster.autoscaler import possible_nodes
 from shiftlab.cluster.embedded import embedded_ray
-from shiftlab.cluster.hooks import Deaths, KeepActors, Link, Searcher, Stopper
+from shiftlab.cluster.hooks import KeepActors, Link, Searcher, Stopper, Watch
 from shiftlab.cluster.janitor import scratch_folder
 from shiftlab.cluster.process import environment, output_to, signals_held
 from shiftlab.cluster.resources import Request
@@ -84,7 +84,7 @@ def _fit(link: Link, supplies: Supplies, scratch: Path, idle: int) -> None:
             name="shiftlab",
             storage_path=str(scratch / "tune"),
             stop=Stopper(link),
-            callbacks=[Deaths(link)],
+            callbacks=[Watch(link)],
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             verbose=0,
         ),

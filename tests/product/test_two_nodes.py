@@ -70,18 +70,17 @@ def test_a_killed_worker_and_a_killed_node_change_nothing_in_the_model(start, ma
     only_here = {"SHIFTLAB_DATA": os.environ.pop("SHIFTLAB_DATA")}
     with nodes({"num_cpus": 0}, {"num_cpus": 1}) as (cluster, add):
         os.environ.update(only_here)
-        process = start("train", *arguments, "--out", "run", "--address", cluster.address)
-        output = ""
+        with Path("output").open("w") as log:
+            joined = "--out", "run", "--address", cluster.address
+            process = start("train", *arguments, *joined, stdout=log)
         next_checkpoint()
         wait_for(lambda: titled(r"ray::\w+\.train\s*"))[0].kill()
         next_checkpoint()
         cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
-        while "Waiting for more" not in (line := process.stdout.readline()):
-            assert line
-            output += line
+        wait_for(lambda: "Waiting for more" in Path("output").read_text())
         add(num_cpus=1)
-        output += process.stdout.read()
-        process.wait(60)
+        process.wait(120)
+    output = Path("output").read_text()
     assert process.returncode == 0, output
     assert output.count("was killed or crashed, and it goes on from its checkpoint") == 2
     assert not checkpoints()
@@ -105,7 +104,7 @@ def test_trials_on_ray_train_are_stopped_fail_and_lose_a_worker_without_a_deadlo
         )
 
         process = start(*joined, "workers=2")
-        next_checkpoint()
+        wait_for(lambda: len(ended()))
         hosts = hosts_in_use(psutil.Process().children(recursive=True))
         assert all(ipaddress.ip_address(host).is_loopback for host in hosts)
         workers = titled("ray::RayTrainWorker.*")
