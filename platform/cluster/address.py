@@ -12,16 +12,10 @@ from urllib.parse import urlsplit
 from shiftlab.errors import ShiftlabError
 
 
-def ray_is_started() -> bool:
-    """Tell whether the caller's process is already connected to Ray."""
-    ray = sys.modules.get("ray")
-    return ray is not None and bool(ray.is_initialized())
-
-
 def cluster_to_join(address: str | None) -> str | None:
     """Return HOST:PORT of the cluster that was asked for, or that the user runs on this machine."""
-    if ray_is_started():
-        current: str = sys.modules["ray"].get_runtime_context().gcs_address
+    if (ray := sys.modules.get("ray")) and ray.is_initialized():  # by the caller
+        current: str = ray.get_runtime_context().gcs_address
         if address not in (None, "auto", current):
             raise ShiftlabError(f"This process is connected to Ray at {current}, not at {address}")
         return current

@@ -29,7 +29,6 @@ def environment(**values: str) -> Iterator[None]:
 @contextmanager
 def output_to(path: Path) -> Iterator[None]:
     """Send what Ray prints to a file, also from its C++ core. Earlier handles on stdout stay."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     sys.stderr.flush()
     terminal = os.dup(2)
     with path.open("a", encoding="utf-8") as log, redirect_stdout(log), redirect_stderr(log):

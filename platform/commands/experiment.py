@@ -78,7 +78,7 @@ def _work_through(schedule: Schedule, dataset: Dataset, cluster: str | None) -> 
     file, models = schedule.experiment.file, schedule.experiment.models
     if not (waiting := schedule.waiting()):
         return
-    trainings = sum(count for name, count in waiting.items() if models[name].trainable)
+    trainings = round(schedule.trainings_left())
     searches = any(models[name].trials for name in waiting)
     # A search that goes on may beat its winner, whose final models are then trained again.
     jobs = min(file.parallel or MOST_AT_ONCE, max(trainings, searches * file.seeds, 1))

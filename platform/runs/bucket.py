@@ -13,11 +13,12 @@ from filelock import FileLock
 
 from shiftlab.envs.download import cache_folder
 from shiftlab.runs.files import as_bytes, write
+from shiftlab.runs.folder import MANIFEST
 from shiftlab.runs.lease import Lease
 from shiftlab.runs.s3 import CONNECTIONS, Prefix
 from shiftlab.runs.store import Store
 
-_MARKS_OF_A_RUN = {"run.json", "settings.yaml"}
+_MARKS_OF_A_RUN = {MANIFEST, "settings.yaml"}
 
 
 class BucketStore(Store):

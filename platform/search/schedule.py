@@ -57,7 +57,11 @@ class Schedule:
         self._studies = self._open_studies()
         self._trials: dict[int, Trial] = {}
         self._again = deque(self._start(t) for t in self.log.trials if t.state == "running")
-        self._finals = {name: self._missing_seeds(name) for name in experiment.models}
+        trained, seeds = run.trained(), range(experiment.file.seeds)
+        self._finals = {
+            name: deque(seed for seed in seeds if seed not in trained.get(name, ()))
+            for name in experiment.models
+        }
         self.log.write_table()
 
     def waiting(self) -> Counter[str]:
@@ -148,10 +152,6 @@ class Schedule:
         search = self.experiment.file.search
         return {m.name: ModelStudy(m, search, self.log.standings[m.name]) for m in searched}
 
-    def _missing_seeds(self, model: str) -> deque[int]:
-        trained = self.run.trained().get(model, ())
-        return deque(seed for seed in range(self.experiment.file.seeds) if seed not in trained)
-
     def _trials_left(self, model: ModelPlan) -> int:
         return model.trials - self.log.standings[model.name].started
 
@@ -211,7 +211,7 @@ class Schedule:
         old = self.log.standings[trial.model].winner
         beaten = old and rank(trial) < rank(old) and trial.settings != old.settings
         if old and beaten and (folder := supersede(self.run, trial.model, old.number)):
-            self._finals[trial.model] = self._missing_seeds(trial.model)
+            self._finals[trial.model] = deque(range(self.experiment.file.seeds))
             self.on_note(f"{trial.model} has better settings. Its earlier results are in {folder}")
 
     def _store_final(self, job: Job, event: Finished) -> None:
