@@ -113,12 +113,14 @@ def walk(
     step: float,
     substeps: int,
     inertia: float,
+    sidestep: float,
 ) -> Points:
     """Walk agents towards their goals and return their positions [A, T].
 
     `starts` is [A]. `goals` and `speeds` are [A, T]: what each agent wants at each frame. Scene s
     holds the agents offsets[s] to offsets[s + 1]. Frames are `step` seconds apart, and a velocity
-    follows the wanted one with a lag of `inertia` seconds.
+    follows the wanted one with a lag of `inertia` seconds. To avoid others, an agent may go as
+    fast as `sidestep` even if it wants to go slower.
     """
     path = np.empty(goals.shape, np.complex128)
     dt = step / substeps
@@ -144,7 +146,7 @@ def walk(
                         normals[planes] = normal
                         bounds[planes] = _dot(normal, velocity[i]) + depth / 2  # half each
                         planes += 1
-                limit = max(speed, _length(velocity[i]), radius / step)  # room to step aside
+                limit = max(speed, _length(velocity[i]), sidestep)
                 chosen[i] = choose_velocity(wanted, limit, normals[:planes], bounds[:planes])
             for i in range(count):
                 velocity[i] = chosen[i]

@@ -4,6 +4,7 @@ from shiftlab.envs.charged import Charged
 from shiftlab.envs.crowds import Crowds
 from shiftlab.envs.eth_ucy import EthUcy
 from shiftlab.envs.nba import Nba
+from shiftlab.envs.orca import Orca
 from shiftlab.envs.source import Source
 
 SOURCES: dict[str, type[Source]] = {
@@ -11,4 +12,5 @@ SOURCES: dict[str, type[Source]] = {
     "eth-ucy": EthUcy,
     "charged": Charged,
     "nba": Nba,
+    "orca": Orca,
 }

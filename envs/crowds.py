@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from shiftlab.envs.dataset import Splits
+from shiftlab.envs.dataset import Maker, Splits
+from shiftlab.envs.errors import DataError
 from shiftlab.envs.scenes import Floats, Ints, Scenes, offsets_of
+from shiftlab.envs.simulated import head_count
 from shiftlab.envs.source import AnyCase, Source
 
 Layout = Literal["corridor", "crossing", "plaza", "station", "market"]
@@ -49,31 +52,48 @@ class Crowds(Source):
         return Splits(
             train={name: self.simulate(name, "train", self.scenes) for name in seen},
             validation={name: self.simulate(name, "check", self.scenes // 10 + 1) for name in seen},
-            test={self.holdout: self.simulate(self.holdout, "test", self.scenes // 4)},
-            spare={self.holdout: self.simulate(self.holdout, "spare", self.scenes // 4)},
+            test={self.holdout: self.make("test", {})},
+            maker=Maker(("density", "radius", "speed"), self.make),
         )
 
-    def simulate(self, layout: Layout, part: str, count: int) -> Scenes:
+    def make(self, part: str, knobs: Mapping[str, float]) -> Scenes:
+        count, most = self.scenes // 4, head_count("max_agents", self.max_agents, knobs)
+        if count * most * (self.observe + self.predict) > MOST_POINTS:
+            raise DataError(f"At this density the scenes would hold over {MOST_POINTS:,} positions")
+        return self.simulate(self.holdout, part, count, **knobs)
+
+    def simulate(
+        self,
+        layout: Layout,
+        part: str,
+        count: int,
+        density: float = 1,
+        radius: float = RADIUS,
+        speed: float = 1,
+    ) -> Scenes:
         """Simulate `count` scenes. Each layout and part has a random stream of its own."""
         from shiftlab.envs.avoidance import walk
 
         name = f"{layout}-{part}"
         rng = np.random.default_rng([self.seed, *name.encode()])
-        sizes = rng.integers(2, self.max_agents, count, endpoint=True)
+        usual = rng.integers(2, self.max_agents, count, endpoint=True)
+        sizes = np.maximum(usual * density + 0.5, 1).astype(np.int64)
         offsets, frames = offsets_of(sizes), WARM_UP + self.observe + self.predict
         shape = (int(offsets[-1]), frames)
 
-        starts, heading = _entrances(layout, rng, np.repeat(sizes, sizes))
+        starts, heading = _entrances(layout, rng, np.repeat(usual, sizes))
         turns = rng.normal(0, 0.7, shape) * (rng.random(shape) < TURNS_PER_SECOND * STEP)
         course = heading[:, None] + np.cumsum(turns + rng.normal(0, 0.03, shape), axis=1)
-        speeds = rng.normal(1.25, 0.25, (shape[0], 1)).clip(0.5, 2) * _paces(rng, shape)
+        speeds = rng.normal(1.25, 0.25, (shape[0], 1)).clip(0.5, 2) * _paces(rng, shape) * speed
 
         leader, rank = _companions(rng, offsets)
-        starts = starts[leader] + 0.7j * rank * np.exp(1j * heading[leader])
+        starts = starts[leader] + 0.7j * (radius / RADIUS) * rank * np.exp(1j * heading[leader])
         goals = starts[:, None] + 1e3 * np.exp(1j * course[leader])
-        path = walk(starts, goals, speeds[leader], offsets, RADIUS, 2.0, STEP, 2, 0.6)[:, WARM_UP:]
+        path = walk(
+            starts, goals, speeds[leader], offsets, radius, 2.0, STEP, 2, 0.6, radius / STEP
+        )
         # Rounding to millimetres hides the last bits, in which processors differ.
-        positions = np.stack([path.real, path.imag], -1).round(3) + 0.0
+        positions = np.stack([path.real, path.imag], -1)[:, WARM_UP:].round(3) + 0.0
         return Scenes.episodes(positions, sizes, self.observe, name)
 
 

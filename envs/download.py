@@ -39,7 +39,9 @@ def locate(folder: str, checksums: Mapping[str, str], base_url: str) -> dict[str
     cache = cache_folder(folder)
     try:
         for name in missing:
-            paths[name] = Path(pooch.retrieve(base_url + name, checksums[name], name, cache))
+            path = cache / name
+            pooch.retrieve(base_url + name, checksums[name], path.name, path.parent)
+            paths[name] = path
     except (OSError, ValueError) as error:
         cause = "its checksum is wrong" if isinstance(error, ValueError) else type(error).__name__
         place = own or f"a folder named {folder}, and set SHIFTLAB_DATA to the folder above it"

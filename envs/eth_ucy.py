@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
-from pydantic import Field
+import numpy as np
+from pydantic import BeforeValidator, Field
 
-from shiftlab.envs.dataset import Splits
+from shiftlab.envs.dataset import Maker, Splits
 from shiftlab.envs.download import locate
+from shiftlab.envs.errors import DataError
 from shiftlab.envs.scenes import Scenes
-from shiftlab.envs.source import AnyCase, Source
+from shiftlab.envs.source import Source
 from shiftlab.envs.table import read_tracks
-from shiftlab.envs.tracks import cut_windows
+from shiftlab.envs.tracks import Tracks, cut_windows
 
 
 class Recording(NamedTuple):
@@ -51,40 +54,91 @@ CHECKSUMS = {
 }
 
 
+PLACES = tuple(dict.fromkeys(recording.place for recording in RECORDINGS))
+
+
+def _places(given: object) -> str | tuple[str, ...]:
+    listed = given if isinstance(given, list | tuple) else [given]
+    names = [name.lower() if isinstance(name, str) else "" for name in listed]
+    if names == ["all"]:
+        return PLACES
+    if not names or any(name not in PLACES for name in names):
+        raise ValueError(f"should be one of {', '.join(PLACES)}, a list of them, or all")
+    places = tuple(dict.fromkeys(names))
+    return places if len(places) > 1 else places[0]
+
+
 class EthUcy(Source):
     """Train on four places and test on the fifth.
 
-    The scenes to adapt on are the validation windows of the four, so the held-out place stays
-    unseen.
+    The `spare` scenes are the validation windows of the four, so the held-out place stays unseen.
     """
 
     source: str = "eth-ucy"
-    holdout: Annotated[Literal["eth", "hotel", "univ", "zara1", "zara2"], AnyCase] = "eth"
+    holdout: Annotated[str | tuple[str, ...], BeforeValidator(_places)] = "eth"
+    """One place, or several for as many splits."""
     min_agents: int = Field(2, ge=1)
     """Scenes with fewer agents are left out. The published protocol has 2."""
 
+    def holdouts(self) -> tuple[str, ...]:
+        return () if isinstance(self.holdout, str) else self.holdout
+
     def splits(self) -> Splits:
-        paths = locate("eth-ucy", CHECKSUMS, BASE_URL)
+        if self.holdouts():
+            raise DataError("data.holdout names several splits, and one is loaded at a time")
         found: dict[str, dict[str, list[Scenes]]] = defaultdict(lambda: defaultdict(list))
         left_out: Counter[str] = Counter()
-        for recording in sorted(RECORDINGS, key=lambda each: each.place == self.holdout):
-            tracks = read_tracks(paths[recording.file])
-            tracks = replace(tracks, positions=tracks.positions.round(4))  # as the papers do
-            place = recording.place
-            if place == self.holdout and recording.tested:
-                parts = {"test": tracks}
-            else:
-                place = tracks.name if place == self.holdout else place
-                late = tracks.frame >= recording.validation_from
-                parts = {"train": tracks.where(~late), "validation": tracks.where(late)}
-            step = tracks.frame_step()
-            for part, stretch in parts.items():
-                windows = cut_windows(stretch, self.observe, self.predict, step, self.min_agents)
-                found[part][place].append(windows.scenes)
-                left_out.update(incomplete=windows.incomplete, lone=windows.lone)
+        for part, place, tracks, step in self._stretches():
+            windows = cut_windows(tracks, self.observe, self.predict, step, self.min_agents)
+            found[part][place].append(windows.scenes)
+            left_out.update(incomplete=windows.incomplete, lone=windows.lone)
         train, validation, test = (
             {place: Scenes.concatenate(scenes) for place, scenes in found[part].items()}
             for part in ("train", "validation", "test")
         )
-        spare = {str(self.holdout): Scenes.concatenate(list(validation.values())[:4])}
-        return Splits(train, validation, test, spare, dict(left_out))
+        maker = Maker(("density", "speed"), self.make, halves=True)
+        return Splits(train, validation, test, maker, dict(left_out))
+
+    def make(self, part: str, knobs: Mapping[str, float]) -> Scenes:
+        """`speed` plays the recordings faster or slower, and `density` leaves out people."""
+        density, speed = knobs.get("density", 1), knobs.get("speed", 1)
+        if density > 1:
+            raise DataError("A recording cannot be made denser: density must be at most 1")
+        found = []
+        for kind, place, tracks, step in self._stretches():
+            if kind != ("validation" if part == "spare" else "test") or place not in PLACES:
+                continue
+            if part in ("early", "late"):
+                tracks = tracks.where(
+                    (tracks.frame < self._middle(tracks, step)) == (part == "early")
+                )
+            people, person = np.unique(tracks.agent, return_inverse=True)
+            tracks = tracks.where(np.random.default_rng(0).random(len(people))[person] < density)
+            if speed != 1:
+                tracks, step = tracks.resampled(speed * step), 1
+            found.append(cut_windows(tracks, self.observe, self.predict, step, self.min_agents))
+        return Scenes.concatenate([windows.scenes for windows in found])
+
+    def _middle(self, tracks: Tracks, step: int) -> float:
+        """Return the frame that has about as many scenes before it as after it."""
+        starts = cut_windows(tracks, self.observe, self.predict, step, self.min_agents).scenes.start
+        return (
+            step * (float(np.median(starts)) + (self.observe + self.predict) / 2)
+            if len(starts)
+            else 0
+        )
+
+    def _stretches(self) -> Iterator[tuple[str, str, Tracks, int]]:
+        """Yield each stretch of a recording with its part and place, and the frames in a step."""
+        paths = locate("eth-ucy", CHECKSUMS, BASE_URL)
+        for recording in sorted(RECORDINGS, key=lambda each: each.place == self.holdout):
+            tracks = read_tracks(paths[recording.file])
+            tracks = replace(tracks, positions=tracks.positions.round(4))  # as the papers do
+            place, step = recording.place, tracks.frame_step()
+            if place == self.holdout and recording.tested:
+                yield "test", place, tracks, step
+            else:
+                place = tracks.name if place == self.holdout else place
+                late = tracks.frame >= recording.validation_from
+                yield "train", place, tracks.where(~late), step
+                yield "validation", place, tracks.where(late), step

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from pydantic import Field
 
-from shiftlab.envs.dataset import Splits
+from shiftlab.envs.dataset import Maker, Splits
 from shiftlab.envs.download import cache_folder, own_folder
 from shiftlab.envs.errors import DataError
 from shiftlab.envs.plays import SUFFIXES, read_plays
@@ -24,6 +24,7 @@ BALL = "ball"
 """The feature channel that is 1 for the ball."""
 VALIDATION_SHARE, TEST_SHARE = 0.1, 0.15
 MOST_POINTS = 300_000_000
+PARTS = ("train", "validation", "test")
 PART_NAMES = {"train": "train", "test": "test"} | dict.fromkeys(
     ("val", "valid", "validation"), "validation"
 )
@@ -51,11 +52,26 @@ class Nba(Source):
     min_agents: int = Field(11, ge=1)
 
     def splits(self) -> Splits:
+        found, left_out = self._cut(PARTS)
+        train, validation, test = ({PLACE: found[part]} for part in PARTS)
+        return Splits(train, validation, test, Maker(("speed",), self.make), dict(left_out))
+
+    def make(self, part: str, knobs: Mapping[str, float]) -> Scenes:
+        """`speed` plays the games faster or slower."""
+        wanted = "validation" if part == "spare" else "test"
+        # No training windows are cut, so they need not count towards the limit on size.
+        changes = {"step": self.step * knobs.get("speed", 1), "stride": self.predict}
+        return replace(self.model_copy(update=changes)._cut([wanted])[0][wanted], step=self.step)
+
+    def _cut(self, parts: Collection[str]) -> tuple[dict[str, Scenes], Counter[str]]:
+        """Return the scenes of these parts, and counts of the windows that were left out."""
         path = self._find()
         games = self._read(path)
         left_out: Counter[str] = Counter()
         found: dict[str, list[Scenes]] = defaultdict(list)
         for game, part in split_games(games, path).items():
+            if part not in parts:
+                continue
             tracks = _end_to_end(game, games.pop(game), self.stride * self.predict)
             stride = self.stride if part == "train" else self.predict
             windows = cut_windows(tracks, self.observe, self.predict, 1, self.min_agents, stride)
@@ -65,10 +81,7 @@ class Nba(Source):
             scenes = replace(windows.scenes, step=self.step, unit="ft", anchored=True)
             features = ball[..., None].astype(np.float32)
             found[part].append(replace(scenes, features=features, channels=(BALL,)))
-        train, validation, test = (
-            {PLACE: Scenes.concatenate(found.pop(part))} for part in ("train", "validation", "test")
-        )
-        return Splits(train, validation, test, validation, dict(left_out))
+        return {part: Scenes.concatenate(found.pop(part)) for part in parts}, left_out
 
     def _read(self, path: Path) -> dict[str, list[Tracks]]:
         """Return the resampled plays of each game."""
@@ -108,7 +121,7 @@ class Nba(Source):
 def split_games(games: Collection[str], path: Path) -> dict[str, str]:
     """Give each game a part, by a hash of its id. Files that are named after parts keep them."""
     if PART_NAMES.keys() & games:
-        if {PART_NAMES.get(game) for game in games} != set(PART_NAMES.values()):
+        if {PART_NAMES.get(game) for game in games} != set(PARTS):
             raise DataError(
                 f"{path} has an array that is named after a part. "
                 "Then it must hold train.npy, val.npy and test.npy, and no other plays"

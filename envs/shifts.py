@@ -1,23 +1,21 @@
-"""Shifts turn scenes into scenes. A domain's name says which shifts it has."""
+"""The shifts that turn any scenes into other scenes."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from shiftlab.envs.errors import DataError
-from shiftlab.envs.scenes import Scenes
+from shiftlab.envs.scenes import Floats, Scenes
 
-ALPHA = "alpha"
-LARGEST_SHIFT = 1e9
-"""Larger values would overflow the single precision that models compute in."""
+ALPHA, CUE = "alpha", "cue"
+CHANNELS = (ALPHA, CUE)
+"""The shifts that add a feature channel of their name. Both leak the future on purpose."""
 
 
 def alpha_shift(scenes: Scenes, alpha: float) -> Scenes:
-    """Add the channel α · (‖v[t + lag] - v[t]‖ + 1), which leaks the future on purpose.
+    """Add the channel α · (‖v[t + lag] - v[t]‖ + 1).
 
     v[t] is the displacement into step t, v[0] is zero, and the lag is min(observe, predict).
     The shift is that of Liu et al., CVPR 2022.
@@ -28,63 +26,46 @@ def alpha_shift(scenes: Scenes, alpha: float) -> Scenes:
     return scenes.with_channel(ALPHA, alpha * (change + 1))
 
 
-SHIFTS: dict[str, Callable[[Scenes, float], Scenes]] = {ALPHA: alpha_shift}
+def cue_shift(scenes: Scenes, link: float) -> Scenes:
+    """Add a channel that is standard normal at any `link`, and hints at the turn to come.
 
-
-@dataclass(frozen=True)
-class Domain:
-    """A place and its shifts, written `alpha=64`, `campus` or `campus/alpha=64`.
-
-    A shift is one of `SHIFTS`, or a knob of the simulator, as in `particles=8`.
-
-    >>> str(Domain.parse(" Alpha = 64.0"))
-    'alpha=64'
+    `link` is its correlation with the normal score of how far left of its course an agent ends.
     """
+    from scipy.special import ndtri
 
-    place: str = ""
-    shifts: tuple[tuple[str, float], ...] = ()
-
-    @classmethod
-    def parse(cls, text: str, knobs: Collection[str] = ()) -> Domain:
-        if "=" not in text:
-            return cls(text.strip())
-        place, _, settings = text.rpartition("/")
-        shifts: dict[str, float] = {}
-        for setting in settings.split(","):
-            name, _, value = (part.strip() for part in setting.lower().partition("="))
-            name = name.replace("α", ALPHA)
-            if name not in (valid := [*SHIFTS, *knobs]):
-                raise DataError(f"Unknown shift {name!r}. Valid shifts: {', '.join(valid)}")
-            if name in shifts:
-                raise DataError(f"The shift {name} is given twice in {text!r}")
-            shifts[name] = _amount(name, value)
-        return cls(place.strip(), tuple(sorted(shifts.items())))
-
-    def __str__(self) -> str:
-        shifts = ",".join(f"{name}={amount:.12g}" for name, amount in self.shifts)
-        return "/".join(filter(None, (self.place, shifts)))
-
-    @property
-    def knobs(self) -> dict[str, float]:
-        """The shifts that the simulator has to make."""
-        return {name: amount for name, amount in self.shifts if name not in SHIFTS}
-
-    def with_shift(self, name: str, amount: float) -> Domain:
-        return Domain(self.place, tuple(sorted([*self.shifts, (name, amount)])))
-
-    def apply(self, scenes: Scenes) -> Scenes:
-        """Make the shifts that are no knobs."""
-        for name, amount in self.shifts:
-            if name in SHIFTS:
-                scenes = SHIFTS[name](scenes, amount)
-        return scenes
+    rng, last = _generator(scenes, CUE), scenes.observe - 1
+    here = scenes.positions[:, last]
+    (dx, dy), (x, y) = (here - scenes.positions[:, last - 1]).T, (scenes.positions[:, -1] - here).T
+    left = (dx * y - dy * x) / np.maximum(np.sqrt(dx * dx + dy * dy), 1e-9)
+    order = np.lexsort((rng.random(len(left)), left.round(9)))  # ties fall at random
+    score = ndtri((np.argsort(order) + 0.5) / len(left))
+    values = link * score + np.sqrt(1 - link**2) * rng.normal(size=len(left))
+    return scenes.with_channel(CUE, np.repeat(values[:, None], scenes.observe, axis=1))
 
 
-def _amount(name: str, text: str) -> float:
-    try:
-        amount = float(text)
-    except ValueError:
-        amount = math.nan
-    if not abs(amount) <= LARGEST_SHIFT:
-        raise DataError(f"{name} must be a number within ±{LARGEST_SHIFT:g}, not {text!r}")
-    return amount
+def noise_shift(scenes: Scenes, deviation: float) -> Scenes:
+    """Add Gaussian noise to the observed positions and velocities. The future stays true."""
+    rng = _generator(scenes, "noise")
+
+    def noisy(tracks: Floats) -> Floats:
+        tracks = tracks.copy()
+        tracks[:, : scenes.observe] += deviation * rng.normal(size=(len(tracks), scenes.observe, 2))
+        return tracks
+
+    positions = noisy(scenes.positions)
+    velocities = None if scenes.velocities is None else noisy(scenes.velocities)
+    return replace(scenes, positions=positions, velocities=velocities)
+
+
+def _generator(scenes: Scenes, shift: str) -> np.random.Generator:
+    """The same scenes get the same draws at every amount, and other scenes get others."""
+    name = f"{shift} {scenes.recording[:1]} {scenes.start[:1]} {scenes.agents}"
+    return np.random.default_rng(list(name.encode(errors="replace")))
+
+
+SHIFTS: dict[str, Callable[[Scenes, float], Scenes]] = {
+    ALPHA: alpha_shift,
+    CUE: cue_shift,
+    "noise": noise_shift,
+}
+"""In the order in which they are made, so the channels come from the true motion."""

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from itertools import cycle
+from itertools import cycle, product
 from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from shiftlab.envs.dataset import Dataset, Splits
+from shiftlab.envs.domain import LARGEST_SHIFT, Domain
 from shiftlab.envs.errors import DataError
 from shiftlab.envs.scenes import Scenes
-from shiftlab.envs.shifts import ALPHA, LARGEST_SHIFT, Domain
+from shiftlab.envs.shifts import ALPHA, CUE
 
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
@@ -20,6 +21,7 @@ Amounts = Annotated[
     OneOrMore,
     Field(min_length=1),
 ]
+Links = Annotated[tuple[Annotated[float, Field(ge=-1, le=1)], ...], OneOrMore, Field(min_length=1)]
 
 
 class Alpha(BaseModel):
@@ -31,6 +33,13 @@ class Alpha(BaseModel):
     """One for each training domain, in order. A shorter list repeats."""
     test: Amounts = (1, 2, 4, 8, 16, 32, 64)
     """The test scenes are scored once for each."""
+
+
+class Cue(Alpha):
+    """How the cue correlates with the turn to come, in each domain."""
+
+    train: Links = (0.95, 0.85, 0.75, 0.65)
+    test: Links = (0.9, 0, -0.9)
 
 
 class Source(BaseModel):
@@ -51,6 +60,8 @@ class Source(BaseModel):
     """The K of best-of-K. It belongs to the protocol and is never searched."""
     alpha: Alpha | None = None
     """Adds the α channel to every scene."""
+    cue: Cue | None = None
+    """Adds a channel that is distributed alike in all domains, and linked to the future unalike."""
 
     @abstractmethod
     def splits(self) -> Splits:
@@ -66,28 +77,28 @@ class Source(BaseModel):
                         f"The {part} part of {place} has no scene with enough agents that are "
                         f"seen for {self.observe} + {self.predict} steps"
                     )
-        if self.alpha is None:
-            domains = tuple(map(splits.domain, splits.test))
-            return Dataset(splits.train, splits.validation, domains, splits)
-
-        amounts = self.alpha.train
-        if len(amounts) > len(splits.train):
-            raise DataError(
-                f"data.alpha.train has {len(amounts)} values for {len(splits.train)} "
-                f"training domains ({', '.join(splits.train)})"
-            )
+        channels = {name: each for name, each in ((ALPHA, self.alpha), (CUE, self.cue)) if each}
+        trained = list(map(splits.domain, splits.train))
+        tested = list(map(splits.domain, splits.test))
+        if channels and len(tested) == 1:
+            tested = [Domain("", tested[0].shifts)]
+        for name, amounts in channels.items():
+            if len(amounts.train) > len(trained) and amounts.train != type(amounts)().train:
+                raise DataError(
+                    f"data.{name}.train has {len(amounts.train)} values for {len(trained)} "
+                    f"training domains ({', '.join(splits.train)})"
+                )
+            pairs = zip(trained, cycle(amounts.train))
+            trained = [domain.with_shift(name, amount) for domain, amount in pairs]
+            grid = product(tested, dict.fromkeys(amounts.test))
+            tested = [domain.with_shift(name, amount) for domain, amount in grid]
 
         def shifted(part: dict[str, Scenes]) -> dict[str, Scenes]:
-            pairs = zip(part, cycle(amounts))
-            domains = {key: splits.domain(key).with_shift(ALPHA, alpha) for key, alpha in pairs}
-            return {str(domain): domain.apply(part[key]) for key, domain in domains.items()}
+            pairs = zip(trained, part.values(), strict=True)
+            return {str(domain): domain.apply(scenes) for domain, scenes in pairs}
 
-        tested = [splits.domain(key) for key in splits.test]
-        if len(tested) == 1:
-            tested = [Domain("", tested[0].shifts)]
-        domains = tuple(
-            domain.with_shift(ALPHA, alpha)
-            for domain in tested
-            for alpha in dict.fromkeys(self.alpha.test)
-        )
-        return Dataset(shifted(splits.train), shifted(splits.validation), domains, splits)
+        return Dataset(shifted(splits.train), shifted(splits.validation), tuple(tested), splits)
+
+    def holdouts(self) -> tuple[str, ...]:
+        """Return the values of `holdout`, if the settings stand for several splits."""
+        return ()

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from shiftlab.models.batch import Past
 from shiftlab.models.constant_velocity.model import extrapolate
 from shiftlab.models.forecaster import Shape
-from shiftlab.models.losses import min_of_k, summed_distance
+from shiftlab.models.losses import min_of_k, nested_sets, summed_distance, weigh_sets
+from shiftlab.models.settings import Backbone
 from shiftlab.models.view import EDGE_WIDTH, View
 
 
@@ -60,15 +61,13 @@ class Heads(nn.Module):
     its probability in an independent draw.
     """
 
-    NESTED = (1, 5, 20)
-    NESTED_WEIGHT = 0.1
     BLUR = 0.15
 
-    def __init__(self, shape: Shape, inputs: int, hidden: int, k: int) -> None:
+    def __init__(self, settings: Backbone, shape: Shape, inputs: int) -> None:
         super().__init__()
-        self.k, self.predict = k, shape.predict
-        self.net = mlp(inputs, hidden, hidden, k * shape.predict * 2)
-        self.odds = nn.Parameter(torch.zeros(k))
+        self.k, self.guess, self.predict = settings.k, settings.guess, shape.predict
+        self.net = mlp(inputs, 2 * settings.hidden, 2 * settings.hidden, self.k * shape.predict * 2)
+        self.odds = nn.Parameter(torch.zeros(self.k))
 
     def forward(self, code: Tensor, view: View) -> Tensor:
         """Map codes [A, M, D] to futures [A, M * K, T, 2] in the agents' frames."""
@@ -76,11 +75,10 @@ class Heads(nn.Module):
 
     def loss(self, forecasts: Tensor, target: Tensor, past: Past) -> Tensor:
         """Return each agent's joint and marginal min-of-K error, [A]."""
-        firsts = [count for count in self.NESTED if count < self.k]
+        firsts = nested_sets(self.k)
         joint, marginal, winner = min_of_k(forecasts, target, past, summed_distance, firsts)
         surprise = -self.odds.log_softmax(0)[winner % self.k]
-        both = joint + marginal
-        return both[:, 0] + self.NESTED_WEIGHT * both[:, 1:].sum(1) + surprise
+        return weigh_sets(joint + marginal, self.guess) + surprise
 
     def draw(self, code: Tensor, view: View, k: int) -> Tensor:
         """Map one code or k codes, [A, 1 or k, D], to k independent futures [A, k, T, 2].

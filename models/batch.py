@@ -19,6 +19,8 @@ from torch import Tensor
 from shiftlab.envs.scenes import Floats, Ints, Scenes, offsets_of, rows_of
 
 NEIGHBOURS = 6
+NEW_DOMAIN = -1
+"""The index of a domain that a model is adapted to."""
 
 Fill = Callable[[Tensor], Tensor]
 """Fills a tensor with random numbers, as `Tensor.normal_` and `Tensor.uniform_` do."""

@@ -12,6 +12,9 @@ from shiftlab.models.batch import Past
 
 Error = Callable[[Tensor, Tensor], Tensor]
 """Maps two sets of tracks [..., T, 2] to one number for each track."""
+NESTED = (1, 5, 20)
+"""The first so many of K forecasts are also trained as sets of their own."""
+NESTED_WEIGHT = 0.1
 
 
 def distance(a: Tensor, b: Tensor, floor: float = 0.0) -> Tensor:
@@ -47,6 +50,15 @@ def winners(errors: Tensor, past: Past, firsts: Sequence[int] = ()) -> tuple[Ten
         return torch.stack([leaders[:, count - 1] for count in (errors.shape[1], *firsts)], dim=1)
 
     return best(past.scene_mean(errors))[past.scene], best(errors)
+
+
+def nested_sets(k: int) -> list[int]:
+    return [count for count in NESTED if count < k]
+
+
+def weigh_sets(errors: Tensor, guess: float) -> Tensor:
+    """Add up errors [A, 1 + sets]: of all K, of the first (times `guess`) and of the rest."""
+    return errors[:, 0] + guess * errors[:, 1:2].sum(1) + NESTED_WEIGHT * errors[:, 2:].sum(1)
 
 
 def min_of_k(

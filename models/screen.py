@@ -1,4 +1,4 @@
-"""Which feature channels vary with the domain?
+"""Which feature channels vary with the domain, in their values or in their link to the future?
 
 The screen knows no channel by name or form. It only compares the training domains.
 """
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from shiftlab.models.batch import Batch
+from shiftlab.models.links import link_varies
 
 BETWEEN_SHARE = 0.5
 """A channel differs between domains if more of its variance than this lies between them."""
@@ -34,7 +35,8 @@ def varies_with_domain(train: Batch, domains: int) -> Tensor:
     # A velocity or a goal differs between places only because the motion does.
     tracks = [torch.cat([train.past.positions[rows], train.future[rows]], 1) for rows in members]
     explained = (_unexplained(tracks, features) < (1 - EXPLAINED_SHARE) * within).all(0)
-    return (moved | stretched) & ~explained
+    linked = link_varies([each.double() for each in tracks], features)
+    return ((moved | stretched) & ~explained) | moved.new_tensor(linked)
 
 
 def _unexplained(tracks: list[Tensor], features: list[Tensor]) -> Tensor:

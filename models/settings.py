@@ -78,6 +78,8 @@ class Backbone(Training):
     """The width of an encoder. A decoder is twice as wide."""
     k: int = Field(20, ge=1, le=1000)
     """The K of the min-of-K loss."""
+    guess: float = Field(0.1, ge=0)
+    """The weight of the first forecast's own error beside it. More sharpens the single guess."""
     mirror: bool = True
     """Train on mirrored scenes too."""
     zoom: float = Field(2.0, ge=1)

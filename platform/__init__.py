@@ -21,13 +21,14 @@ if __name__ == "platform":
     _standard.__path__ = __path__
     sys.modules["platform"] = _standard
 
-__all__ = ["adapt", "draw", "evaluate", "report", "sweep", "train"]
+__all__ = ["adapt", "draw", "evaluate", "identify", "report", "sweep", "train"]
 
 if TYPE_CHECKING:
     from shiftlab.commands.adapt import adapt
     from shiftlab.commands.draw import draw
     from shiftlab.commands.evaluate import evaluate
     from shiftlab.commands.experiment import sweep, train
+    from shiftlab.commands.identify import identify
     from shiftlab.commands.report import report
 else:
 

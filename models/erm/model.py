@@ -18,7 +18,7 @@ class Erm(Forecaster):
         hidden = settings.hidden
         self.viewer = Viewer(settings, shape, settings.channels)
         self.encoder = MotionEncoder(shape, 2 * self.viewer.channels.width, hidden, hidden)
-        self.decoder = Heads(shape, hidden, 2 * hidden, settings.k)
+        self.decoder = Heads(settings, shape, hidden)
 
     def adaptable(self) -> dict[str, list[nn.Parameter]]:
         methods = super().adaptable()

@@ -9,6 +9,7 @@ The coupled objective weighs the brackets by w_m = softmax_m log p(y|x, s_m, z_m
     log mean_m p(y|x, s_m, z_m) + β Σ_m w_m b_m.
 
 The decoupled one is β mean_m b_m, less a min-of-K prediction loss. The paper has β = 1.
+With `style`, either also rewards an s that tells its training domain.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import LatentForecaster, Loss, Posterior, Shape
 from shiftlab.models.gcrl.networks import DefaultNetworks, Networks
 from shiftlab.models.gcrl.paper import PaperNetworks
-from shiftlab.models.gcrl.prior import FlowPrior, log_normal
+from shiftlab.models.gcrl.prior import DomainCentres, FlowPrior, log_normal
 from shiftlab.models.gcrl.settings import GcrlSettings
 
 
@@ -35,6 +36,7 @@ class Gcrl(LatentForecaster):
         self.networks: Networks = (PaperNetworks if paper else DefaultNetworks)(settings, shape)
         self.z_prior = FlowPrior(settings.z_dim)
         self.s_prior = FlowPrior(settings.s_dim, settings.components, learn_components=not paper)
+        self.styles = DomainCentres(shape.domains, settings.s_dim) if settings.style else None
 
     def loss(self, batch: Batch) -> Loss:
         settings, networks, past = self.settings, self.networks, batch.past
@@ -57,6 +59,8 @@ class Gcrl(LatentForecaster):
             drawn, _ = posterior.draw(settings.k // networks.heads, past)
             forecasts = networks.forecast(drawn, view)
             objective = settings.beta * bracket.mean(1) - networks.min_of_k(forecasts, target, past)
+        if self.styles is not None:
+            objective = objective + settings.style * self.styles(s, batch.domain).mean(1)
         return Loss(past.scene_mean(-objective), forecasts, target)
 
     def sample(self, past: Past, k: int) -> Tensor:

@@ -80,7 +80,7 @@ class DefaultNetworks(Networks):
         self.z_encoder = MotionEncoder(shape, features, hidden, 2 * settings.z_dim)
         self.s_encoder = MotionEncoder(shape, 2 * features, hidden, 2 * settings.s_dim)
         self.past_decoder = mlp(latent, hidden, 2 * shape.observe)
-        self.future_decoder = Heads(shape, latent, 2 * hidden, settings.k)
+        self.future_decoder = Heads(settings, shape, latent)
         for encoder in (self.z_encoder, self.s_encoder):
             # Posteriors start narrow, so that the decoders learn to listen to the latents.
             encoder.get_parameter("out.2.bias").data.chunk(2)[1].fill_(-3)

@@ -7,6 +7,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from shiftlab.models.batch import NEW_DOMAIN
+
 
 def log_normal(noise: Tensor, log_std: Tensor, dim: int = -1) -> Tensor:
     """Return the log density of a diagonal Gaussian at `noise` deviations from its mean."""
@@ -70,3 +72,20 @@ class FlowPrior(nn.Module):
         components = log_normal((base - self.means[..., None]) * (-log_stds).exp(), log_stds, dim=1)
         mixture = (components + self.logits.log_softmax(0)[:, None]).logsumexp(0)
         return (mixture + log_det).view(latent.shape[:-1])
+
+
+class DomainCentres(nn.Module):
+    """p(s | e): a unit Gaussian for each training domain e, around a learned centre."""
+
+    def __init__(self, domains: int, dim: int) -> None:
+        super().__init__()
+        self.centres = nn.Parameter(torch.randn(domains, dim) * dim**-0.5)
+
+    def forward(self, s: Tensor, domain: Tensor) -> Tensor:
+        """Return log p(s | e) + log p(e | s) for draws [A, M, D], but for a constant, as [A, M].
+
+        The first term gathers each domain, and the second keeps them apart. A new domain gets 0.
+        """
+        closeness = -(s[:, :, None] - (self.centres - self.centres.mean(0))).square().sum(-1) / 2
+        own = closeness.take_along_dim(domain.clamp(min=0)[:, None, None], dim=2)[..., 0]
+        return (2 * own - closeness.logsumexp(-1)) * (domain != NEW_DOMAIN)[:, None]

@@ -22,6 +22,8 @@ class GcrlSettings(Backbone):
     """M, the draws of (s, z) that estimate the objective."""
     beta: float = Field(0.01, ge=0)
     """The weight of the reconstruction and prior terms. At 1, the latents tend to collapse."""
+    style: float = Field(0.0, ge=0)
+    """The weight of a term that gathers S by training domain. The paper uses no domain labels."""
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "paper": {

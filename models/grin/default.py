@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from shiftlab.models.backbone import Heads, mlp
+from shiftlab.models.backbone import mlp
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.constant_velocity.model import extrapolate
 from shiftlab.models.forecaster import Loss, Posterior, Shape, Statistics
@@ -24,7 +24,13 @@ from shiftlab.models.grin.dynamics import MOMENTS, Arena, PairLaw
 from shiftlab.models.grin.encoders import Axes, IntentionEncoder, RelationEncoder
 from shiftlab.models.grin.networks import Draws, Encoded, Gaussians, Networks
 from shiftlab.models.grin.settings import GrinSettings
-from shiftlab.models.losses import student_surprise, summed_distance, winners
+from shiftlab.models.losses import (
+    nested_sets,
+    student_surprise,
+    summed_distance,
+    weigh_sets,
+    winners,
+)
 from shiftlab.models.view import View, Viewer
 
 MARGINAL_WEIGHT = 0.2
@@ -145,6 +151,9 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
             loss = loss + self.shape.predict * self._step_loss(encoded)
         return Loss(past.scene_mean(loss))
 
+    def mechanism(self) -> list[nn.Module]:
+        return [part for part in (self.law, self.plan, self.arena) if part is not None]
+
     @property
     def _unit(self) -> Tensor:
         return self.viewer.step_length
@@ -202,11 +211,10 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
             return summed_distance(self._plans(encoded, codes) / unit, target)
 
         with torch.no_grad():
-            firsts = [count for count in Heads.NESTED if count < codes.shape[1]]
+            firsts = nested_sets(codes.shape[1])
             chosen = torch.cat(winners(errors(codes), encoded.past, firsts), dim=1)
         joint, marginal = errors(codes.take_along_dim(chosen[..., None], dim=1)).chunk(2, dim=1)
-        both = joint + MARGINAL_WEIGHT * marginal
-        return both[:, 0] + Heads.NESTED_WEIGHT * both[:, 1:].sum(1)
+        return weigh_sets(joint + MARGINAL_WEIGHT * marginal, self.settings.guess)
 
     def _step_loss(self, encoded: DefaultEncoded) -> Tensor:
         """Return -log p(next state | state), [A], at a few observed steps.

@@ -81,7 +81,10 @@ class Grin(LatentForecaster):
         return past.scene_mean(torch.stack(terms).sum(0)) * past.from_host(past.sizes)[:, None]
 
     def adaptable(self) -> dict[str, list[nn.Parameter]]:
-        return dict(reversed(super().adaptable().items()))
+        """`default` keeps the mechanism, and tunes what is inferred about the agents."""
+        frozen = {id(p) for part in self.networks.mechanism() for p in part.parameters()}
+        everything = list(self.parameters())
+        return {"default": [p for p in everything if id(p) not in frozen], "full": everything}
 
     def _draw(self, encoded: Encoded, k: int) -> Draws:
         return self.networks.draw(encoded, encoded.prior, k)

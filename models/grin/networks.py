@@ -73,6 +73,10 @@ class Networks(nn.Module, ABC, Generic[E]):
     def loss(self, batch: Batch) -> Loss:
         """Return what training minimises (Eq. 8, 11)."""
 
+    @abstractmethod
+    def mechanism(self) -> list[nn.Module]:
+        """Return the parts that turn latents into motion, which hold in every domain."""
+
     def cover(self, encoded: E, k: int) -> Draws:
         """Return k values of the latents whose futures are a diverse set."""
         return self.draw(encoded, encoded.prior, k)

@@ -63,6 +63,9 @@ class PaperNetworks(Networks[PaperEncoded]):
         future = self._states(batch.past, batch.future, batch.velocities)
         return self._gaussians(encoded.graph, self._read(future, encoded.memory))
 
+    def mechanism(self) -> list[nn.Module]:
+        return [self.decoder]
+
     def relations(self, graph: Graph, zg: Tensor) -> Tensor:
         return self.decoder.attention(graph, zg)
 

@@ -5,21 +5,27 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
+from statistics import fmean
 
 import numpy as np
 
-from shiftlab.adaptation.tuning import Adapter
+from shiftlab.adaptation.tuning import Adapter, methods_of
 from shiftlab.config.checking import unknown
 from shiftlab.envs.dataset import Dataset
-from shiftlab.envs.shifts import Domain
+from shiftlab.envs.domain import Domain
+from shiftlab.envs.scenes import Scenes
 from shiftlab.errors import ShiftlabError
-from shiftlab.evaluation.metrics import score_samplers
+from shiftlab.evaluation.metrics import score, score_samplers
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.runs.folder import Run
 from shiftlab.runs.tables import Row, rows
 from shiftlab.runs.weights import dump_model, load_model
 from shiftlab.training.device import default_device
+
+SOURCE_AGENTS = 1000
+"""The cost in a training domain is measured on about this many."""
 
 
 @dataclass(frozen=True)
@@ -35,43 +41,77 @@ class Point:
     kept_source: bool
 
 
+@dataclass(frozen=True)
+class Request:
+    models: dict[str, list[int]]
+    methods: Sequence[str]
+    """A model that has none of these gets its usual ones."""
+    compare: bool
+    """Whether each model gets every method that it has."""
+    shots: Sequence[int]
+
+
 def adaptation_curves(
-    run: Run,
-    dataset: Dataset,
-    domain: Domain,
-    models: dict[str, list[int]],
-    methods: Sequence[str],
-    shots: Sequence[int],
+    run: Run, dataset: Dataset, target: Domain, spare: Scenes, request: Request
 ) -> Iterator[Point]:
     """Adapt, score and store each model. Under one seed, all models get the same scenes."""
     device, best_of = default_device(), run.experiment.source.best_of
     sources = {
         (name, seed): load_model(run.model_path(name, seed), device)
-        for name, seeds in models.items()
+        for name, seeds in request.models.items()
         for seed in seeds
     }
-    _check_methods(methods, list(sources.values()))
-    spare, test = dataset.spare(domain), Batch.of([dataset.test(domain)], device)
+    _check_methods(request.methods, list(sources.values()))
+    test = Batch.of([dataset.test(dataset.unseen(target, target))], device)
+    homes = {name: Batch.of([each], device) for name, each in source_scenes(dataset, spare).items()}
+
+    def measure(model: Forecaster, seed: int) -> dict[str, float]:
+        home = {name: score(model.diverse, each, best_of, seed) for name, each in homes.items()}
+        found = score_samplers(model, test, best_of, seed)
+        for metric in ("joint_ade", "joint_fde"):
+            found[f"{metric}@source"] = fmean(scores[metric] for scores in home.values())
+            found |= {f"{metric}@source:{name}": scores[metric] for name, scores in home.items()}
+        return found
+
     for (name, seed), source in sources.items():
-        adapter = Adapter(source, best_of, device, seed)
+        adapter, unadapted = Adapter(source, best_of, device, seed), measure(source, seed)
         order = np.random.default_rng(seed).permutation(len(spare))
-        offered = list(source.adaptable())
-        for method in [method for method in methods if method in offered] or offered[:1]:
-            for count in shots:
-                started = time.monotonic()
-                model = adapter.adapt(spare.select(order[:count]), method)
-                seconds = time.monotonic() - started
-                if count and method == "default":
-                    weights = dump_model(model, run.experiment.models[name].kind)
-                    run.store.write(run.adapted_path(name, seed, str(domain), count), weights)
-                key = {"model": name, "seed": seed, "method": method, "shots": count}
-                found = rows(score_samplers(model, test, best_of, seed), domain=str(domain), **key)
-                run.adaptation.update(found)
-                yield Point(name, seed, method, count, found, seconds, model is source)
+        for method, count in product(_methods(source, request), request.shots):
+            if method == "scratch" and not count:
+                continue
+            started = time.monotonic()
+            model = adapter.adapt(spare.select(order[:count]), method)
+            seconds = time.monotonic() - started
+            if count and method == "default":
+                weights = dump_model(model, run.experiment.models[name].kind)
+                run.store.write(run.adapted_path(name, seed, str(target), count), weights)
+            key = {"model": name, "seed": seed, "method": method, "shots": count}
+            scores = unadapted if model is source else measure(model, seed)
+            run.adaptation.update(found := rows(scores, domain=str(target), **key))
+            yield Point(name, seed, method, count, found, seconds, model is source)
+
+
+def source_scenes(dataset: Dataset, spare: Scenes) -> dict[str, Scenes]:
+    """Return scenes of each training domain that have no moment in common with `spare`.
+
+    They are validation scenes, or training scenes where `spare` is cut from the validation part.
+    """
+    shared = any(
+        np.isin(np.unique(each.recording), spare.recording).any()
+        for each in dataset.validation.values()
+    )
+    part = dataset.train if shared else dataset.validation
+    return {name: scenes.thinned(SOURCE_AGENTS) for name, scenes in part.items()}
+
+
+def _methods(model: Forecaster, request: Request) -> list[str]:
+    offered = methods_of(model)
+    asked = offered if request.compare else [each for each in request.methods if each in offered]
+    return asked or list(dict.fromkeys(["default", offered[0]]))
 
 
 def _check_methods(methods: Sequence[str], models: list[Forecaster]) -> None:
-    offered = dict.fromkeys(method for model in models for method in model.adaptable())
+    offered = dict.fromkeys(method for model in models for method in methods_of(model))
     for method in methods:
         if method not in offered:
             raise ShiftlabError(f"--method: {unknown('method', method, offered)}")

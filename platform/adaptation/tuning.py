@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 from shiftlab.envs.scenes import Scenes, members_of
 from shiftlab.evaluation.metrics import score
-from shiftlab.models.batch import Batch
+from shiftlab.models.batch import NEW_DOMAIN, Batch
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.models.settings import Training
 from shiftlab.training.device import repeatable
 from shiftlab.training.loop import fit
 
-GENTLE = (40, 0.05)
+GENTLE, THOROUGH = (40, 0.05), (120, 0.1)
+EFFORTS = {"default": GENTLE, "mixture": GENTLE, "full": (120, 0.3), "scratch": (600, 1.0)}
 """Steps, and the learning rate as a share of the one that the model was trained with."""
-FULL = (120, 0.3)
-"""For `full`, which has more to repair. It gets as many steps as the three fits of `default`."""
 
 
 @dataclass(frozen=True)
@@ -34,33 +34,47 @@ class Adapter:
 
     def adapt(self, scenes: Scenes, method: str) -> Forecaster:
         """Return the adapted model. `default` keeps the source unless tuning is seen to help."""
-        if not len(scenes) or (method == "default" and not self._helps(scenes)):
+        if not len(scenes):
             return self.source
-        return self._tuned(scenes, method)
+        if method != "default":
+            return self._tuned(scenes, method)
+        gains = self._gains(scenes)
+        best = max(gains, key=gains.__getitem__)
+        return self._tuned(scenes, best, calibrate=True) if gains[best] > 0 else self.source
 
-    def _helps(self, scenes: Scenes) -> bool:
+    def _gains(self, scenes: Scenes) -> dict[str, float]:
         """Tune on each half of the scenes, and compare with the source on the other half."""
-        gain = 0.0
+        gains = {method: 0.0 for method in self.source.adaptable() if method in ("default", "all")}
         for tuning, held_out in halves(scenes):
             batch = Batch.of([held_out], self.device)
-            before, after = (
-                score(model.diverse, batch, self.best_of)["joint_ade"]
-                for model in (self.source, self._tuned(tuning, "default"))
-            )
-            gain += (before - after) * len(held_out)
-        return gain > 0
+            before = score(self.source.diverse, batch, self.best_of)["joint_ade"]
+            for method in gains:
+                model = self._tuned(tuning, method, calibrate=True)
+                after = score(model.diverse, batch, self.best_of)["joint_ade"]
+                gains[method] += (before - after) * len(held_out)
+        return {method: -math.inf if math.isnan(gain) else gain for method, gain in gains.items()}
 
-    def _tuned(self, scenes: Scenes, method: str) -> Forecaster:
-        model, batch = copy.deepcopy(self.source), Batch.of([scenes], self.device)
-        trained = model.settings
+    def _tuned(self, scenes: Scenes, method: str, calibrate: bool = False) -> Forecaster:
+        source, batch = self.source, Batch.of([scenes], self.device)
+        trained = source.settings
         assert isinstance(trained, Training)
-        steps, share = FULL if method == "full" else GENTLE
+        steps, share = EFFORTS.get(method, THOROUGH)
         settings = Training(steps=steps, batch=trained.batch, lr=trained.lr * share, weight_decay=0)
         with repeatable(self.seed):
-            if method == "default":
+            if method == "scratch":
+                model = type(source)(trained, replace(source.shape, domains=1)).to(self.device)
+                model.prepare(batch)
+            else:
+                model = copy.deepcopy(source)
+            if calibrate:
                 model.calibrate(batch)
-            fit(model, batch, settings, model.adaptable()[method])
+            batch = replace(batch, domain=torch.full_like(batch.domain, NEW_DOMAIN))
+            fit(model, batch, settings, model.adaptable().get(method))
         return model
+
+
+def methods_of(model: Forecaster) -> list[str]:
+    return [*model.adaptable(), "scratch"]
 
 
 def halves(scenes: Scenes) -> Iterator[tuple[Scenes, Scenes]]:

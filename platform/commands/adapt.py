@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shiftlab.commands.experiment import conduct
-from shiftlab.commands.opening import choose_models, listed, load_data
+from shiftlab.commands.opening import choose_models, in_each_split, listed, load_data, one_table
 from shiftlab.config.experiment import Experiment
 from shiftlab.config.reading import shipped_sweeps
+from shiftlab.config.selection import rule_of
 from shiftlab.dashboard.terminal import say, terminal
 from shiftlab.errors import ShiftlabError
 from shiftlab.runs.finding import latest_run
@@ -28,41 +29,52 @@ def adapt(
     shots: Sequence[int] = (),
     model: str | Sequence[str] = (),
     method: str | Sequence[str] = (),
+    compare: bool = False,
 ) -> pd.DataFrame:
     """Adapt a run's models to a domain on a few scenes, and score them on its test scenes.
 
     `run` defaults to the latest run; with none, the default sweep is trained first. `shots` are the
-    numbers of scenes to try. By default each trained model but `blind` is adapted in its usual
-    way. Models from the method `default` are saved. Returns the new rows of `adaptation.csv`.
+    numbers of scenes to try. By default each trained model but `blind` and an oracle is adapted
+    in its usual ways, and with `compare` in all that it has. Models from the method `default` are
+    saved. Returns the new rows of `adaptation.csv`.
     """
     if any(count < 0 for count in shots):
         raise ShiftlabError("--shots: a number of scenes cannot be negative")
+    if compare and method:
+        raise ShiftlabError("--compare takes every method. Give it or --method, not both")
     console = terminal()
-    folder = latest_run() if run is None else Run(run)
-    if folder is None:
+    whole = latest_run() if run is None else Run(run)
+    if whole is None:
         experiment = Experiment.load(shipped_sweeps()["ood"], search=False)
-        experiment.source.load().domain(domain)
+        dataset = experiment.source.load()
+        dataset.spare(dataset.target(domain))
         say(console, "There is no run here yet, so the default one is trained first.")
-        folder = conduct(experiment, None)
+        whole = conduct(experiment, None)
 
-    models = _adaptable(folder, model)
-    dataset = load_data(folder)
-    target = dataset.domain(domain)
-    spare = len(dataset.spare(target))
-    if max(shots, default=0) > spare:
-        raise ShiftlabError(f"--shots: {target} has only {spare} scenes to adapt on")
-    counts = sorted({0, *(shots or (min(count, spare) for count in SHOTS))})
-    methods = listed(method)
+    def work(folder: Run, domains: list[str]) -> pd.DataFrame:
+        models, dataset = _adaptable(folder, model), load_data(folder)
+        target = dataset.target(domains[0])
+        spare = dataset.spare(target)
+        if max(shots, default=0) > len(spare):
+            raise ShiftlabError(f"--shots: {target} has only {len(spare)} scenes to adapt on")
+        counts = sorted({0, *(shots or (min(count, len(spare)) for count in SHOTS))})
 
-    from shiftlab.adaptation.curves import adaptation_curves
-    from shiftlab.dashboard.adaptation import follow_adaptation, show_adaptation
+        from shiftlab.adaptation.curves import Request, adaptation_curves
+        from shiftlab.dashboard.adaptation import follow_adaptation, show_adaptation
+        from shiftlab.pictures.curves import save_curves
 
-    with folder.store.locked():
-        curves = adaptation_curves(folder, dataset, target, models, methods, counts)
-        points = follow_adaptation(console, curves)
-    table = folder.adaptation.frame([row for point in points for row in point.rows])
-    show_adaptation(console, folder, target, table, points)
-    return table
+        request = Request(models, listed(method), compare, counts)
+        with folder.store.locked():
+            curves = adaptation_curves(folder, dataset, target, spare, request)
+            points = follow_adaptation(console, curves)
+            pictures = [save_curves(folder, name, str(target)) for name in models]
+        table = folder.adaptation.frame([row for point in points for row in point.rows])
+        show_adaptation(
+            console, folder, target, dataset.unseen(target, target), table, points, pictures
+        )
+        return table
+
+    return one_table(whole, in_each_split(whole, [domain], work))
 
 
 def _adaptable(run: Run, names: str | Sequence[str]) -> dict[str, list[int]]:
@@ -73,4 +85,5 @@ def _adaptable(run: Run, names: str | Sequence[str]) -> dict[str, list[int]]:
         raise ShiftlabError(f"{fixed} has no weights to adapt")
     if names:
         return models
-    return {name: seeds for name, seeds in models.items() if plans[name].kind != "blind"} or models
+    usual = [name for name in models if plans[name].kind != "blind" and rule_of(name) != "oracle"]
+    return {name: models[name] for name in usual} or models

@@ -70,7 +70,9 @@ def train(
 
 @app.command()
 def adapt(
-    domain: Annotated[str, typer.Option(help="The new domain, as in alpha=64.")],
+    domain: Annotated[
+        str, typer.Option(help="The new domain, as in alpha=64, radius=0.6,noise=0.01 or hotel.")
+    ],
     run: RunFolder = None,
     shots: Annotated[
         list[int] | None,
@@ -82,14 +84,16 @@ def adapt(
     method: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="NAME", help="default, mixture, weights+s, all or full. May be repeated."
+            metavar="NAME",
+            help="default, mixture, weights+s, all, full or scratch. May be repeated.",
         ),
     ] = None,
+    compare: Annotated[bool, typer.Option("--compare", help="Try every method.")] = False,
 ) -> None:
     """Adapt trained models to a new domain on a few of its scenes."""
     from shiftlab.commands.adapt import adapt
 
-    adapt(domain, run, shots=shots or (), model=model or (), method=method or ())
+    adapt(domain, run, shots=shots or (), model=model or (), method=method or (), compare=compare)
 
 
 @app.command()
@@ -134,6 +138,14 @@ def draw(
     from shiftlab.commands.draw import draw
 
     draw(run, domain=domain, model=model or (), scene=scene)
+
+
+@app.command()
+def identify(run: RunFolder = None, model: Models = None) -> None:
+    """Measure whether seeds find the same latents, and what each latent holds."""
+    from shiftlab.commands.identify import identify
+
+    identify(run, model=model or ())
 
 
 @app.command()

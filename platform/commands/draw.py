@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from shiftlab.commands.opening import choose_models, load_data, open_run
+from shiftlab.commands.opening import choose_models, in_each_split, load_data, open_run
 from shiftlab.dashboard.terminal import say, terminal
 from shiftlab.envs.dataset import Dataset
+from shiftlab.envs.domain import Domain
 from shiftlab.envs.scenes import Scenes
-from shiftlab.envs.shifts import Domain
 from shiftlab.errors import ShiftlabError
-from shiftlab.runs.files import file_name
+from shiftlab.runs.folder import Run
 
 PANELS = 6
 
@@ -30,9 +30,14 @@ def draw(
     The domain defaults to the run's first. `scene` numbers the test scene to show; the picture of
     forecasts adds others at even steps from it. Returns the files, which lie in the run folder.
     """
-    folder = open_run(run)
+    domains = [] if domain is None else [domain]
+    drawn = in_each_split(open_run(run), domains, lambda part, own: _draw(part, own, model, scene))
+    return [path for paths in drawn.values() for path in paths]
+
+
+def _draw(folder: Run, domains: list[str], model: str | Sequence[str], scene: int) -> list[Path]:
     models, dataset = choose_models(folder, model), load_data(folder)
-    shown = dataset.test_domains[0] if domain is None else dataset.domain(domain)
+    shown = dataset.domain(domains[0]) if domains else dataset.test_domains[0]
     scenes = dataset.test(shown)
     if not 0 <= scene < len(scenes):
         raise ShiftlabError(f"--scene: {shown} has the test scenes 0 to {len(scenes) - 1}")
@@ -41,7 +46,7 @@ def draw(
     one = scenes.select(np.array([scene]))
     probed = (_with_neutral(dataset, shown) or scenes).select(np.array([scene]))
 
-    from shiftlab.pictures.canvas import png
+    from shiftlab.pictures.canvas import save
     from shiftlab.pictures.figures import forecasts_figure, latents_figure, relations_figure
     from shiftlab.runs.weights import load_model
 
@@ -57,16 +62,13 @@ def draw(
             }
             for kind, figure in figures.items():
                 if figure is not None:
-                    inside = Path("pictures", file_name(str(shown)), f"{name}-{kind}-{scene}.png")
-                    folder.store.write(folder.path / inside, png(figure))
-                    paths.append(folder.path / inside)
-                    say(console, f"{folder}/{inside.as_posix()}")
+                    paths.append(save(folder, figure, str(shown), f"{name}-{kind}-{scene}"))
+                    say(console, folder.shown(paths[-1]))
     return paths
 
 
 def _with_neutral(dataset: Dataset, domain: Domain) -> Scenes | None:
     """Return the domain's scenes with a particle that has no charge, if the source can make one."""
-    simulator = dataset.splits.simulator
-    if simulator is None or "neutral" not in simulator.knobs or "neutral" in domain.knobs:
+    if "neutral" not in dataset.splits.maker.knobs or "neutral" in domain.knobs:
         return None
     return dataset.test(Domain("", domain.shifts).with_shift("neutral", 1))

@@ -6,7 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shiftlab.commands.opening import choose_models, listed, load_data, open_run
+from shiftlab.commands.opening import (
+    choose_models,
+    in_each_split,
+    listed,
+    load_data,
+    one_table,
+    open_run,
+)
 from shiftlab.dashboard.terminal import terminal
 from shiftlab.errors import ShiftlabError
 from shiftlab.evaluation.comparing import store_scores
@@ -30,13 +37,26 @@ def evaluate(
     are those that `adapt` saved for that domain, from the most scenes. Each model's MMD² is tested
     against the first one's. Returns the new rows of `results.csv`.
     """
-    folder = open_run(run)
+    whole = open_run(run)
+    tables = in_each_split(
+        whole,
+        listed(domain),
+        lambda folder, domains: _evaluate(folder, domains, model, adapted),
+        only=adapted,
+    )
+    return one_table(whole, tables)
+
+
+def _evaluate(
+    folder: Run, asked: list[str], model: str | Sequence[str], adapted: str | None
+) -> pd.DataFrame:
     models, dataset = choose_models(folder, model), load_data(folder)
-    domains = list(dict.fromkeys(map(dataset.domain, listed(domain)))) or dataset.test_domains
+    domains = list(map(dataset.domain, asked)) or list(dataset.test_domains)
     if adapted is None:
         paths = {(m, seed): folder.model_path(m, seed) for m in models for seed in models[m]}
     else:
-        paths = _adapted_paths(folder, models, str(dataset.domain(adapted)))
+        paths = _adapted_paths(folder, models, str(target := dataset.target(adapted)))
+        domains = [dataset.unseen(each, target) for each in domains]
 
     from shiftlab.dashboard.summary import show_scores
     from shiftlab.evaluation.exam import Exam
@@ -48,7 +68,7 @@ def evaluate(
     influences: list[Row] = []
     with folder.store.locked():
         forecasters = {key: load_model(path, device) for key, path in paths.items()}
-        for each in domains:
+        for each in dict.fromkeys(domains):
             exam = Exam(str(each), dataset.test(each), best_of, device)
             for (name, seed), forecaster in forecasters.items():
                 scores, blocks = exam.take(forecaster, name, seed)

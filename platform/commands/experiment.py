@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from shiftlab.cluster.address import cluster_to_join
 from shiftlab.cluster.resources import cores
 from shiftlab.config.experiment import MOST_AT_ONCE, Experiment
+from shiftlab.config.selection import rule_of
 from shiftlab.dashboard.live import Dashboard
 from shiftlab.dashboard.plan import show_data, show_plan
 from shiftlab.dashboard.terminal import terminal
@@ -17,6 +18,7 @@ from shiftlab.envs.dataset import Dataset
 from shiftlab.errors import ShiftlabError
 from shiftlab.runs.finding import folder_for, remember
 from shiftlab.runs.folder import Run
+from shiftlab.runs.splits import Splits
 from shiftlab.search.schedule import Schedule
 
 if TYPE_CHECKING:
@@ -44,20 +46,55 @@ def train(
 
 def preview(experiment: Experiment, out: str | Path | None) -> None:
     """Show what would run, on what data, without training or making a run folder."""
-    console = terminal()
+    console, holdouts = terminal(), experiment.source.holdouts()
     show_plan(console, experiment, folder_for(experiment, out))
-    show_data(console, experiment.source.load())
+    for part in map(experiment.split, holdouts) if holdouts else [experiment]:
+        show_data(console, _load(part))
 
 
 def conduct(experiment: Experiment, out: str | Path | None, address: str | None = None) -> Run:
-    console, cluster, run = terminal(), cluster_to_join(address), folder_for(experiment, out)
-    with Dashboard(console, experiment, run) as dashboard:
-        dataset = experiment.source.load()
+    cluster, run = cluster_to_join(address), folder_for(experiment, out)
+    if experiment.source.holdouts():
+        problems = _conduct_splits(experiment, run, cluster)
+    else:
+        problems = _conduct_one(experiment, run, cluster)
+    from shiftlab.dashboard.splits import show_run
+
+    show_run(terminal(), run)
+    if problems:
+        raise ShiftlabError("\n".join(problems))
+    return run
+
+
+def _conduct_splits(experiment: Experiment, run: Run, cluster: str | None) -> list[str]:
+    """Each split has a search of its own, as the others train on the place that it holds out."""
+    _load(experiment.split(experiment.source.holdouts()[0]))  # no folder is made if that fails
+    with run.store.locked():
+        run.begin(experiment, None)
+        remember(run)
+        splits = Splits(run)
+        return [
+            f"{place}: {problem}"
+            for place, part in splits.runs.items()
+            for problem in _conduct_one(experiment.split(place), part, cluster, splits)
+        ]
+
+
+def _conduct_one(
+    experiment: Experiment, run: Run, cluster: str | None, splits: Splits | None = None
+) -> list[str]:
+    """Work through a run, and describe each model that is missing from its results."""
+    with Dashboard(terminal(), experiment, run) as dashboard:
+        dataset = _load(experiment)
         with run.store.locked():
             run.begin(experiment, dataset)
-            remember(run)
             schedule = Schedule(experiment, run)
             dashboard.follow(schedule)
+            if splits:
+                splits.gather()
+                schedule.on_stored = splits.gather
+            else:
+                remember(run)
             try:
                 _work_through(schedule, dataset, cluster)
             except BaseException:
@@ -65,13 +102,18 @@ def conduct(experiment: Experiment, out: str | Path | None, address: str | None 
                     schedule.export()
                 raise
             schedule.export()
+    return schedule.problems()
 
-    from shiftlab.dashboard.summary import show_summary
 
-    show_summary(console, run)
-    if problems := schedule.problems():
-        raise ShiftlabError("\n".join(problems))
-    return run
+def _load(experiment: Experiment) -> Dataset:
+    dataset = experiment.source.load()
+    for name in experiment.models:
+        if rule_of(name) == "lodo" and len(dataset.train) < 2:
+            raise ShiftlabError(
+                f"{name}: leaving one domain out takes two training domains, and there is only "
+                f"{next(iter(dataset.train))}"
+            )
+    return dataset
 
 
 def _work_through(schedule: Schedule, dataset: Dataset, cluster: str | None) -> None:

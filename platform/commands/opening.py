@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 from shiftlab.config.checking import unknown
-from shiftlab.envs.dataset import Dataset
+from shiftlab.dashboard.terminal import say, terminal
+from shiftlab.envs.dataset import LATE, Dataset
 from shiftlab.errors import ShiftlabError
 from shiftlab.runs.finding import latest_run
 from shiftlab.runs.folder import Run
+from shiftlab.runs.splits import Splits
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+T = TypeVar("T")
 
 
 def listed(names: str | Sequence[str]) -> list[str]:
@@ -40,3 +48,42 @@ def load_data(run: Run) -> Dataset:
     dataset = run.experiment.source.load()
     run.check_data(dataset)
     return dataset
+
+
+def in_each_split(
+    run: Run, domains: Sequence[str], work: Callable[[Run, list[str]], T], only: str | None = None
+) -> dict[str, T]:
+    """Do some work on a run with these domains, or in a run of splits on each that they concern.
+
+    A domain without a place concerns every split. Those that the domain `only` does not concern
+    are passed over. Returns what the work gave, by held-out place.
+    """
+    if not run.experiment.source.holdouts():
+        return {"": work(run, list(domains))}
+    splits = Splits(run)
+
+    def concerns(name: str, place: str) -> bool:
+        named = name.partition("/")[0].strip().lower().removesuffix(LATE)
+        if "=" not in named and named not in splits.runs:
+            raise ShiftlabError(f"--domain: {unknown('split', named, splits.runs)}")
+        return "=" in named or named == place
+
+    done = {}
+    with run.store.locked():
+        for place, part in splits.runs.items():
+            own = [name for name in domains if concerns(name, place)]
+            wanted = (own or not domains) and (only is None or concerns(only, place))
+            if wanted and part.exists() and part.trained():
+                say(terminal(), f"With {place} held out", "bold underline")
+                done[place] = work(part, own)
+                splits.gather()
+    if not done:
+        raise ShiftlabError(
+            f"{run.location} has no trained model there yet. Resume its sweep first"
+        )
+    return done
+
+
+def one_table(run: Run, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """Join what `in_each_split` returned."""
+    return tables[""] if "" in tables else Splits(run).joined(tables)

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shiftlab.commands.opening import open_run
-from shiftlab.dashboard.terminal import terminal
+from shiftlab.dashboard.terminal import say, terminal
+from shiftlab.runs.splits import Splits
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,9 +20,13 @@ def report(run: str | Path | None = None) -> pd.DataFrame:
     """
     folder, console = open_run(run), terminal()
 
+    from shiftlab.dashboard.splits import show_run
     from shiftlab.dashboard.standing import show_standing
-    from shiftlab.dashboard.summary import show_summary
 
-    show_standing(console, folder)
-    show_summary(console, folder)
+    for part in Splits(folder).runs.values() or [folder]:
+        if part.exists():
+            show_standing(console, part)
+        else:
+            say(console, f"{part}: not begun", "bold")
+    show_run(console, folder)
     return folder.results.read()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from shiftlab.config.checking import check, unknown
 from shiftlab.config.models import MOST_TRIALS, ModelPlan, kind_named
 from shiftlab.config.reading import find_sweep, override, read_yaml
+from shiftlab.config.selection import Rules, under_rules
 from shiftlab.envs.catalog import SOURCES
 from shiftlab.envs.source import Source
 from shiftlab.errors import ShiftlabError
@@ -29,6 +30,8 @@ class Search(BaseModel):
     """Stop a trial that falls behind the median of the complete ones."""
     seed: int = Field(0, ge=0, lt=2**31)
     """Seeds the choice of settings."""
+    selection: Rules = ("mean",)
+    """Each trained model under `models` is searched once for each of these rules."""
 
 
 class SweepFile(BaseModel):
@@ -80,14 +83,20 @@ class Experiment:
         source = source.lower() if isinstance(source, str) else source
         if not isinstance(source, str) or source not in SOURCES:
             raise ShiftlabError(f"data.source: {unknown('source', source, SOURCES)}")
-        entries = {name: entry or {} for name, entry in file.models.items()}
+        entries, models = {}, {}
+        for name, entry in file.models.items():
+            plan = ModelPlan.of(name, entry or {}, file.training, file.search.trials)
+            for variant in under_rules(name, file.search.selection) if plan.trainable else [name]:
+                if variant == name or variant not in file.models:
+                    kind_named(variant)
+                    entries[variant], models[variant] = entry, replace(plan, name=variant)
         for name in file.baselines:
             kind_named(name, "baselines")
-            entries.setdefault(name, {})
-        models = {
-            name: ModelPlan.of(name, entry, file.training, file.search.trials)
-            for name, entry in entries.items()
-        }
+            if name not in models:
+                models[name] = ModelPlan.of(name, {}, file.training, file.search.trials)
+        if "selection" in file.search.model_fields_set:  # the names now say it
+            others = Search(**file.search.model_dump(exclude={"selection"}, exclude_unset=True))
+            file = file.model_copy(update={"models": entries, "search": others})
         known = dict.fromkeys(k for m in models.values() for k in type(m.settings).model_fields)
         for key in file.training:
             if key not in known:
@@ -99,14 +108,20 @@ class Experiment:
     def resolved(self) -> dict[str, Any]:
         """Return a sweep file that spells out everything on which the results depend."""
         searches = any(model.trials for model in self.models.values())
+        search = self.file.search.model_dump(exclude={"trials", "selection"})
         return {
             "name": self.file.name,
             "data": self.source.model_dump(mode="json"),
             "models": {name: model.resolved() for name, model in self.models.items()},
             "baselines": [],
-            **({"search": self.file.search.model_dump(exclude={"trials"})} if searches else {}),
+            **({"search": search} if searches else {}),
             "seeds": self.file.seeds,
         }
+
+    def split(self, holdout: str) -> Experiment:
+        """Return the experiment on one of `source.holdouts()`."""
+        file = self.file.model_copy(update={"data": self.file.data | {"holdout": holdout}})
+        return Experiment(file, self.source.model_copy(update={"holdout": holdout}), self.models)
 
     def with_choices(self, chosen: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
         """Return the sweep file as it was given, with searched settings fixed as `chosen`."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable
+from pathlib import Path
 from statistics import fmean
 
 import pandas as pd
@@ -13,11 +15,12 @@ from shiftlab.adaptation.curves import Point
 from shiftlab.dashboard.grid import estimates, show_grid
 from shiftlab.dashboard.summary import protocol, show_plot
 from shiftlab.dashboard.terminal import line, say
-from shiftlab.envs.shifts import ALPHA, Domain
+from shiftlab.envs.domain import Domain
+from shiftlab.envs.shifts import CHANNELS
 from shiftlab.runs.folder import Run
 
 LEAK = (
-    "The alpha channel leaks the future by design. A gain from it shows adaptation at work, "
+    "The {} channel leaks the future by design. A gain from it shows adaptation at work, "
     "and is no real-world accuracy."
 )
 
@@ -36,35 +39,59 @@ def follow_adaptation(console: Console, points: Iterable[Point]) -> list[Point]:
 
 
 def show_adaptation(
-    console: Console, run: Run, domain: Domain, table: pd.DataFrame, points: list[Point]
+    console: Console,
+    run: Run,
+    domain: Domain,
+    tested: Domain,
+    table: pd.DataFrame,
+    points: list[Point],
+    pictures: list[Path],
 ) -> None:
-    table = table.assign(model=table.model + " " + table.method)
-    ade, fde = (estimates(table, metric, "shots") for metric in ("joint_ade", "joint_fde"))
-    iid = estimates(table, "joint_ade@iid", "shots")
-    shots = [str(count) for count in table.shots.unique()]
-    most = shots[-1]
-    columns = {}
-    for name, scores in ade.items():
-        last = [p for p in points if f"{p.model} {p.method}" == name and str(p.shots) == most]
-        cells = [
-            *(str(scores[count]) for count in shots),
-            f"{scores[most].mean / max(scores['0'].mean, 1e-12) - 1:+z.0%}",
-            str(fde[name][most]),
-            str(iid[name][most]),
-            f"{fmean(point.seconds for point in last):.1f}",
-        ]
-        columns[name] = [line(cell) for cell in cells]
-
+    shots = [str(count) for count in sorted(table.shots.unique())]
     say(console, f"Adapting {run} to {domain}", "bold")
+    if not shots:
+        return
     say(console, protocol(run, table), "bold")
-    details = [f"change at {most}", " its FDE", " iid ADE", " seconds"]
-    show_grid(console, ["scenes", *shots, *details], columns)
-    show_plot(console, {n: [s[c].mean for c in shots] for n, s in ade.items()}, shots)
+    curves = _show_table(console, table, points, shots)
+    show_plot(console, curves, shots)
     kept = Counter(f"{p.model} at {p.shots}" for p in points if p.shots and p.kept_source)
     if kept:
         cases = ", ".join(f"{case} ({count}×)" for case, count in kept.items())
         say(console, f"No gain on held-out scenes, so the source model was kept: {cases}")
-    if ALPHA in dict(domain.shifts):
-        say(console, LEAK, "yellow")
-    saved = "adaptation.csv" + " and adapted/" * any(p.method == "default" for p in points)
-    say(console, f"Saved {saved} in {run}", "dim")
+    if tested != domain:
+        say(console, f"Adapted on the earlier half of {domain.place}, and scored on {tested}")
+    for channel in (name for name, _ in domain.shifts if name in CHANNELS):
+        say(console, LEAK.format(channel), "yellow")
+    saved = "adaptation.csv" + ", adapted/" * any(p.method == "default" for p in points)
+    say(console, f"Saved {saved} and {pictures[0].parent.relative_to(run.path)}/ in {run}", "dim")
+
+
+def _show_table(
+    console: Console, table: pd.DataFrame, points: list[Point], shots: list[str]
+) -> dict[str, list[float]]:
+    """Show a column for each model and method, and return their curves."""
+    before = table[table.shots == 0].groupby(["model", "metric"]).value.mean()
+    named, most = table.assign(model=table.model + " " + table.method), shots[-1]
+    ade, source, fde, iid, single = (
+        estimates(named, metric, "shots")
+        for metric in ("joint_ade", "joint_ade@source", "joint_fde", "joint_ade@iid", "joint_ade@1")
+    )
+    columns = {}
+    for name, scores in ade.items():
+        last = [p for p in points if f"{p.model} {p.method}" == name and str(p.shots) == most]
+        changes = [
+            f"{found[most].mean / max(before[key], 1e-12) - 1:+z.0%}" if key in before else ""
+            for metric, found in (("joint_ade", scores), ("joint_ade@source", source[name]))
+            for key in [(last[0].model, metric)]
+        ]
+        cells = [
+            *(scores.get(count, "") for count in shots),
+            changes[0],
+            *(each[name][most] for each in (fde, iid, single, source)),
+            changes[1],
+            f"{fmean(point.seconds for point in last):.1f}",
+        ]
+        columns[name] = [line(str(cell)) for cell in cells]
+    details = [" its FDE", " iid ADE", " single ADE", " source ADE", "  its change", " seconds"]
+    show_grid(console, ["scenes", *shots, f"change at {most}", *details], columns)
+    return {n: [s[c].mean if c in s else math.nan for c in shots] for n, s in ade.items()}

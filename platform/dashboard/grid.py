@@ -29,12 +29,13 @@ class Estimate:
     def __str__(self) -> str:
         """Write about four digits. One seed, or a model without chance, has no error bar.
 
-        >>> print(Estimate(0.4567, 0.004), Estimate(13.95, 1.2), Estimate(0.99))
-        0.457±0.004 13.95±1.20 0.990
+        >>> print(Estimate(0.4567, 0.004), Estimate(13.95, 1.2), Estimate(0.99), Estimate(0.00512))
+        0.457±0.004 13.95±1.20 0.990 0.0051
         """
         if not abs(self.mean) < 1e5:
             return f"{self.mean:.2e}"
         decimals = max(0, 3 - math.floor(math.log10(max(abs(self.mean), 1))))
+        decimals += bool(0 < abs(self.mean) < 0.1)
         error = f"±{max(self.error, 10**-decimals):.{decimals}f}" if self.error else ""
         return f"{self.mean:.{decimals}f}{error}"
 

@@ -14,6 +14,8 @@ from shiftlab.runs.folder import Run
 def show_plan(console: Console, experiment: Experiment, run: Run) -> None:
     verb = "resume" if run.exists() else "start"
     say(console, f"{experiment.file.name} would {verb} in {run}", "bold")
+    if holdouts := experiment.source.holdouts():
+        say(console, f"For each held-out place of {', '.join(holdouts)}:")
     for model in experiment.models.values():
         settings = model.settings
         if not isinstance(settings, Training):

@@ -8,6 +8,7 @@ import pandas as pd
 from rich.console import Console
 from rich.text import Text
 
+from shiftlab.config.selection import rule_of, without_rule
 from shiftlab.dashboard.grid import Estimate, estimates, show_grid
 from shiftlab.dashboard.plots import scatter
 from shiftlab.dashboard.terminal import line, say
@@ -18,13 +19,19 @@ LEANS_FROM = 0.01
 PLOT_HEIGHT = 4
 FEW_DOMAINS = 3
 """With more, the screen has no room for MMD² and NLL. They are in `results.csv`."""
+MANY_FORECASTS = 20
+"""The best of more flatters a model, so the error of one is shown beside it."""
 _MISSING = Estimate(math.nan)
 
 
 def protocol(run: Run, table: pd.DataFrame) -> str:
-    seeds, best_of = table.seed.nunique(), run.experiment.source.best_of
-    over = f"mean ± s.e. of {seeds} seeds" if seeds > 1 else "one seed"
-    return f"Joint best-of-{best_of} ADE in {run.manifest['unit']}, {over}, diverse sampler"
+    kind = f"Joint best-of-{run.experiment.source.best_of} ADE in {run.manifest['unit']}"
+    return f"{kind}, {over_seeds(table)}, diverse sampler"
+
+
+def over_seeds(table: pd.DataFrame) -> str:
+    seeds = table.seed.nunique()
+    return f"mean ± s.e. of {seeds} seeds" if seeds > 1 else "one seed"
 
 
 def show_summary(console: Console, run: Run) -> None:
@@ -37,7 +44,7 @@ def show_summary(console: Console, run: Run) -> None:
         return
     results = results.assign(order=results.model.map(order))
     show_scores(console, run, results.sort_values("order", kind="stable"), domains)
-    for finding in findings(run.probes.read(), models):
+    for finding in (*findings(run.probes.read(), models), *oracle_losses(results)):
         say(console, finding)
     say(console, f"Saved in {run}", "dim")
 
@@ -54,7 +61,8 @@ def show_scores(
     }
     if len(domains) <= FEW_DOMAINS:
         details |= _distribution_rows(results)
-    best = {d: min(scores.get(d, _MISSING).mean for scores in ade.values()) for d in domains}
+    honest = [scores for model, scores in ade.items() if rule_of(model) != "oracle"]
+    best = {d: min((s.get(d, _MISSING).mean for s in honest), default=None) for d in domains}
     columns = {}
     for model, scores in ade.items():
         worst = worst_domain(scores)
@@ -74,6 +82,11 @@ def show_scores(
         cases = "agents" if (results.metric == "mmd2@agent").any() else "scenes"
         test = f"; a small p: further from the truth than {results.model.iloc[0]}"
         say(console, f"MMD² ×10³ over {cases}{test * (' its p' in details)}", "dim")
+    if run.experiment.source.best_of > MANY_FORECASTS:
+        say(console, "ADE of a single forecast", "bold")
+        single = estimates(results, "joint_ade@1", "domain").items()
+        columns = {m: [line(str(s.get(d, _MISSING))) for d in domains] for m, s in single}
+        show_grid(console, ["domain", *domains], columns)
     if len(domains) > 1:
         series = {m: [s.get(d, _MISSING).mean for d in domains] for m, s in ade.items()}
         show_plot(console, series, domains)
@@ -99,6 +112,24 @@ def show_plot(console: Console, series: dict[str, list[float]], ticks: list[str]
 def worst_domain(scores: dict[str, Estimate]) -> str:
     """Return the domain with the largest error. One without a finite error is the worst."""
     return max(scores, key=lambda domain: (math.isnan(scores[domain].mean), scores[domain].mean))
+
+
+def oracle_losses(results: pd.DataFrame) -> list[str]:
+    """Say how much each rule's mean error over the test domains exceeds its oracle's."""
+    ade = results[results.metric == "joint_ade"].groupby(["model", "seed"], sort=False).value.mean()
+    models, lines = list(ade.index.unique("model")), []
+    for oracle in (model for model in models if rule_of(model) == "oracle"):
+        lines.append(f"{oracle} was chosen on the test domains, so it is no fair result")
+        for model in models:
+            if model != oracle and without_rule(model) == without_rule(oracle):
+                gaps = (ade[model] - ade[oracle]).dropna()
+                if len(gaps):
+                    share = gaps.mean() / max(ade[oracle].mean(), 1e-12)
+                    lines.append(
+                        f"The rule {rule_of(model)} ({model}) loses {Estimate.of(gaps)} "
+                        f"({share:+z.1%}) of mean ADE against it"
+                    )
+    return lines
 
 
 def findings(probes: pd.DataFrame, models: list[str]) -> list[str]:

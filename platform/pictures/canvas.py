@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from matplotlib.patches import Arc, Circle, Rectangle
 
 from shiftlab.envs.nba import BALL
 from shiftlab.envs.scenes import Floats, Scenes
+from shiftlab.runs.files import file_name
+from shiftlab.runs.folder import Run
 
 SHOWN_PAST = 15
 """Earlier observed steps would only clutter a picture."""
@@ -26,10 +29,12 @@ def panels(rows: int, columns: int, title: str) -> tuple[Figure, list[Axes]]:
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
 
-def png(figure: Figure) -> bytes:
+def save(run: Run, figure: Figure, domain: str, name: str) -> Path:
     content = io.BytesIO()
     figure.savefig(content, format="png", dpi=110)
-    return content.getvalue()
+    path = run.path / "pictures" / file_name(domain) / f"{name}.png"
+    run.store.write(path, content.getvalue())
+    return path
 
 
 def draw_scene(axes: Axes, scene: Scenes, faint: Floats, bold: Floats | None = None) -> None:

@@ -18,6 +18,7 @@ from shiftlab.pictures.canvas import draw_scene, panels
 from shiftlab.training.device import repeatable
 
 DRAWS = 12
+MOST_DOMAINS, CANDIDATE_AGENTS = 4, 1000
 LARGEST_LABELLED = 12
 """A matrix of more agents gets no numbers."""
 LEGEND = "grey: past, dot: now, dotted to ×: truth"
@@ -37,6 +38,26 @@ def forecasts_figure(model: Forecaster, scenes: Scenes, best_of: int, title: str
         errors = np.linalg.norm(diverse - scene.positions[:, scene.observe :], axis=-1).mean((1, 2))
         draw_scene(panel, scene, _futures(model.sample, scene, DRAWS), diverse[errors.argmin()])
         panel.set_title(f"joint ADE {errors.min():.3g}")
+    return figure
+
+
+def modes_figure(model: Forecaster, domains: dict[str, Scenes], best_of: int, title: str) -> Figure:
+    """Show the scene of each domain, among its smaller ones, whose forecasts end furthest apart."""
+    legend = f"{LEGEND}, faint: {best_of} diverse forecasts, bold: the single best guess"
+    shown = list(domains.items())[:MOST_DOMAINS]
+    figure, axes = panels(1, len(shown), f"{title}\n{legend}")
+    figure.set_figwidth(max(figure.get_figwidth(), 8))
+    for panel, (name, scenes) in zip(axes, shown, strict=True):
+        small = np.flatnonzero(scenes.sizes <= np.quantile(scenes.sizes, 0.25))
+        scenes = scenes.select(small).thinned(CANDIDATE_AGENTS)
+        with repeatable(), torch.no_grad():
+            past = Batch.of([scenes]).past
+            ends = model.diverse(past, best_of)[:, :, -1]
+            spread = past.scene_mean((ends - ends.mean(0)).norm(dim=-1).mean(0))
+        scene = scenes.select(spread.argmax()[None].numpy())
+        futures = _futures(model.diverse, scene, best_of)
+        draw_scene(panel, scene, futures, futures[0])
+        panel.set_title(name, parse_math=False)
     return figure
 
 

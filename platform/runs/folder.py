@@ -72,27 +72,26 @@ class Run:
         elif self._holds_other_files(experiment):
             raise ShiftlabError(f"{self.location} is not an empty folder. Choose another --out")
 
-    def begin(self, experiment: Experiment, dataset: Dataset) -> None:
-        """Record a new run, or make sure that the one to resume had the same data."""
+    def begin(self, experiment: Experiment, dataset: Dataset | None) -> None:
+        """Record a new run, or make sure that the one to resume had the same data.
+
+        A run of several splits has no data of its own.
+        """
         vars(self).pop("experiment", None)  # another command may have worked since it was read
         self.check_free_for(experiment)
         if self.exists():
-            self.check_data(dataset)
+            if dataset:
+                self.check_data(dataset)
             if self.experiment.resolved() != experiment.resolved():
                 self.write_yaml("settings.yaml", experiment.resolved())
                 del self.experiment
             return
-        example = next(iter(dataset.train.values()))
         installed = {package.name: package.version for package in distributions()}
         manifest = {
             "format": FORMAT,
             "versions": {"python": sys.version.split()[0]}
             | {name: installed.get(name) for name in PACKAGES},
-            "unit": example.unit,
-            "channels": example.channels,
-            "test_domains": [str(domain) for domain in dataset.test_domains],
-            "left_out": dataset.splits.left_out,
-            "data": dataset.digests(),
+            **(_facts(dataset) if dataset else {"splits": experiment.source.holdouts()}),
         }
         self.write_yaml("settings.yaml", experiment.resolved())
         self.store.write(self.path / MANIFEST, json.dumps(manifest, indent=2))
@@ -106,6 +105,10 @@ class Run:
 
     def write_yaml(self, name: str, values: dict[str, Any]) -> None:
         self.store.write(self.path / name, _yaml(values))
+
+    def shown(self, path: Path) -> str:
+        """Return the name by which a user finds one of the run's files."""
+        return f"{self}/{path.relative_to(self.path).as_posix()}"
 
     def model_path(self, model: str, seed: int) -> Path:
         return self.path / "models" / model / f"seed-{seed}.safetensors"
@@ -142,6 +145,17 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except ValueError as error:
         raise ShiftlabError(f"{path} is damaged: {error}") from None
+
+
+def _facts(dataset: Dataset) -> dict[str, Any]:
+    example = next(iter(dataset.train.values()))
+    return {
+        "unit": example.unit,
+        "channels": example.channels,
+        "test_domains": [str(domain) for domain in dataset.test_domains],
+        "left_out": dataset.splits.left_out,
+        "data": dataset.digests(),
+    }
 
 
 def _yaml(values: dict[str, Any]) -> str:

@@ -26,7 +26,7 @@ def supersede(run: Run, model: str, trial: int) -> str | None:
         if old.any():
             replace(table, name=f"{aside}/{table.name}").add(rows[old])
             table.write(rows[~old])
-    picture = re.compile(rf"{re.escape(model)}-[a-z]+-\d+\.png")
+    picture = re.compile(rf"{re.escape(model)}-[a-z]+(-\d+)?\.png")
     pictures = [path for path in run.path.glob("pictures/*/*") if picture.fullmatch(path.name)]
     for path in (*pictures, *run.path.glob(f"adapted/*/{model}/*.safetensors"), *weights):
         run.store.write(run.path / aside / path.relative_to(run.path), path.read_bytes())

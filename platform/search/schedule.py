@@ -51,6 +51,8 @@ class Schedule:
         """Final trainings that broke down. The next command on the run tries them again."""
         self.on_change: Callable[[Progress], None] = lambda progress: None
         self.on_note: Callable[[str], None] = lambda text: None
+        self.on_stored: Callable[[], None] = lambda: None
+        """Called when the tables have changed."""
 
         self._checkpoints = Checkpoints(run.store, lambda text: self.on_note(text))
         self._losses: Counter[Job] = Counter()
@@ -114,6 +116,7 @@ class Schedule:
         if progress.state != "running":
             del self.running[job], self._losses[job]
             self._checkpoints.drop(job)
+            self.on_stored()
         elif isinstance(event, Check) and event.checkpoint:
             del self._losses[job]
             self._checkpoints.keep(job, event.checkpoint)
@@ -172,6 +175,7 @@ class Schedule:
             if self._trials_left(model) > 0:
                 job = self._start(trial := self.log.add(model.name))
                 self.log.save(trial)
+                self.on_stored()
                 return job
         return None
 

@@ -18,13 +18,14 @@ class Checkpoint:
     checks: list[Check] = field(default_factory=list)
     best: dict[str, Tensor] = field(default_factory=dict)
     """The weights at the best check."""
-    loop: dict[str, Any] = field(default_factory=dict)
-    """See `Loop.state`."""
+    loops: list[dict[str, Any]] = field(default_factory=list)
+    """See `Loop.state`. A trial that leaves out each domain in turn has several."""
 
     def dump(self) -> bytes:
         rows = [[check.share, check.loss, check.score, check.seconds] for check in self.checks]
         checks = torch.tensor(rows, dtype=torch.float64)
-        return save(_flat({"checks": checks, "best": self.best, "loop": self.loop}))
+        loops = {"loop": self.loops[0], "others": dict(enumerate(self.loops[1:]))}
+        return save(_flat({"checks": checks, "best": self.best, **loops}))
 
     @classmethod
     def load(cls, content: bytes) -> Checkpoint:
@@ -35,7 +36,9 @@ class Checkpoint:
             for parent in parents:
                 branch = branch.setdefault(parent, {})
             branch[last] = tensor
-        return cls([Check(*row) for row in tree["checks"].tolist()], tree["best"], tree["loop"])
+        others = tree.get("others", {})
+        loops = [tree["loop"], *(others[index] for index in range(len(others)))]
+        return cls([Check(*row) for row in tree["checks"].tolist()], tree["best"], loops)
 
 
 def _flat(tree: dict[Any, Any], *path: str) -> dict[str, Tensor]:

@@ -40,7 +40,7 @@ class Check:
     share: float
     loss: float
     score: float
-    """Joint ADE on the training domains' validation scenes, as a mean over domains."""
+    """The joint ADE by which the job's selection rule judges it."""
     seconds: float = 0.0
     """How long the job has worked, over all its starts."""
     checkpoint: bytes = field(default=b"", repr=False, compare=False)
@@ -49,7 +49,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Finished:
-    """The end of a job. A trial never sees a test domain, so it has no contents."""
+    """The end of a job. A trial's has no contents."""
 
     weights: bytes = b""
     results: list[Row] = field(default_factory=list)

@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 import time
 import traceback
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import cycle
 from statistics import fmean
 
+import numpy as np
 import torch
 
+from shiftlab.config.selection import Rule, rule_of
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.scenes import Scenes
 from shiftlab.evaluation.exam import Exam
@@ -19,7 +22,7 @@ from shiftlab.evaluation.metrics import score
 from shiftlab.evaluation.probes import probe
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS
-from shiftlab.models.forecaster import Shape
+from shiftlab.models.forecaster import Forecaster, Shape
 from shiftlab.models.settings import Training
 from shiftlab.runs.tables import Row
 from shiftlab.runs.weights import dump_model
@@ -58,6 +61,11 @@ class Workbench:
         return Batch.of(self._validation_scenes, self.device)
 
     @cached_property
+    def _oracle(self) -> list[Batch]:
+        tests = map(self.dataset.test, self.dataset.test_domains)
+        return [Batch.of([scenes.thinned(VALIDATION_AGENTS)], self.device) for scenes in tests]
+
+    @cached_property
     def _exams(self) -> list[Exam]:
         """This member's run of the test domains."""
         domains, rank, size = self.dataset.test_domains, self.team.rank, self.team.size
@@ -78,12 +86,23 @@ class Workbench:
 
     def _work(self, job: Job) -> Iterator[Event]:
         started = time.monotonic()
-        shape = Shape.of(list(self.dataset.train.values()))
-        model = MODELS[job.kind].build(job.settings, shape).to(self.device).eval()
-        model.prepare(self._train)
-        if isinstance(model.settings, Training):
-            loop = Loop(model, self._train, model.settings, team=self.team)
-            yield from self._fit_and_keep_best(loop, job, started)
+        domains, rule = list(self.dataset.train.values()), rule_of(job.model)
+        if rule == "lodo" and job.trial is not None:
+            folds = [domains[:index] + domains[index + 1 :] for index in range(len(domains))]
+            trainings = [(fold, Batch.of(fold, self.device)) for fold in folds]
+        else:
+            trainings = [(domains, self._train)]
+        models, loops = [], []
+        for scenes, batch in trainings:
+            model = MODELS[job.kind].build(job.settings, Shape.of(scenes)).to(self.device).eval()
+            model.prepare(batch)
+            models.append(model)
+            if isinstance(model.settings, Training):
+                loops.append(Loop(model, batch, model.settings, team=self.team))
+        if loops:
+            yield from self._fit_and_keep_best(
+                loops, partial(self._judge, models, rule), job, started
+            )
         if job.trial is not None:
             yield Finished()
             return
@@ -101,30 +120,40 @@ class Workbench:
         ]
         yield Finished(dump_model(model, job.kind), results, probes, influences)
 
-    def _fit_and_keep_best(self, loop: Loop, job: Job, started: float) -> Iterator[Check]:
-        model, state = loop.model, Checkpoint()
+    def _judge(self, models: list[Forecaster], rule: Rule) -> float:
+        """Score one model in every domain, or each of several in the domain that it left out."""
+        parts = self._oracle if rule == "oracle" else self._validation
+        errors = [
+            score(model.diverse, part, self.best_of, team=self.team)["joint_ade"]
+            for model, part in zip(cycle(models), parts)
+        ]
+        return float(np.max(errors)) if rule == "worst" else fmean(errors)
+
+    def _fit_and_keep_best(
+        self, loops: list[Loop], judge: Callable[[], float], job: Job, started: float
+    ) -> Iterator[Check]:
+        """Advance the loops side by side. The first one's model ends with its best weights."""
+        model, state = loops[0].model, Checkpoint()
         if job.checkpoint:
             state = Checkpoint.load(job.checkpoint)
-            loop.restore(state.loop)
+            for loop, stored in zip(loops, state.loops, strict=True):
+                loop.restore(stored)
             started -= state.checks[-1].seconds
             yield from state.checks
         saved = time.monotonic()
-        for stage in loop.run(CHECKS):
-            mean = fmean(
-                score(model.diverse, part, self.best_of, team=self.team)["joint_ade"]
-                for part in self._validation
-            )
-            if not math.isfinite(stage.loss + mean):
+        for stages in zip(*(loop.run(CHECKS) for loop in loops), strict=False):
+            share, loss, error = stages[0].share, fmean(stage.loss for stage in stages), judge()
+            if not math.isfinite(loss + error):
                 raise FloatingPointError(
-                    f"at {stage.share:.0%} the loss is {stage.loss:.3g} and the score {mean:.3g}"
+                    f"at {share:.0%} the loss is {loss:.3g} and the score {error:.3g}"
                 )
-            if all(mean < check.score for check in state.checks):
+            if all(error < check.score for check in state.checks):
                 state.best = {name: value.clone() for name, value in model.state_dict().items()}
             now = time.monotonic()
-            state.checks.append(check := Check(stage.share, stage.loss, mean, now - started))
-            needed = self.team.rank == 0 and (stage.share < 1 or job.trial is None)
+            state.checks.append(check := Check(share, loss, error, now - started))
+            needed = self.team.rank == 0 and (share < 1 or job.trial is None)
             if needed and now - saved >= SECONDS_BETWEEN_CHECKPOINTS:
-                saved, state.loop = now, loop.state()
+                saved, state.loops = now, [loop.state() for loop in loops]
                 check = replace(check, checkpoint=state.dump())
             yield check
         model.load_state_dict(state.best)

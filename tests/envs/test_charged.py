@@ -98,7 +98,7 @@ def test_without_force_constant_velocity_is_exact():
         ("particles=2.5", "whole number"),
         ("strength=-1", "strength must be"),
         ("neutral=6", "neutral must be"),
-        ("radius=1", "neutral, particles, strength"),
+        ("radius=1", "density, neutral,.* particles, speed, strength"),
         ("hall", "box"),
     ],
 )
@@ -114,7 +114,7 @@ def test_too_much_is_refused_before_it_is_simulated():
     with pytest.raises(ValidationError, match="over the limit"):
         Charged(particles=500)
     with pytest.raises(DataError, match="over the limit"):
-        Charged().simulate("test", {"particles": 100})
+        Charged().make("test", {"particles": 100})
 
 
 def test_the_cache_spares_the_simulation_and_survives_damage(monkeypatch, tmp_path):

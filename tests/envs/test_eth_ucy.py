@@ -46,7 +46,7 @@ def test_no_moment_is_on_two_sides_of_a_split(made_up_recordings, holdout):
     splits = EthUcy(holdout=holdout).splits()
     places = [place for place in KNOWN if place != holdout]
     assert list(splits.train)[:4] == places
-    test, spare = splits.test[holdout], splits.spare[holdout]
+    test, spare = splits.test[holdout], splits.maker.make("spare", {})
     assert len(spare) == sum(len(splits.validation[place]) for place in places)
     assert not set(spare.recording) & set(test.recording)
     for scenes in splits.train.values():

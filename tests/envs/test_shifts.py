@@ -5,8 +5,9 @@ import pytest
 from support import walkers
 
 from shiftlab.envs.crowds import Crowds
+from shiftlab.envs.domain import Domain
 from shiftlab.envs.errors import DataError
-from shiftlab.envs.shifts import Domain, alpha_shift
+from shiftlab.envs.shifts import alpha_shift
 
 
 @pytest.mark.parametrize(("observe", "predict"), [(8, 12), (10, 3), (2, 1)])
@@ -36,7 +37,10 @@ def test_spellings_of_a_domain_have_one_name(crowds, text):
         ("alpha=", "must be a number"),
         ("alpha=1,alpha=2", "twice"),
         ("campus/alpha=1", "The test scenes are market"),
-        ("market", "A valid name is alpha=1"),
+        ("", "a valid name is alpha=1"),
+        ("cue=0", "trained with data.cue.* Valid shifts: alpha, density, noise, radius, speed"),
+        ("noise=-1", "from 0 to"),
+        ("speed=0", "from 0.1 to 10"),
     ],
 )
 def test_a_bad_domain_is_explained(crowds, text, message):
@@ -53,5 +57,5 @@ def test_training_domains_take_their_alphas_in_order(crowds):
 def test_without_a_shift_a_domain_is_a_place():
     dataset = Crowds(scenes=4).load()
     assert dataset.test_domains == (Domain("market"),)
-    with pytest.raises(DataError, match="feature channels"):
+    with pytest.raises(DataError, match="feature channel"):
         dataset.domain("alpha=2")

@@ -51,7 +51,7 @@ def test_escape_finds_the_nearest_edge_of_the_velocity_obstacle(seed):
 def test_two_agents_swap_places_without_touching(radius):
     starts = np.array([-4 + 0.05j, 4])
     goals = np.repeat(-starts[:, None], 40, axis=1)
-    path = walk(starts, goals, np.ones((2, 40)), np.array([0, 2]), radius, 2.0, 0.4, 4, 0.0)
+    path = walk(starts, goals, np.ones((2, 40)), np.array([0, 2]), radius, 2.0, 0.4, 4, 0.0, 0.0)
     assert abs(path[0] - path[1]).min() >= 2 * radius - 1e-6
     assert abs(path[:, 1] - path[:, 0]) == pytest.approx([0.4, 0.4])
     assert path[:, -1] == pytest.approx(-starts, abs=0.01)
@@ -76,6 +76,11 @@ def test_crowds_repeat_with_their_seed_and_share_no_scene():
     first, again, other = (Crowds(scenes=8, seed=seed).load() for seed in (0, 0, 1))
     assert first.digests() == again.digests()
     assert not set(first.digests().values()) & set(other.digests().values())
-    parts = (first.train, first.validation, first.splits.test, first.splits.spare)
+    parts = (
+        first.train,
+        first.validation,
+        first.splits.test,
+        {"": first.spare(first.test_domains[0])},
+    )
     starts = np.concatenate([scenes.positions[:, 0] for part in parts for scenes in part.values()])
     assert len(np.unique(starts, axis=0)) == len(starts)

@@ -1,0 +1,124 @@
+"""Do models from different seeds find the same latents, and what does each latent hold?"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from statistics import fmean
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shiftlab.envs.domain import Domain
+from shiftlab.envs.scenes import Floats, Scenes
+from shiftlab.evaluation import correlation
+from shiftlab.evaluation.metrics import score, slices
+from shiftlab.models.batch import Batch, Past
+from shiftlab.models.forecaster import LatentForecaster, Posterior
+from shiftlab.training.device import repeatable
+
+AGENTS = 2000
+"""Each domain is thinned to about this many."""
+DRAWS = 20
+"""From each posterior, for the MCC of GCRL's authors."""
+
+
+class Cases:
+    """The agents of several domains. Maps are fitted on each domain's first half of scenes."""
+
+    def __init__(self, domains: Mapping[Domain, Scenes], device: torch.device) -> None:
+        parts = [scenes.thinned(AGENTS) for scenes in domains.values()]
+        self.names = list(map(str, domains))
+        self.batch = Batch.of(parts, device)
+        self.domain = self.batch.domain.cpu().numpy()
+        self.fit = np.concatenate(
+            [np.repeat(np.arange(len(p)) < len(p) / 2, p.sizes) for p in parts]
+        )
+        amounts = [dict(domain.shifts) for domain in domains]
+        self.factors = {
+            name: np.array([each[name] for each in amounts])[self.domain, None]
+            for name in amounts[0]
+            if all(name in each for each in amounts) and len({each[name] for each in amounts}) > 1
+        }
+        """For each shift that tells these domains apart, every agent's amount, [A, 1]."""
+
+
+@dataclass(frozen=True)
+class Latents:
+    """What one model makes of some cases, by latent."""
+
+    means: dict[str, Floats]
+    """[A, D]"""
+    draws: dict[str, Floats] = field(repr=False)
+    """[A * DRAWS, D]"""
+
+    @classmethod
+    def of(cls, model: LatentForecaster, cases: Cases, seed: int) -> Latents:
+        means: dict[str, list[Tensor]] = {}
+        draws: dict[str, list[Tensor]] = {}
+        with repeatable(seed), torch.no_grad():
+            for part in slices(cases.batch, 1):
+                for name, posterior in model.posteriors(part.past).items():
+                    means.setdefault(name, []).append(posterior.mean)
+                    drawn, _ = posterior.draw(DRAWS, part.past)
+                    draws.setdefault(name, []).append(drawn.flatten(0, 1))
+        return cls(_joined(means), _joined(draws))
+
+
+def agreement(ours: Latents, others: list[Latents], name: str, cases: Cases) -> dict[str, float]:
+    """Return each kind of MCC of a latent, as a mean over the models of the other seeds."""
+    if not others:
+        return {}
+    drawn = [(ours.draws[name], other.draws[name]) for other in others]
+    means = [(ours.means[name], other.means[name]) for other in others]
+    return {
+        "weak_mcc@paper": fmean(correlation.fitted_mcc(*pair) for pair in drawn),
+        "strong_mcc@paper": fmean(correlation.signed_mcc(*pair) for pair in drawn),
+        "weak_mcc": fmean(correlation.weak_mcc(*pair, cases.fit) for pair in means),
+        "strong_mcc": fmean(correlation.strong_mcc(*pair) for pair in means),
+    }
+
+
+def contents(mean: Floats, cases: Cases) -> dict[str, float]:
+    """Return how well an affine map of a latent tells the domain, and the amount of each shift."""
+    truths = dict(cases.factors)
+    if len(cases.names) > 1:
+        truths["domain"] = np.eye(len(cases.names))[cases.domain]
+    return {
+        f"r2_{name}": correlation.explained(mean, each, cases.fit) for name, each in truths.items()
+    }
+
+
+def ablation(
+    model: LatentForecaster, latents: Latents, kept: str, cases: Cases, best_of: int
+) -> dict[str, float]:
+    """Score forecasts from one latent, and from all. The others are the same for every agent."""
+    fixed = {
+        name: [cases.batch.future.new_tensor(each) for each in (draws.mean(0), draws.std(0))]
+        for name, draws in latents.draws.items()
+        if name != kept
+    }
+    alone = score(partial(_forecast_with, model, fixed), cases.batch, best_of)
+    whole = score(model.diverse, cases.batch, best_of)
+    return {
+        f"{metric}@{label}": scores[metric]
+        for label, scores in (("alone", alone), ("all", whole))
+        for metric in ("joint_ade", "joint_fde")
+    }
+
+
+def _forecast_with(
+    model: LatentForecaster, fixed: dict[str, list[Tensor]], past: Past, k: int
+) -> Tensor:
+    agents = len(past.positions)
+    swap = {
+        name: Posterior(mean.expand(agents, -1), spread.log().expand(agents, -1))
+        for name, (mean, spread) in fixed.items()
+    }
+    return model.diverse(past, k, swap)
+
+
+def _joined(parts: dict[str, list[Tensor]]) -> dict[str, Floats]:
+    return {name: torch.cat(each).double().cpu().numpy() for name, each in parts.items()}

@@ -1,0 +1,16 @@
+# All five leave-one-out splits of ETH-UCY under the α shift, and their mean.
+name: eth_ucy_splits
+data:
+  source: eth-ucy
+  holdout: [eth, hotel, univ, zara1, zara2]
+  alpha:
+    train: [1, 2, 4, 8]
+    test: [8, 64]
+models:
+  gcrl: {}
+baselines: [erm, constant-velocity]
+training:
+  steps: 5000
+search:
+  trials: 0  # each split would have a search of its own
+seeds: 3
