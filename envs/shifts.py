@@ -59,7 +59,7 @@ def noise_shift(scenes: Scenes, deviation: float) -> Scenes:
 
 def _generator(scenes: Scenes, shift: str) -> np.random.Generator:
     """The same scenes get the same draws at every amount, and other scenes get others."""
-    name = f"{shift} {scenes.recording[:1]} {scenes.start[:1]} {scenes.agents}"
+    name = f"{shift} {scenes.recording[:1].tolist()} {scenes.start[:1].tolist()} {scenes.agents}"
     return np.random.default_rng(list(name.encode(errors="replace")))
 
 

@@ -45,8 +45,9 @@ def link_varies(tracks: Sequence[Tensor], features: Sequence[Tensor]) -> list[bo
         return [False] * features[0].shape[2]
     sizes, channels = [len(features[i]) for i in large], torch.cat([features[i] for i in large])
     past, future = _describe(torch.cat([tracks[i] for i in large]), channels.shape[1])
-    past, motion = _whitened(past), _whitened(torch.cat([past, future], dim=1))
-    return [_varies(_whitened(_few(each)), past, motion, sizes) for each in channels.unbind(2)]
+    tamed = (4 * future / future.abs().mean(0).clamp(min=1e-30)).asinh()
+    motion = [_whitened(torch.cat([past, future, tamed][:count], dim=1)) for count in (1, 2, 3)]
+    return [_varies(_whitened(_few(each)), motion, sizes) for each in channels.unbind(2)]
 
 
 def _describe(tracks: Tensor, observe: int) -> tuple[Tensor, Tensor]:
@@ -61,20 +62,19 @@ def _describe(tracks: Tensor, observe: int) -> tuple[Tensor, Tensor]:
         return torch.cat([vectors.real, vectors.imag, turned.real, turned.imag, vectors.abs()], 1)
 
     past = torch.cat([forms(seen), _few(seen.diff(dim=1, prepend=seen[:, :1]).abs())], dim=1)
-    future = torch.cat([forms(changes), forms(changes.cumsum(1))], dim=1)
-    tamed = (4 * future / future.abs().mean(0).clamp(min=1e-30)).asinh()
-    return past, torch.cat([future, tamed], dim=1)
+    return past, torch.cat([forms(changes), forms(changes.cumsum(1))], dim=1)
 
 
-def _varies(channel: Tensor, past: Tensor, motion: Tensor, sizes: list[int]) -> bool:
-    pairs = zip(motion.split(sizes), channel.split(sizes), strict=True)
+def _varies(channel: Tensor, motion: list[Tensor], sizes: list[int]) -> bool:
+    """`motion` describes the past, then also the future, then that also without its long tails."""
+    pairs = zip(motion[-1].split(sizes), channel.split(sizes), strict=True)
     links = torch.stack([m.T @ (c - c.mean(0)) / len(c) ** 0.5 for m, c in pairs])
     read = torch.linalg.svd(links.flatten(0, 1), full_matrices=False).Vh[0]
     signs = torch.linalg.svd(links @ read, full_matrices=False).U[:, 0].sign()
     c = channel @ read
     # Links of opposite signs would cancel in a fit to all domains.
     aligned = torch.cat([part * sign for part, sign in zip(c.split(sizes), signs, strict=True)])
-    u, known = (_fitted(columns, aligned, sizes) for columns in (motion, past))
+    known, effect, u = (_fitted(columns, aligned, sizes) for columns in motion)
     if (aligned - known).var() - (aligned - u).var() < LEAST_NEWS:
         return False
 
@@ -88,7 +88,7 @@ def _varies(channel: Tensor, past: Tensor, motion: Tensor, sizes: list[int]) -> 
     slope, rest = _regress(curve[bins], c, sizes)
     measures = not (slope.differ(SLOPE_GAP * slope.values.abs().max()) or rest.differ(SPREAD_GAP))
 
-    slope, rest = _regress(c, u, sizes)
+    slope, rest = _regress(c, effect, sizes)
     _, spread = _regress(0 * c, c, sizes)
     steady = not slope.differ(SLOPE_GAP * slope.values.abs().max(), errors=1)
     causes = steady and not (rest.differ(SPREAD_GAP) and spread.differ(SPREAD_GAP))

@@ -7,8 +7,8 @@ data:
   published: true
 models:
   gcrl:
-    style: 3  # S is gathered by training domain
-    s_dim: [2, 4]
+    style: 1  # S is gathered by training domain
+    s_dim: 2
     k: 20
     components: 5
     lr: {low: 3e-3, high: 1.2e-2, log: true}

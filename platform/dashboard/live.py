@@ -12,6 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from shiftlab.config.experiment import Experiment
+from shiftlab.config.selection import rule_of
 from shiftlab.dashboard.plots import sparkline
 from shiftlab.dashboard.standing import best_trials, failures, trial_counts, wide_table
 from shiftlab.dashboard.terminal import line, say, settings_text
@@ -88,7 +89,8 @@ class Dashboard:
             )
         elif progress.state != "running":
             scores = [check.score for check in progress.checks]
-            outcome = progress.cause or (f"validation {min(scores):.4f}" if scores else "tested")
+            scenes = "test" if rule_of(progress.job.model) == "oracle" else "validation"
+            outcome = progress.cause or (f"{scenes} {min(scores):.4f}" if scores else "tested")
             searched = schedule.experiment.models[progress.job.model].space
             settings = settings_text({key: progress.job.settings[key] for key in searched})
             text = f"{progress.job} {progress.state}: {outcome} {settings}".rstrip()

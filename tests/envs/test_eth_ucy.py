@@ -1,5 +1,6 @@
 import hashlib
 
+import numpy as np
 import pytest
 from support import prepared
 
@@ -57,3 +58,33 @@ def test_no_moment_is_on_two_sides_of_a_split(made_up_recordings, holdout):
 def test_a_horizon_that_no_track_fills_is_explained(made_up_recordings):
     with pytest.raises(DataError, match=r"train part of hotel has no scene .* 8 \+ 100 steps"):
         EthUcy(predict=100).load()
+
+
+@pytest.mark.parametrize("holdout", ["eth", "univ"])
+@pytest.mark.parametrize("shifts", ["", "/speed=0.5", "/speed=2"])
+def test_a_held_out_place_is_adapted_on_early_and_tested_late(made_up_recordings, holdout, shifts):
+    for path in made_up_recordings.iterdir():  # x tells the frame
+        rows = np.loadtxt(path)
+        rows[:, 2] = rows[:, 0] - rows[0, 0]
+        np.savetxt(path, rows)
+    dataset = EthUcy(holdout=holdout).load()
+    target = dataset.target(holdout + shifts)
+    spare = dataset.spare(target)
+    assert set(spare.recording) == set(dataset.splits.test[holdout].recording)
+    for name in (holdout, "speed=0.5", "speed=2"):
+        late = dataset.test(dataset.unseen(dataset.domain(name), target))
+        assert spare.positions[..., 0].max() < late.positions[..., 0].min()
+    assert abs(len(dataset.test(dataset.unseen(target, target))) - len(spare)) <= 6
+
+
+def test_a_recording_is_played_faster_and_thinned_but_never_made_denser(made_up_recordings):
+    dataset = EthUcy(min_agents=1).load()
+    usual, fast, thin = (dataset.test(dataset.domain(n)) for n in ("eth", "speed=2", "density=0.5"))
+    assert fast.positions[:3, :10] == pytest.approx(usual.positions[:3, ::2])
+    assert 0 < thin.agents < usual.agents
+    with pytest.raises(DataError, match="density must be at most 1"):
+        dataset.test(dataset.domain("density=2"))
+    with pytest.raises(DataError, match="no test scene has enough agents for long enough"):
+        dataset.test(dataset.domain("speed=10"))
+    with pytest.raises(DataError, match=r"radius means nothing.* shifts: density, noise, speed$"):
+        dataset.domain("radius=0.6")

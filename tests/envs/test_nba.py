@@ -190,3 +190,15 @@ def test_constant_velocity_on_the_real_plays_is_as_measured_elsewhere(real_data)
         3.1,
         6.66,
     )
+
+
+def test_games_are_played_faster_and_have_no_density():
+    dataset = Nba(path=write("npy"), **SHORT).load()
+    usual, fast = (dataset.test(dataset.domain(name)) for name in ("court", "speed=1.5"))
+    assert np.diff(fast.positions[:11], axis=1) == pytest.approx(
+        1.5 * np.diff(usual.positions[:11], axis=1), abs=1e-4
+    )
+    assert fast.step == usual.step
+    assert dataset.spare(dataset.domain("court")).digest() == dataset.validation["court"].digest()
+    with pytest.raises(DataError, match=r"Valid shifts: noise, speed$"):
+        dataset.domain("density=2")

@@ -2,12 +2,15 @@ import math
 
 import numpy as np
 import pytest
+from scipy import stats
 from support import walkers
 
+from shiftlab.envs.charged import Charged
 from shiftlab.envs.crowds import Crowds
 from shiftlab.envs.domain import Domain
 from shiftlab.envs.errors import DataError
-from shiftlab.envs.shifts import alpha_shift
+from shiftlab.envs.orca import Orca
+from shiftlab.envs.shifts import alpha_shift, cue_shift
 
 
 @pytest.mark.parametrize(("observe", "predict"), [(8, 12), (10, 3), (2, 1)])
@@ -59,3 +62,62 @@ def test_without_a_shift_a_domain_is_a_place():
     assert dataset.test_domains == (Domain("market"),)
     with pytest.raises(DataError, match="feature channel"):
         dataset.domain("alpha=2")
+
+
+@pytest.mark.parametrize("link", [-0.9, 0, 0.65, 1])
+def test_the_cue_is_standard_normal_whatever_its_link_to_the_turn(link):
+    scenes = walkers([2] * 2000)
+    cue, points = cue_shift(scenes, link).features[..., 0], scenes.positions @ [1, 1j]
+    assert (cue == cue[:, :1]).all()
+    assert stats.kstest(cue[:, 0], "norm").pvalue > 0.01
+    course = points[:, 7] - points[:, 6]
+    left = ((points[:, -1] - points[:, 7]) * abs(course) / course).imag
+    score = stats.norm.ppf(stats.rankdata(left) / (len(left) + 1))
+    assert np.corrcoef(cue[:, 0], score)[0, 1] == pytest.approx(link, abs=0.04)
+
+
+def test_noise_reaches_what_is_observed_and_no_channel(crowds):
+    clean, noisy, again = (crowds.test(crowds.domain(f"noise={n}")) for n in (0, 0.1, 0.1))
+    assert (noisy.positions - clean.positions)[:, :8].std() == pytest.approx(0.1, rel=0.1)
+    assert np.array_equal(noisy.positions[:, 8:], clean.positions[:, 8:])
+    assert np.array_equal(noisy.features, clean.features)
+    assert noisy.digest() == again.digest()
+    assert clean.digest() == crowds.test(crowds.test_domains[0]).digest()
+
+
+def mean_step(scenes):
+    return np.linalg.norm(np.diff(scenes.positions[:, :3], axis=1), axis=-1).mean()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        Crowds(scenes=400, alpha={}),
+        Orca(scenes=100, test="radius=0.3", alpha={}),
+        Charged(scenes=100, strength=0, observe=4, predict=2, alpha={}),
+    ],
+    ids=lambda source: source.source,
+)
+def test_shifts_compose_on_every_simulator(source):
+    dataset = source.load()
+    domain = dataset.domain("Speed=1.5, noise=0.001, alpha=16, density=2")
+    assert str(domain) == "alpha=16,density=2,noise=0.001,speed=1.5"
+    usual, shifted = dataset.test(dataset.domain("density=2")), dataset.test(domain)
+    assert shifted.sizes.mean() == 2 * dataset.test(dataset.test_domains[0]).sizes.mean()
+    assert mean_step(shifted) / mean_step(usual) == pytest.approx(1.5, rel=0.07)
+    assert shifted.features.min() == pytest.approx(16, rel=0.05)
+    assert len(dataset.spare(domain)) == len(shifted)
+
+
+def test_people_with_a_larger_radius_keep_further_apart():
+    dataset = Crowds(scenes=200, max_agents=2).load()
+    for radius in (0.25, 0.6):
+        points = dataset.test(dataset.domain(f"radius={radius}")).positions @ [1, 1j]
+        assert abs(points[::2] - points[1::2]).min() == pytest.approx(2 * radius, rel=0.05)
+
+
+def test_two_channels_are_tested_in_every_combination():
+    dataset = Crowds(scenes=4, alpha={"test": [1, 2]}, cue={"test": -1}).load()
+    assert list(map(str, dataset.test_domains)) == ["alpha=1,cue=-1", "alpha=2,cue=-1"]
+    assert next(iter(dataset.train)) == "corridor/alpha=1,cue=0.95"
+    assert str(dataset.domain("Market")) == "alpha=1,cue=-1"

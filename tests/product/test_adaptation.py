@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,15 @@ from support import SMALL, command, contents, prepared, walkers
 
 import shiftlab
 from shiftlab.adaptation import tuning
+from shiftlab.adaptation.curves import source_scenes
 from shiftlab.commands import adapt as adapt_module
 from shiftlab.config.experiment import Experiment
+from shiftlab.envs.eth_ucy import EthUcy
 from shiftlab.envs.shifts import alpha_shift
 from shiftlab.errors import USER_ERRORS
+from shiftlab.evaluation.metrics import score
 from shiftlab.models.batch import Batch
+from shiftlab.models.catalog import MODELS
 from shiftlab.runs.folder import Run
 from shiftlab.runs.weights import load_model
 
@@ -43,11 +48,8 @@ def test_adapting_helps_freezes_z_and_leaves_the_source_intact(trained_run):
     assert ade["erm", "full", 64] < 0.9 * ade["erm", "full", 0]
 
     source, adapted = run.model_path("gcrl", 0), run.adapted_path("gcrl", 0, "alpha=64", 64)
-    assert changed_parts(load_file(source), load_file(adapted)) == {
-        "s_encoder",
-        "s_prior",
-        "viewer",
-    }
+    changed = changed_parts(load_file(source), load_file(adapted))
+    assert changed - {"past_decoder", "future_decoder"} == {"s_encoder", "s_prior", "viewer"}
     past = Batch.of([alpha_shift(walkers([3, 2]), 64)]).past
     assert torch.equal(*(load_model(path).posteriors(past)["z"].mean for path in (source, adapted)))
 
@@ -67,12 +69,71 @@ def test_adapting_helps_freezes_z_and_leaves_the_source_intact(trained_run):
     ],
 )
 def test_each_method_tunes_its_own_parts(kind, method, parts, monkeypatch):
-    monkeypatch.setattr(tuning, "GENTLE", (2, 0.1))
+    monkeypatch.setitem(tuning.EFFORTS, method, (2, 0.1))
     source = prepared(kind, [walkers([2, 3])])
     adapted = tuning.Adapter(source, 20, "cpu").adapt(walkers([2, 3]), method)
     assert changed_parts(source.state_dict(), adapted.state_dict()) == parts
     flows = [model.s_prior.flow.state_dict() for model in (source, adapted)]
     assert bool(changed_parts(*flows)) == (method == "all")
+
+
+@pytest.mark.parametrize(
+    ("kind", "frozen"), [("grin", {"law", "plan"}), ("grin-paper", {"decoder"})]
+)
+def test_grin_keeps_its_mechanism(kind, frozen, monkeypatch):
+    monkeypatch.setitem(tuning.EFFORTS, "default", (2, 0.1))
+    monkeypatch.setitem(tuning.EFFORTS, "full", (2, 0.1))
+    source, scenes = prepared(kind, [walkers([2, 3])], hidden=16), walkers([2, 3])
+    default, full = (
+        changed_parts(source.state_dict(), model.state_dict())
+        for model in map(
+            partial(tuning.Adapter(source, 20, "cpu")._tuned, scenes), ["default", "full"]
+        )
+    )
+    assert default
+    assert full - default == frozen
+
+
+@pytest.mark.parametrize("kind", [kind for kind in MODELS if kind != "constant-velocity"])
+def test_scratch_owes_nothing_to_the_source(kind, monkeypatch):
+    monkeypatch.setitem(tuning.EFFORTS, "scratch", (2, 1))
+    sources = [
+        prepared(kind, [alpha_shift(walkers([2, 3], seed), a) for a in (1, 2)], hidden=16)
+        for seed in (1, 2)
+    ]
+    scenes = alpha_shift(walkers([2, 3]), 64)
+    one, other = (tuning.Adapter(each, 20, "cpu").adapt(scenes, "scratch") for each in sources)
+    assert changed_parts(*(each.state_dict() for each in sources))
+    assert not changed_parts(one.state_dict(), other.state_dict())
+
+
+def test_a_comparison_has_every_method_its_cost_and_a_plot(trained_run, monkeypatch, capsys):
+    for method in ("default", "mixture", "weights+s", "all", "full", "scratch"):
+        monkeypatch.setitem(tuning.EFFORTS, method, (4, 0.3))
+    run = Run(trained_run)
+    table = shiftlab.adapt("radius=0.6", trained_run, shots=[8], model="gcrl", compare=True)
+    assert "source ADE" in capsys.readouterr().out
+    assert set(table.domain) == {"alpha=1,radius=0.6"}
+    found = table[table.seed == 0].set_index(["method", "shots", "metric"]).value.sort_index()
+    assert set(table.method) == set(tuning.EFFORTS)
+    assert ("scratch", 0) not in found.index
+    assert found["scratch", 8, "joint_ade@source"] > found["default", 0, "joint_ade@source"]
+
+    model, dataset = load_model(run.model_path("gcrl", 0)), run.experiment.source.load()
+    homes = [score(model.diverse, Batch.of([v]), 20) for v in dataset.validation.values()]
+    assert found["all", 0, "joint_ade@source"] == pytest.approx(
+        np.mean([home["joint_ade"] for home in homes])
+    )
+    assert (trained_run / "pictures/alpha=1,radius=0.6/gcrl-adaptation.png").is_file()
+
+
+@pytest.mark.parametrize("name", ["alpha=64", "eth/alpha=64", "speed=2"])
+def test_the_cost_is_never_measured_on_scenes_that_were_adapted_on(made_up_recordings, name):
+    dataset = EthUcy(alpha={}).load()
+    spare = dataset.spare(dataset.target(name))
+    points = set((spare.positions.round(4) @ [1, 1j]).ravel())
+    for scenes in source_scenes(dataset, spare).values():
+        assert not points & set((scenes.positions.round(4) @ [1, 1j]).ravel())
 
 
 def test_the_source_is_kept_when_adapting_does_not_help(trained_run):
@@ -114,6 +175,7 @@ def test_without_a_run_the_default_is_trained_first(monkeypatch, capsys):
         ({"model": "gcr"}, "Did you mean 'gcrl'"),
         ({"model": "constant-velocity"}, "no weights to adapt"),
         ({"method": "ful"}, "Did you mean 'full'"),
+        ({"method": "full", "compare": True}, "not both"),
     ],
 )
 def test_a_bad_request_changes_nothing(trained_run, options, message):

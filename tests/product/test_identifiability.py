@@ -1,0 +1,80 @@
+"""MCC on latents whose answer is known, and the command on a small run."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+from support import command, contents
+
+import shiftlab
+from shiftlab.errors import ShiftlabError
+from shiftlab.evaluation.correlation import explained, fitted_mcc, signed_mcc, strong_mcc, weak_mcc
+from shiftlab.runs.folder import Run
+
+N = 20_000
+FIT = np.arange(N) < N / 2
+
+
+def all_four(ours, theirs, fit=FIT):
+    plain = [mcc(ours, theirs) for mcc in (signed_mcc, strong_mcc, fitted_mcc)]
+    return [*plain, weak_mcc(ours, theirs, fit)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_mcc_forgives_what_it_should(seed):
+    ours, other = np.random.default_rng(seed).normal(size=(2, N, 2))
+    turn = np.array([[np.cos(0.5), np.sin(0.5)], [-np.sin(0.5), np.cos(0.5)]])
+    for theirs, expected in [
+        (ours * [3, 1e-6], [1, 1, 1, 1]),
+        (-ours, [-1, 1, 1, 1]),
+        (ours[:, ::-1], [0, 1, 1, 1]),
+        (ours @ turn, [np.cos(0.5), np.cos(0.5), 1, 1]),
+        (ours + other, [0.5**0.5] * 4),
+        (np.column_stack([ours[:, 0], other[:, 0]]), [0.5, 0.5, None, None]),
+        (other, [0, 0, 0, 0]),
+        (np.full((N, 2), 0.1), [0, 0, 0, 0]),
+    ]:
+        for found, value in zip(all_four(ours, theirs), expected, strict=True):
+            assert value is None or found == pytest.approx(value, abs=0.03)
+
+
+def test_a_map_that_is_scored_where_it_was_fitted_finds_likeness_in_noise():
+    ours, theirs = np.random.default_rng(0).normal(size=(2, 200, 50))
+    *_, fitted, held_out = all_four(ours, theirs, np.arange(200) < 100)
+    assert (fitted, held_out) == pytest.approx(((50 / 200) ** 0.5, 0), abs=0.05)
+
+
+def test_r2_is_the_share_of_variance_that_a_latent_holds():
+    truth, noise, junk = np.random.default_rng(0).normal(size=(3, N, 1))
+    latent = np.hstack([5 - 2 * (truth + noise / 3), junk])
+    assert explained(latent, truth, FIT) == pytest.approx(0.9, abs=0.01)
+    assert explained(junk, truth, FIT) == pytest.approx(0, abs=0.01)
+
+
+def test_seeds_agree_on_an_s_that_tells_the_radius():
+    small = "data.scenes=600", "data.best_of=5", "data.test=[radius=0.2,radius=0.4]"
+    short = "training.steps=400", "training.hidden=32", "training.batch=48", "seeds=2", "parallel=1"
+    shiftlab.train("style", "data.published=false", "baselines=[]", *small, *short)
+    done = command("identify")
+    assert done.returncode == 0, done.stderr
+    assert "weak MCC, as GCRL's authors" in done.stdout
+    found = Run("runs/style").probes.read().groupby(["name", "metric"]).value.mean()
+    assert found["s", "weak_mcc@paper"] > 0.9
+    assert found["s", "r2_radius"] > 0.6
+    assert found["s", "joint_ade@alone"] > found["s", "joint_ade@all"]
+    assert found["z", "joint_ade@alone"] > found["z", "joint_ade@all"]
+    for kind in ("domains", "modes"):
+        assert imread(f"runs/style/pictures/latents/gcrl-{kind}.png").std() > 0.05
+
+
+def test_one_seed_has_no_mcc_and_a_model_without_latents_is_refused(trained_run, capsys):
+    before = contents(trained_run)
+    with pytest.raises(ShiftlabError, match="erm: no latents"):
+        shiftlab.identify(trained_run, model=["gcrl", "erm"])
+    assert contents(trained_run) == before
+    Path(Run(trained_run).model_path("grin", 1)).unlink()
+    table = shiftlab.identify(trained_run, model="grin")
+    assert set(table.name) == {"za", "zg"}
+    assert not table.metric.str.contains("mcc").any()
+    assert "MCC compares seeds" in capsys.readouterr().out
