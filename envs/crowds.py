@@ -28,6 +28,7 @@ STOP_SHARE = 0.3
 """The share of pace changes that are stops."""
 COMPANION_SHARE = 0.35
 MOST_POINTS = 50_000_000
+MOST_PAIR_FRAMES = 1_000_000_000
 
 
 class Crowds(Source):
@@ -58,8 +59,11 @@ class Crowds(Source):
 
     def make(self, part: str, knobs: Mapping[str, float]) -> Scenes:
         count, most = self.scenes // 4, head_count("max_agents", self.max_agents, knobs)
-        if count * most * (self.observe + self.predict) > MOST_POINTS:
-            raise DataError(f"At this density the scenes would hold over {MOST_POINTS:,} positions")
+        pair_frames = count * most**2 * (self.observe + self.predict)
+        if most > self.max_agents and pair_frames > MOST_PAIR_FRAMES:
+            raise DataError(
+                f"At this density, scenes × agents² × frames is over {MOST_PAIR_FRAMES:,}"
+            )
         return self.simulate(self.holdout, part, count, **knobs)
 
     def simulate(

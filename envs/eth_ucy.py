@@ -52,8 +52,6 @@ CHECKSUMS = {
     "crowds_zara02.txt": "8a649d0f8c9ae75c87c4d23a85f892786b0aa30266e996c7be03e69dafff22ff",
     "crowds_zara03.txt": "16b3e899932c4baacd07f45013d5b921f90bc5a29eb2b0fe42f4d7c904ac3108",
 }
-
-
 PLACES = tuple(dict.fromkeys(recording.place for recording in RECORDINGS))
 
 
@@ -109,9 +107,8 @@ class EthUcy(Source):
             if kind != ("validation" if part == "spare" else "test") or place not in PLACES:
                 continue
             if part in ("early", "late"):
-                tracks = tracks.where(
-                    (tracks.frame < self._middle(tracks, step)) == (part == "early")
-                )
+                early = tracks.frame < self._middle(tracks, step)
+                tracks = tracks.where(early if part == "early" else ~early)
             people, person = np.unique(tracks.agent, return_inverse=True)
             tracks = tracks.where(np.random.default_rng(0).random(len(people))[person] < density)
             if speed != 1:
@@ -122,11 +119,8 @@ class EthUcy(Source):
     def _middle(self, tracks: Tracks, step: int) -> float:
         """Return the frame that has about as many scenes before it as after it."""
         starts = cut_windows(tracks, self.observe, self.predict, step, self.min_agents).scenes.start
-        return (
-            step * (float(np.median(starts)) + (self.observe + self.predict) / 2)
-            if len(starts)
-            else 0
-        )
+        first = float(np.median(starts)) if len(starts) else 0
+        return step * (first + (self.observe + self.predict) / 2)
 
     def _stretches(self) -> Iterator[tuple[str, str, Tracks, int]]:
         """Yield each stretch of a recording with its part and place, and the frames in a step."""

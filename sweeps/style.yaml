@@ -14,7 +14,7 @@ models:
     lr: {low: 3e-3, high: 1.2e-2, log: true}
 baselines: [erm, constant-velocity]
 training:
-  steps: 8000
+  steps: 5000
   batch: 96
   jitter: 0  # simulated positions are exact
   guess: 1

@@ -40,6 +40,8 @@ def adapt(
     """
     if any(count < 0 for count in shots):
         raise ShiftlabError("--shots: a number of scenes cannot be negative")
+    if shots and not any(shots) and "scratch" in listed(method):
+        raise ShiftlabError("--shots: training from scratch takes at least one scene")
     if compare and method:
         raise ShiftlabError("--compare takes every method. Give it or --method, not both")
     console = terminal()

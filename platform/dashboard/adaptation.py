@@ -12,7 +12,7 @@ import pandas as pd
 from rich.console import Console
 
 from shiftlab.adaptation.curves import Point
-from shiftlab.dashboard.grid import estimates, show_grid
+from shiftlab.dashboard.grid import Estimate, estimates, show_grid
 from shiftlab.dashboard.summary import protocol, show_plot
 from shiftlab.dashboard.terminal import line, say
 from shiftlab.envs.domain import Domain
@@ -49,8 +49,6 @@ def show_adaptation(
 ) -> None:
     shots = [str(count) for count in sorted(table.shots.unique())]
     say(console, f"Adapting {run} to {domain}", "bold")
-    if not shots:
-        return
     say(console, protocol(run, table), "bold")
     curves = _show_table(console, table, points, shots)
     show_plot(console, curves, shots)
@@ -79,19 +77,19 @@ def _show_table(
     columns = {}
     for name, scores in ade.items():
         last = [p for p in points if f"{p.model} {p.method}" == name and str(p.shots) == most]
-        changes = [
-            f"{found[most].mean / max(before[key], 1e-12) - 1:+z.0%}" if key in before else ""
-            for metric, found in (("joint_ade", scores), ("joint_ade@source", source[name]))
-            for key in [(last[0].model, metric)]
-        ]
+        model = last[0].model
         cells = [
             *(scores.get(count, "") for count in shots),
-            changes[0],
+            _change(scores[most], before.get((model, "joint_ade"))),
             *(each[name][most] for each in (fde, iid, single, source)),
-            changes[1],
+            _change(source[name][most], before.get((model, "joint_ade@source"))),
             f"{fmean(point.seconds for point in last):.1f}",
         ]
         columns[name] = [line(str(cell)) for cell in cells]
     details = [" its FDE", " iid ADE", " single ADE", " source ADE", "  its change", " seconds"]
     show_grid(console, ["scenes", *shots, f"change at {most}", *details], columns)
     return {n: [s[c].mean if c in s else math.nan for c in shots] for n, s in ade.items()}
+
+
+def _change(after: Estimate, before: float | None) -> str:
+    return f"{after.mean / before - 1:+z.0%}" if before else ""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 
@@ -13,10 +13,12 @@ from torch import Tensor
 
 from shiftlab.envs.domain import Domain
 from shiftlab.envs.scenes import Floats, Scenes
+from shiftlab.errors import ShiftlabError
 from shiftlab.evaluation import correlation
 from shiftlab.evaluation.metrics import score, slices
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import LatentForecaster, Posterior
+from shiftlab.runs.tables import Row, rows
 from shiftlab.training.device import repeatable
 
 AGENTS = 2000
@@ -30,6 +32,8 @@ class Cases:
 
     def __init__(self, domains: Mapping[Domain, Scenes], device: torch.device) -> None:
         parts = [scenes.thinned(AGENTS) for scenes in domains.values()]
+        if min(map(len, parts)) < 2:
+            raise ShiftlabError("Identifying latents takes two validation and test scenes a domain")
         self.names = list(map(str, domains))
         self.batch = Batch.of(parts, device)
         self.domain = self.batch.domain.cpu().numpy()
@@ -51,11 +55,11 @@ class Latents:
 
     means: dict[str, Floats]
     """[A, D]"""
-    draws: dict[str, Floats] = field(repr=False)
+    draws: dict[str, Floats]
     """[A * DRAWS, D]"""
 
     @classmethod
-    def of(cls, model: LatentForecaster, cases: Cases, seed: int) -> Latents:
+    def of(cls, model: LatentForecaster, cases: Cases, seed: int = 0) -> Latents:
         means: dict[str, list[Tensor]] = {}
         draws: dict[str, list[Tensor]] = {}
         with repeatable(seed), torch.no_grad():
@@ -67,7 +71,29 @@ class Latents:
         return cls(_joined(means), _joined(draws))
 
 
-def agreement(ours: Latents, others: list[Latents], name: str, cases: Cases) -> dict[str, float]:
+def examine(
+    models: Mapping[int, LatentForecaster], known: Cases, tested: Cases, best_of: int
+) -> list[Row]:
+    """Return the rows of `probes.csv` for one model's seeds, but for its name."""
+    latents = {seed: Latents.of(model, known, seed) for seed, model in models.items()}
+    found: list[Row] = []
+    for seed, model in models.items():
+        own, new = latents[seed], Latents.of(model, tested, seed)
+        others = [each for each in latents.values() if each is not own]
+        whole = score(model.diverse, known.batch, best_of)
+        for name, mean in own.means.items():
+            values = _agreement(own, others, name, known) | _contents(mean, known)
+            values |= {f"{key}@test": r2 for key, r2 in _contents(new.means[name], tested).items()}
+            alone = score(
+                partial(_from_one_latent, model, name, _pooled(own)), known.batch, best_of
+            )
+            for label, scores in (("alone", alone), ("all", whole)):
+                values |= {f"{key}@{label}": scores[key] for key in ("joint_ade", "joint_fde")}
+            found += rows(values, seed=seed, input="latent", name=name)
+    return found
+
+
+def _agreement(ours: Latents, others: list[Latents], name: str, cases: Cases) -> dict[str, float]:
     """Return each kind of MCC of a latent, as a mean over the models of the other seeds."""
     if not others:
         return {}
@@ -81,7 +107,7 @@ def agreement(ours: Latents, others: list[Latents], name: str, cases: Cases) -> 
     }
 
 
-def contents(mean: Floats, cases: Cases) -> dict[str, float]:
+def _contents(mean: Floats, cases: Cases) -> dict[str, float]:
     """Return how well an affine map of a latent tells the domain, and the amount of each shift."""
     truths = dict(cases.factors)
     if len(cases.names) > 1:
@@ -91,31 +117,19 @@ def contents(mean: Floats, cases: Cases) -> dict[str, float]:
     }
 
 
-def ablation(
-    model: LatentForecaster, latents: Latents, kept: str, cases: Cases, best_of: int
-) -> dict[str, float]:
-    """Score forecasts from one latent, and from all. The others are the same for every agent."""
-    fixed = {
-        name: [cases.batch.future.new_tensor(each) for each in (draws.mean(0), draws.std(0))]
-        for name, draws in latents.draws.items()
-        if name != kept
-    }
-    alone = score(partial(_forecast_with, model, fixed), cases.batch, best_of)
-    whole = score(model.diverse, cases.batch, best_of)
-    return {
-        f"{metric}@{label}": scores[metric]
-        for label, scores in (("alone", alone), ("all", whole))
-        for metric in ("joint_ade", "joint_fde")
-    }
+def _pooled(latents: Latents) -> dict[str, Floats]:
+    """Return the mean and the log deviation [2, D] of each latent over all agents."""
+    return {n: np.stack([d.mean(0), np.log(d.std(0))]) for n, d in latents.draws.items()}
 
 
-def _forecast_with(
-    model: LatentForecaster, fixed: dict[str, list[Tensor]], past: Past, k: int
+def _from_one_latent(
+    model: LatentForecaster, kept: str, pooled: dict[str, Floats], past: Past, k: int
 ) -> Tensor:
-    agents = len(past.positions)
+    """Forecast with every other latent the same for all agents."""
     swap = {
-        name: Posterior(mean.expand(agents, -1), spread.log().expand(agents, -1))
-        for name, (mean, spread) in fixed.items()
+        name: Posterior(*past.positions.new_tensor(both)[:, None].expand(-1, len(past.origin), -1))
+        for name, both in pooled.items()
+        if name != kept
     }
     return model.diverse(past, k, swap)
 

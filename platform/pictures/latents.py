@@ -10,20 +10,22 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from shiftlab.evaluation.identifiability import Cases, Latents
+from shiftlab.models.forecaster import LatentForecaster
 from shiftlab.pictures.canvas import panels
 
 POINTS = 4000
 LONGEST_LEGEND = 16
 
 
-def domains_figure(sets: Mapping[str, tuple[Latents, Cases]], title: str) -> Figure:
+def domains_figure(model: LatentForecaster, sets: Mapping[str, Cases], title: str) -> Figure:
     """Show a row for each set of domains. A latent has the same two axes in every row."""
-    first, _ = next(iter(sets.values()))
+    found = [Latents.of(model, cases) for cases in sets.values()]
+    first = found[0]
     title += "\nposterior means on their first two principal axes"
     figure, axes = panels(len(sets), len(first.means), title)
     figure.set_figwidth(figure.get_figwidth() + 2)
     remaining = iter(axes)
-    for caption, (latents, cases) in sets.items():
+    for (caption, cases), latents in zip(sets.items(), found, strict=True):
         colours = colormaps["turbo"](np.linspace(0.05, 0.95, len(cases.names)))
         shown = np.random.default_rng(0).permutation(len(cases.domain))[:POINTS]
         for (name, means), panel in zip(latents.means.items(), remaining, strict=False):

@@ -100,9 +100,8 @@ class Workbench:
             if isinstance(model.settings, Training):
                 loops.append(Loop(model, batch, model.settings, team=self.team))
         if loops:
-            yield from self._fit_and_keep_best(
-                loops, partial(self._judge, models, rule), job, started
-            )
+            judge = partial(self._judge, models, rule)
+            yield from self._fit_and_keep_best(loops, judge, job, started)
         if job.trial is not None:
             yield Finished()
             return

@@ -116,6 +116,11 @@ def test_people_with_a_larger_radius_keep_further_apart():
         assert abs(points[::2] - points[1::2]).min() == pytest.approx(2 * radius, rel=0.05)
 
 
+def test_a_crowd_too_dense_to_simulate_is_refused():
+    with pytest.raises(DataError, match="At this density"):
+        Crowds().make("test", {"density": 100})
+
+
 def test_two_channels_are_tested_in_every_combination():
     dataset = Crowds(scenes=4, alpha={"test": [1, 2]}, cue={"test": -1}).load()
     assert list(map(str, dataset.test_domains)) == ["alpha=1,cue=-1", "alpha=2,cue=-1"]
