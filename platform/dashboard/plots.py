@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from itertools import cycle
-from os.path import commonprefix
 
 from rich.text import Text
 
@@ -65,9 +64,8 @@ def scatter(
         level = math.exp(top - span * row / (height - 1))
         texts = (f"{level:>{AXIS - 2}.{digits}g}" for digits in (3, 2, 1))
         lines.append(Text.assemble((f"{min(texts, key=len)} ┤", "dim"), *cells))
-    if max(map(len, ticks)) >= slot:  # drop what all share, such as `radius=`
-        shared = commonprefix(list(ticks)).rfind("=") + 1
-        ticks = [tick[shared:] for tick in ticks]
+    if max(map(len, ticks)) >= slot and len({tick.rpartition("=")[0] for tick in ticks}) == 1:
+        ticks = [tick.rpartition("=")[2] for tick in ticks]  # all have the same `radius=`
     labels = "".join(printable(tick)[: slot - 1].center(slot) for tick in ticks)
     legend = Text("  ").join(Text.assemble(marks[name], " ", printable(name)) for name in series)
     lines += [Text(" " * AXIS + labels, "dim"), Text.assemble(" " * AXIS, legend)]
