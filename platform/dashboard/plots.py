@@ -67,8 +67,12 @@ def scatter(
     if max(map(len, ticks)) >= slot and len({tick.rpartition("=")[0] for tick in ticks}) == 1:
         ticks = [tick.rpartition("=")[2] for tick in ticks]  # all have the same `radius=`
     labels = "".join(printable(tick)[: slot - 1].center(slot) for tick in ticks)
-    legend = Text("  ").join(Text.assemble(marks[name], " ", printable(name)) for name in series)
-    lines += [Text(" " * AXIS + labels, "dim"), Text.assemble(" " * AXIS, legend)]
+    lines.append(Text(" " * AXIS + labels, "dim"))
+    for index, name in enumerate(series):
+        entry = Text.assemble(marks[name], " ", printable(name), "  ")
+        if not index or lines[-1].cell_len + entry.cell_len > width + 2:
+            lines.append(Text(" " * AXIS))
+        lines[-1] += entry
     for text in lines:
         text.rstrip()
     return lines

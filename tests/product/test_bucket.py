@@ -31,6 +31,15 @@ def keys(bucket):
     return {each.key.removeprefix("a run/α=1/") for each in bucket.objects.all()}
 
 
+def test_each_split_of_a_sweep_lies_below_its_prefix(bucket, made_up_recordings, move):
+    tiny = "models={erm: {}}", "baselines=[]", "training={steps: 10, hidden: 8}", "seeds=1"
+    results = shiftlab.train("eth_ucy_splits", *tiny, "data.holdout=[eth,hotel]", out=URI)
+    assert {"results.csv", "splits/hotel/results.csv"} <= keys(bucket)
+    move("laptop")
+    pd.testing.assert_frame_equal(shiftlab.report(URI), results)
+    assert "mean/alpha=64" in set(results.domain)
+
+
 def test_a_killed_sweep_is_watched_from_afar_goes_on_and_opens_anywhere(bucket, start, move):
     arguments = "sweep", "ood", *SMALL, "models={gcrl: {}}", "baselines=[]", "--out", URI
     arguments += "training.steps=100", "search.trials=4", "parallel=2"

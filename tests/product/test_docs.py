@@ -24,7 +24,7 @@ def test_the_example_sweep_file_does_what_its_comments_say():
     ("name", "classes"),
     [
         ("sweeps.md", [SweepFile, Search]),
-        ("data.md", SOURCES.values()),
+        ("data.md shifts.md", SOURCES.values()),
         ("models.md grin.md", [entry.settings for entry in MODELS.values()]),
     ],
 )
