@@ -56,7 +56,8 @@ class Dataset:
     def domain(self, name: str) -> Domain:
         """Return the test domain of this name, which need not be one of `test_domains`.
 
-        A feature channel that the name leaves out is as in the first of those.
+        A feature channel that the name leaves out is as in the first of those. So is all else, if
+        the name has neither a place nor a knob.
         """
         maker, example, tested = self.splits.maker, self.test_domains[0], list(self.splits.test)
         channels = {key: amount for key, amount in example.shifts if key in CHANNELS}
@@ -72,7 +73,8 @@ class Dataset:
             )
         if not (place or asked.knobs) and len(tested) > 1:
             raise DataError(f"Say which of {', '.join(tested)} is meant, as in {tested[0]},{asked}")
-        shifts = tuple(sorted((channels | dict(asked.shifts)).items()))
+        implied = channels if place or asked.knobs else dict(example.shifts)
+        shifts = tuple(sorted((implied | dict(asked.shifts)).items()))
         needed = place not in tested or not shifts or (len(tested) > 1 and not asked.knobs)
         return Domain(place if needed else "", shifts)
 

@@ -12,6 +12,7 @@ from shiftlab.envs.dataset import Maker, Splits
 from shiftlab.envs.domain import Domain
 from shiftlab.envs.errors import DataError
 from shiftlab.envs.scenes import Scenes
+from shiftlab.envs.shifts import SHIFTS
 from shiftlab.envs.source import OneOrMore, Source
 
 MOST_POINTS = 100_000_000
@@ -44,12 +45,14 @@ class Simulated(Source):
     @classmethod
     def _spelled_alike(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         try:
-            domains = [Domain.parse(name.lower(), cls.knobs) for name in names]
+            domains = [Domain.parse(name.lower(), [*cls.knobs, *SHIFTS]) for name in names]
         except DataError as error:
             raise ValueError(str(error)) from None
         for name, domain in zip(names, domains, strict=True):
-            if domain.place != ("" if domain.knobs else cls.place):
-                raise ValueError(f"{name!r} should be {cls.place}, or set {', '.join(cls.knobs)}")
+            only_knobs = domain.knobs and domain == Domain("", tuple(domain.knobs.items()))
+            if not (only_knobs or domain == Domain(cls.place)):
+                knobs = ", ".join(cls.knobs)
+                raise ValueError(f"{name!r} should be {cls.place}, or set only {knobs}")
         return tuple(dict.fromkeys(map(str, domains)))
 
     @model_validator(mode="after")

@@ -85,6 +85,13 @@ def test_no_two_parts_share_a_scene():
     assert len(np.unique(starts, axis=0)) == len(starts)
 
 
+def test_a_shift_alone_is_one_of_the_only_test_domain():
+    dataset = Orca(scenes=20, test="radius=0.6").load()
+    assert str(dataset.target("noise=0.01")) == "noise=0.01,radius=0.6"
+    with pytest.raises(DataError, match=r"Say which of .* as in radius=0.1,noise=0.01"):
+        Orca(scenes=20).load().domain("noise=0.01")
+
+
 @pytest.fixture
 def own_file(monkeypatch):
     """The place of the published file for radius 0.6. Nothing can be downloaded."""

@@ -161,6 +161,8 @@ def test_without_a_run_the_default_is_trained_first(monkeypatch, capsys):
     Path("small.yaml").write_text(yaml.safe_dump(small))
     monkeypatch.setattr(adapt_module, "shipped_sweeps", lambda: {"ood": Path("small.yaml")})
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: {0}, raising=False)
+    monkeypatch.setattr(tuning, "EFFORTS", {})
+    monkeypatch.setattr(tuning, "THOROUGH", (2, 0.1))
     for first_time in (True, False):
         table = shiftlab.adapt("alpha=64")
         assert ("There is no run here yet" in capsys.readouterr().out) == first_time
