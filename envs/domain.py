@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from shiftlab.envs.errors import DataError
 from shiftlab.envs.scenes import Scenes
-from shiftlab.envs.shifts import ALPHA, CUE, SHIFTS
+from shiftlab.envs.shifts import ALPHA, CHANNELS, CUE, SHIFTS
 
 LARGEST_SHIFT = 1e9
 """Larger values would overflow the single precision that models compute in."""
@@ -72,7 +72,7 @@ class Domain:
 
 
 def _why_not(name: str) -> str:
-    if name in (ALPHA, CUE):
+    if name in CHANNELS:
         return (
             f"The shift {name} means nothing here: it sets a feature channel, "
             f"which only models that were trained with data.{name} have"

@@ -6,6 +6,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -54,13 +55,16 @@ class Nba(Source):
     def splits(self) -> Splits:
         found, left_out = self._cut(PARTS)
         train, validation, test = ({PLACE: found[part]} for part in PARTS)
-        return Splits(train, validation, test, Maker(("speed",), self.make), dict(left_out))
+        maker = Maker(("speed",), partial(self._make, found))
+        return Splits(train, validation, test, maker, dict(left_out))
 
-    def make(self, part: str, knobs: Mapping[str, float]) -> Scenes:
-        """`speed` plays the games faster or slower."""
+    def _make(self, found: dict[str, Scenes], part: str, knobs: Mapping[str, float]) -> Scenes:
+        """`speed` plays the games faster or slower, for which they are read again."""
         wanted = "validation" if part == "spare" else "test"
+        if not knobs:
+            return found[wanted]
         # No training windows are cut, so they need not count towards the limit on size.
-        changes = {"step": self.step * knobs.get("speed", 1), "stride": self.predict}
+        changes = {"step": self.step * knobs["speed"], "stride": self.predict}
         return replace(self.model_copy(update=changes)._cut([wanted])[0][wanted], step=self.step)
 
     def _cut(self, parts: Collection[str]) -> tuple[dict[str, Scenes], Counter[str]]:

@@ -34,14 +34,18 @@ def varies_with_domain(train: Batch, domains: int) -> Tensor:
 
     # A velocity or a goal differs between places only because the motion does.
     tracks = [torch.cat([train.past.positions[rows], train.future[rows]], 1) for rows in members]
+    tracks = [each.double() for each in tracks]
     explained = (_unexplained(tracks, features) < (1 - EXPLAINED_SHARE) * within).all(0)
-    linked = link_varies([each.double() for each in tracks], features)
-    return ((moved | stretched) & ~explained) | moved.new_tensor(linked)
+    varies = (moved | stretched) & ~explained
+    if (rest := ~varies).any():
+        linked = link_varies(tracks, [values[..., rest] for values in features])
+        varies[rest] = varies.new_tensor(linked)
+    return varies
 
 
 def _unexplained(tracks: list[Tensor], features: list[Tensor]) -> Tensor:
     """Regress features on moves and speeds in all domains at once. Return errors [domains, C]."""
-    moves, targets = torch.cat(tracks).double().diff(dim=1), torch.cat(features)
+    moves, targets = torch.cat(tracks).diff(dim=1), torch.cat(features)
     motion = torch.cat([moves.flatten(1), moves.norm(dim=-1)], dim=1)
     motion, errors = motion - motion.mean(0), (targets - targets.mean(0)).flatten(1)
     if len(motion) >= AGENTS_PER_COEFFICIENT * motion.shape[1]:

@@ -19,7 +19,14 @@ from shiftlab.training.device import repeatable
 from shiftlab.training.loop import fit
 
 GENTLE, THOROUGH = (40, 0.05), (120, 0.1)
-EFFORTS = {"default": GENTLE, "mixture": GENTLE, "full": (120, 0.3), "scratch": (600, 1.0)}
+EFFORTS = {
+    "default": GENTLE,
+    "mixture": GENTLE,
+    "weights+s": THOROUGH,
+    "all": THOROUGH,
+    "full": (120, 0.3),
+    "scratch": (600, 1.0),
+}
 """Steps, and the learning rate as a share of the one that the model was trained with."""
 
 

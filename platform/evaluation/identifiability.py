@@ -80,13 +80,11 @@ def examine(
     for seed, model in models.items():
         own, new = latents[seed], Latents.of(model, tested, seed)
         others = [each for each in latents.values() if each is not own]
-        whole = score(model.diverse, known.batch, best_of)
+        whole, pooled = score(model.diverse, known.batch, best_of), _pooled(own)
         for name, mean in own.means.items():
             values = _agreement(own, others, name, known) | _contents(mean, known)
             values |= {f"{key}@test": r2 for key, r2 in _contents(new.means[name], tested).items()}
-            alone = score(
-                partial(_from_one_latent, model, name, _pooled(own)), known.batch, best_of
-            )
+            alone = score(partial(_from_one_latent, model, name, pooled), known.batch, best_of)
             for label, scores in (("alone", alone), ("all", whole)):
                 values |= {f"{key}@{label}": scores[key] for key in ("joint_ade", "joint_fde")}
             found += rows(values, seed=seed, input="latent", name=name)

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from matplotlib.ticker import LogFormatter
 
+from shiftlab.adaptation.tuning import EFFORTS
 from shiftlab.pictures.canvas import panels, save
 from shiftlab.runs.folder import Run
-
-METHODS = ("default", "mixture", "weights+s", "all", "full", "scratch")
 
 
 def save_curves(run: Run, model: str, domain: str) -> Path:
@@ -25,7 +24,7 @@ def save_curves(run: Run, model: str, domain: str) -> Path:
     title = f"{model}, adapted to {domain}: mean and standard error over seeds"
     figure, axes = panels(1, len(captions), title)
     for panel, (metric, caption) in zip(axes, captions.items(), strict=True):
-        for index, method in enumerate(dict.fromkeys([*METHODS, *table.method])):
+        for index, method in enumerate(dict.fromkeys([*EFFORTS, *table.method])):
             found = (
                 table[(table.metric == metric) & (table.method == method)].groupby("shots").value
             )
@@ -41,8 +40,7 @@ def save_curves(run: Run, model: str, domain: str) -> Path:
         panel.set_xticks(range(len(shots)), list(map(str, shots)))
         panel.set(title=caption, xlabel="scenes adapted on")
     axes[0].set_ylabel(f"joint ADE in {run.manifest['unit']}", parse_math=False)
-    if len(table):
-        figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center")
     return save(run, figure, domain, f"{model}-adaptation")
 
 
