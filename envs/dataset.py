@@ -12,6 +12,22 @@ from shiftlab.envs.shifts import CHANNELS, SHIFTS
 
 LATE = "-late"
 """After the name of a recorded place, this stands for its later half."""
+LEFT_OUT = {
+    "filtered": "rows that `where` does not select",
+    "totals": "row of totals",
+    "lost": "rows that are flagged as lost",
+    "hidden": "rows with ? for a position",
+    "unplaced": "rows without a position",
+    "repeated": "rows that repeat another",
+    "incomplete": "windows of single agents whose future has a gap or ends early",
+    "featureless": "windows of single agents that lack a feature's value",
+    "lone": "windows of single agents in scenes with too few agents",
+    "gap": "windows of single agents that reach into the gap between two parts",
+    "thinned": "windows of single agents, to bound the size of a large domain",
+}
+
+Make = Callable[[str, Mapping[str, float]], Scenes]
+"""Returns a part, with some knobs turned."""
 
 
 @dataclass(frozen=True)
@@ -19,10 +35,10 @@ class Maker:
     """How a source makes scenes that its sweep file did not ask for."""
 
     knobs: tuple[str, ...]
-    make: Callable[[str, Mapping[str, float]], Scenes]
-    """Returns a part, with some knobs turned: `test`, or `spare` to adapt on."""
-    halves: bool = False
-    """Whether the test place is a recording, whose `early` and `late` halves are parts too.
+    make: Make
+    """Makes `test` scenes, or `spare` ones to adapt on."""
+    recorded: Mapping[str, Make] = field(default_factory=dict)
+    """For each test place that is a recording, what makes its `test`, `early` and `late` scenes.
 
     No `spare` scene shares a moment with a `test` one, nor an `early` with a `late` one.
     """
@@ -38,10 +54,20 @@ class Splits:
     test: dict[str, Scenes]
     maker: Maker
     left_out: dict[str, int] = field(default_factory=dict)
-    """Windows of single agents that were not used, by reason."""
+    """Counts by the reasons in `LEFT_OUT`."""
+    marks: tuple[int, ...] = ()
+    """A few hashes of the training tracks, by which a later file is known to hold them."""
+    added: bool = False
+    """Whether the test place is a file that is added to a run. Every name then has the place."""
+
+    @property
+    def places(self) -> list[str]:
+        """The names that may look like shifts, and are none."""
+        recorded = list(self.maker.recorded)
+        return [*self.train, *recorded, *(place + LATE for place in recorded)] if recorded else []
 
     def domain(self, name: str) -> Domain:
-        return Domain.parse(name, [*SHIFTS, *self.maker.knobs])
+        return Domain.parse(name, [*SHIFTS, *self.maker.knobs], self.places)
 
 
 @dataclass(frozen=True)
@@ -52,6 +78,8 @@ class Dataset:
     validation: dict[str, Scenes]
     test_domains: tuple[Domain, ...]
     splits: Splits
+    collision: float | None = None
+    """The distance at which agents collide, if there is one."""
 
     def domain(self, name: str) -> Domain:
         """Return the test domain of this name, which need not be one of `test_domains`.
@@ -62,38 +90,43 @@ class Dataset:
         maker, example, tested = self.splits.maker, self.test_domains[0], list(self.splits.test)
         channels = {key: amount for key, amount in example.shifts if key in CHANNELS}
         valid = [*channels, *(key for key in SHIFTS if key not in CHANNELS), *maker.knobs]
-        asked = Domain.parse(name, valid)
+        asked = Domain.parse(name, valid, self.splits.places)
         places = [key for key in tested if not self.splits.domain(key).knobs]
-        places += [place + LATE for place in places if maker.halves]
-        place = {key.lower(): key for key in places}.get(asked.place.lower(), "")
+        places += [place + LATE for place in maker.recorded]
+        place = {key.lower(): key for key in reversed(places)}.get(asked.place.lower(), "")
+        place = asked.place if asked.place in places else place
         if (asked.place and not place) or not name.strip():
             raise DataError(
                 f"Unknown domain {name!r}. The test scenes are {', '.join(tested)}; "
                 f"a valid name is {example}. Valid shifts: {', '.join(sorted(valid))}"
             )
-        if not (place or asked.knobs) and len(tested) > 1:
-            raise DataError(f"Say which of {', '.join(tested)} is meant, as in {tested[0]},{asked}")
+        if not place and len(tested) > 1 and (maker.recorded or not asked.knobs):
+            joined = f"{tested[0]}{'/' if maker.recorded else ','}{asked}"
+            raise DataError(f"Say which of {', '.join(tested)} is meant, as in {joined}")
         implied = channels if place or asked.knobs else dict(example.shifts)
         shifts = tuple(sorted((implied | dict(asked.shifts)).items()))
-        needed = place not in tested or not shifts or (len(tested) > 1 and not asked.knobs)
-        return Domain(place if needed else "", shifts)
+        if self.splits.added:
+            return Domain(place or tested[0], shifts)
+        several = len(tested) > 1 and bool(maker.recorded or not asked.knobs)
+        return Domain(place if place not in tested or not shifts or several else "", shifts)
 
     def target(self, name: str) -> Domain:
         """Return the domain to adapt to. A recorded place stays in a name that has it."""
         domain = self.domain(name)
-        if self.splits.maker.halves and self.splits.domain(name).place:
-            return replace(domain, place=next(iter(self.splits.test)))
+        if self.splits.maker.recorded and (domain.place or self.splits.domain(name).place):
+            return replace(domain, place=self._recording(domain))
         return domain
 
     def unseen(self, domain: Domain, target: Domain) -> Domain:
         """Return the part of a domain that can test a model that was adapted to `target`."""
-        return replace(domain, place=target.place + LATE) if self._halved(target) else domain
+        halved = self._halved(target) and self._recording(domain) == target.place
+        return replace(domain, place=target.place + LATE) if halved else domain
 
     def test(self, domain: Domain) -> Scenes:
-        if self.splits.maker.halves and domain.place.endswith(LATE):
+        if self.splits.maker.recorded and domain.place not in ("", *self.splits.test):
             return self._made("late", domain)
         key = str(Domain(domain.place, tuple(domain.knobs.items()))) or next(iter(self.splits.test))
-        stored = self.splits.test.get(key)
+        stored = None if self.splits.maker.recorded and domain.knobs else self.splits.test.get(key)
         return self._made("test", domain) if stored is None else domain.apply(stored)
 
     def spare(self, target: Domain) -> Scenes:
@@ -113,10 +146,18 @@ class Dataset:
         }
 
     def _halved(self, target: Domain) -> bool:
-        return self.splits.maker.halves and bool(target.place)
+        return target.place in self.splits.maker.recorded
+
+    def _recording(self, domain: Domain) -> str:
+        """Return the recorded place that a domain is cut from."""
+        recorded, place = self.splits.maker.recorded, domain.place
+        return place if place in recorded else place.removesuffix(LATE) or next(iter(recorded))
 
     def _made(self, part: str, domain: Domain) -> Scenes:
-        scenes = self.splits.maker.make(part, domain.knobs)
+        maker = self.splits.maker
+        recorded = maker.recorded and part != "spare"
+        make = maker.recorded[self._recording(domain)] if recorded else maker.make
+        scenes = make(part, domain.knobs)
         if not len(scenes):
             raise DataError(f"In {domain}, no {part} scene has enough agents for long enough")
         return domain.apply(scenes)

@@ -35,8 +35,11 @@ class Domain:
     shifts: tuple[tuple[str, float], ...] = ()
 
     @classmethod
-    def parse(cls, text: str, valid: Collection[str] = SHIFTS) -> Domain:
-        if "=" not in text:
+    def parse(
+        cls, text: str, valid: Collection[str] = SHIFTS, places: Collection[str] = ()
+    ) -> Domain:
+        """The name of one of `places` is a place, whatever it looks like."""
+        if "=" not in text or text.strip().lower() in map(str.lower, places):
             return cls(text.strip())
         place, _, settings = text.rpartition("/")
         shifts: dict[str, float] = {}

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Annotated, NamedTuple
 
-import numpy as np
 from pydantic import BeforeValidator, Field
 
 from shiftlab.envs.dataset import Maker, Splits
@@ -15,8 +14,9 @@ from shiftlab.envs.download import locate
 from shiftlab.envs.errors import DataError
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.source import Source
-from shiftlab.envs.table import read_tracks
-from shiftlab.envs.tracks import Tracks, cut_windows
+from shiftlab.envs.tables.published import read_tracks
+from shiftlab.envs.tracks import Tracks
+from shiftlab.envs.windows import RECORDED_KNOBS, Cutter
 
 
 class Recording(NamedTuple):
@@ -87,40 +87,27 @@ class EthUcy(Source):
         found: dict[str, dict[str, list[Scenes]]] = defaultdict(lambda: defaultdict(list))
         left_out: Counter[str] = Counter()
         for part, place, tracks, step in self._stretches():
-            windows = cut_windows(tracks, self.observe, self.predict, step, self.min_agents)
-            found[part][place].append(windows.scenes)
-            left_out.update(incomplete=windows.incomplete, lone=windows.lone)
+            windows = self._cutter.windows(tracks, step)
+            found[part][place].append(windows.scenes())
+            left_out.update(windows.left_out)
         train, validation, test = (
             {place: Scenes.concatenate(scenes) for place, scenes in found[part].items()}
             for part in ("train", "validation", "test")
         )
-        maker = Maker(("density", "speed"), self.make, halves=True)
+        maker = Maker(RECORDED_KNOBS, self.make, dict.fromkeys(test, self.make))
         return Splits(train, validation, test, maker, dict(left_out))
 
     def make(self, part: str, knobs: Mapping[str, float]) -> Scenes:
-        """`speed` plays the recordings faster or slower, and `density` leaves out people."""
-        density, speed = knobs.get("density", 1), knobs.get("speed", 1)
-        if density > 1:
-            raise DataError("A recording cannot be made denser: density must be at most 1")
-        found = []
-        for kind, place, tracks, step in self._stretches():
-            if kind != ("validation" if part == "spare" else "test") or place not in PLACES:
-                continue
-            if part in ("early", "late"):
-                early = tracks.frame < self._middle(tracks, step)
-                tracks = tracks.where(early if part == "early" else ~early)
-            people, person = np.unique(tracks.agent, return_inverse=True)
-            tracks = tracks.where(np.random.default_rng(0).random(len(people))[person] < density)
-            if speed != 1:
-                tracks, step = tracks.resampled(speed * step), 1
-            found.append(cut_windows(tracks, self.observe, self.predict, step, self.min_agents))
-        return Scenes.concatenate([windows.scenes for windows in found])
+        found = [
+            self._cutter.replayed(tracks, step, part, knobs).scenes()
+            for kind, place, tracks, step in self._stretches()
+            if kind == ("validation" if part == "spare" else "test") and place in PLACES
+        ]
+        return Scenes.concatenate(found)
 
-    def _middle(self, tracks: Tracks, step: int) -> float:
-        """Return the frame that has about as many scenes before it as after it."""
-        starts = cut_windows(tracks, self.observe, self.predict, step, self.min_agents).scenes.start
-        first = float(np.median(starts)) if len(starts) else 0
-        return step * (first + (self.observe + self.predict) / 2)
+    @property
+    def _cutter(self) -> Cutter:
+        return Cutter(self.observe, self.predict, self.min_agents)
 
     def _stretches(self) -> Iterator[tuple[str, str, Tracks, int]]:
         """Yield each stretch of a recording with its part and place, and the frames in a step."""

@@ -18,7 +18,8 @@ from shiftlab.envs.errors import DataError
 from shiftlab.envs.plays import SUFFIXES, read_plays
 from shiftlab.envs.scenes import Scenes, offsets_of
 from shiftlab.envs.source import Source
-from shiftlab.envs.tracks import Tracks, cut_windows
+from shiftlab.envs.tracks import Tracks
+from shiftlab.envs.windows import Cutter
 
 PLACE = "court"
 BALL = "ball"
@@ -78,13 +79,10 @@ class Nba(Source):
                 continue
             tracks = _end_to_end(game, games.pop(game), self.stride * self.predict)
             stride = self.stride if part == "train" else self.predict
-            windows = cut_windows(tracks, self.observe, self.predict, 1, self.min_agents, stride)
-            left_out.update(incomplete=windows.incomplete, lone=windows.lone)
-            assert tracks.marked is not None
-            ball = np.repeat(tracks.marked[windows.sighting, None], self.observe, axis=1)
-            scenes = replace(windows.scenes, step=self.step, unit="ft", anchored=True)
-            features = ball[..., None].astype(np.float32)
-            found[part].append(replace(scenes, features=features, channels=(BALL,)))
+            windows = Cutter(self.observe, self.predict, self.min_agents, stride).windows(tracks, 1)
+            left_out.update(windows.left_out)
+            scenes = windows.scenes((BALL,))
+            found[part].append(replace(scenes, step=self.step, unit="ft", anchored=True))
         return {part: Scenes.concatenate(found.pop(part)) for part in parts}, left_out
 
     def _read(self, path: Path) -> dict[str, list[Tracks]]:
@@ -155,5 +153,5 @@ def _end_to_end(game: str, plays: list[Tracks], period: int) -> Tracks:
         np.concatenate([play.frame + start for play, start in zip(plays, starts, strict=True)]),
         np.concatenate([play.agent for play in plays]),
         np.concatenate([play.positions for play in plays], dtype=np.float32),
-        np.concatenate([play.marked for play in plays if play.marked is not None]),
+        np.concatenate([play.features for play in plays if play.features is not None]),
     )

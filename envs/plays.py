@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import json
 import lzma
 import re
 import tarfile
@@ -16,7 +15,8 @@ import numpy as np
 
 from shiftlab.envs.errors import DataError
 from shiftlab.envs.scenes import Ints
-from shiftlab.envs.table import parse_tracks
+from shiftlab.envs.sportvu import BALL_ID, read_log
+from shiftlab.envs.tables.published import read_tracks
 from shiftlab.envs.tracks import Tracks
 
 LARGEST_FILE = 2 * 2**30
@@ -25,12 +25,13 @@ TABLE_RATE, ARRAY_RATE, SPORTVU_RATE = 100.0, 6.25, 1000.0
 TABLE_STEP = 12
 """The frame step of the published tables. Nothing says what another one is in seconds."""
 TABLES = (".txt", ".csv", ".tsv")
+IS_BALL = "kind=ball"
 SUFFIXES = (*TABLES, ".npy", ".json")
 
 
 @dataclass(frozen=True)
 class Play:
-    """A stretch of a game. The ball is the marked agent."""
+    """A stretch of a game. Its one feature is 1 for the ball."""
 
     game: str
     tracks: Tracks
@@ -95,7 +96,7 @@ def _game_in(name: PurePath, otherwise: str | None = None) -> str:
 
 
 def _table_play(content: bytes, name: PurePath, rate: float | None) -> Play:
-    game, tracks = _game_in(name), parse_tracks(content, name, "ball")
+    game, tracks = _game_in(name), read_tracks(name, content, IS_BALL)
     if rate is None and np.ptp(tracks.frame) and (step := tracks.frame_step()) != TABLE_STEP:
         raise DataError(
             f"{name}: its frames are {step} apart, not {TABLE_STEP} as in the published plays. "
@@ -118,26 +119,16 @@ def _array_plays(content: bytes, name: PurePath, rate: float) -> Iterator[Play]:
             "[plays, frames, 2 × agents] or [frames, agents, 2]"
         )
     frame, agent = np.indices(array.shape[1:3]).reshape(2, -1)
+    ball = (agent == 0).astype(float)[:, None]
     for index, play in enumerate(array):
-        tracks = Tracks(f"{name.stem} {index:09}", frame, agent, play.reshape(-1, 2), agent == 0)
+        tracks = Tracks(f"{name.stem} {index:09}", frame, agent, play.reshape(-1, 2), ball)
         seen = np.flatnonzero(np.isfinite(tracks.positions).all(1))
         yield Play(_game_in(name, name.stem.lower()), tracks.where(seen), rate)
 
 
 def _sportvu_play(content: bytes, name: PurePath) -> Play:
-    """A log is one long play. Its events overlap, so each timestamp is taken once."""
-    try:
-        log = json.loads(content)
-        game = str(log["gameid"]).zfill(10)
-        moments = {m[1]: m[5] for event in log["events"] for m in event["moments"] or ()}
-        rows = [(time, *each[1:4]) for time, seen in moments.items() for each in seen]
-        table = np.array(rows, dtype=float).reshape(len(rows), 4)
-    except (ValueError, TypeError, LookupError, RecursionError, OverflowError) as error:
-        raise DataError(
-            f"{name} is not a SportVU log with a gameid, events and moments ({error!r:.100})"
-        ) from None
-    table = table[np.isfinite(table).all(1)]
-    if not len(table):
-        raise DataError(f"{name}: the game {game} has no tracked moments. Remove the file")
+    """A log is one long play."""
+    game, table = read_log(content, name)
     time, agent = table[:, :2].T.astype(np.int64)
-    return Play(game, Tracks(name.stem, time, agent, table[:, 2:], agent == -1), SPORTVU_RATE)
+    ball = (agent == BALL_ID).astype(float)[:, None]
+    return Play(game, Tracks(name.stem, time, agent, table[:, 2:], ball), SPORTVU_RATE)

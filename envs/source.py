@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from itertools import cycle, product
 from typing import Annotated
 
@@ -13,6 +14,10 @@ from shiftlab.envs.domain import LARGEST_SHIFT, Domain
 from shiftlab.envs.errors import DataError
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.shifts import ALPHA, CUE
+from shiftlab.envs.units import METRES
+
+COLLISION = 0.2
+"""In metres: twice the radius that TrajNet++ gives a person."""
 
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
@@ -58,6 +63,8 @@ class Source(BaseModel):
     """Steps that it forecasts."""
     best_of: int = Field(20, ge=1, le=1000)
     """The K of best-of-K. It belongs to the protocol and is never searched."""
+    collision: float | None = Field(None, gt=0)
+    """Agents that come this close collide. By default 0.2 m, if the unit is a length."""
     alpha: Alpha | None = None
     """Adds the α channel to every scene."""
     cue: Cue | None = None
@@ -69,7 +76,9 @@ class Source(BaseModel):
 
     def load(self) -> Dataset:
         """Return the scenes with their shifts."""
-        splits = self.splits()
+        return self.shifted(self.splits())
+
+    def shifted(self, splits: Splits) -> Dataset:
         for part in ("train", "validation", "test"):
             for place, scenes in getattr(splits, part).items():
                 if not len(scenes):
@@ -80,10 +89,10 @@ class Source(BaseModel):
         channels = {name: each for name, each in ((ALPHA, self.alpha), (CUE, self.cue)) if each}
         trained = list(map(splits.domain, splits.train))
         tested = list(map(splits.domain, splits.test))
-        if channels and len(tested) == 1:
+        if channels and len(tested) == 1 and not splits.added:
             tested = [Domain("", tested[0].shifts)]
         for name, amounts in channels.items():
-            if len(amounts.train) > len(trained) and amounts.train != type(amounts)().train:
+            if len(amounts.train) > len(trained) > 0 and amounts.train != type(amounts)().train:
                 raise DataError(
                     f"data.{name}.train has {len(amounts.train)} values for {len(trained)} "
                     f"training domains ({', '.join(splits.train)})"
@@ -97,7 +106,16 @@ class Source(BaseModel):
             pairs = zip(trained, part.values(), strict=True)
             return {str(domain): domain.apply(scenes) for domain, scenes in pairs}
 
-        return Dataset(shifted(splits.train), shifted(splits.validation), tuple(tested), splits)
+        train, validation = shifted(splits.train), shifted(splits.validation)
+        collision = self.collision_in(next(iter(splits.test.values())).unit)
+        return Dataset(train, validation, tuple(tested), splits, collision)
+
+    def collision_in(self, unit: str) -> float | None:
+        return self.collision or (COLLISION / METRES[unit] if unit in METRES else None)
+
+    def held(self) -> Mapping[str, bytes]:
+        """Return the files that exist only in memory, by their paths within a run folder."""
+        return {}
 
     def holdouts(self) -> tuple[str, ...]:
         """Return the values of `holdout`, if the settings stand for several splits."""

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import walkers
 
 from shiftlab.envs.errors import DataError
 from shiftlab.envs.scenes import Scenes
-from shiftlab.envs.tracks import Tracks, cut_windows
+from shiftlab.envs.tracks import Tracks
+from shiftlab.envs.windows import Cutter
+from shiftlab.testing import walkers
 
 moments = st.lists(st.tuples(st.sampled_from("ab"), st.integers(-50, 50)), min_size=1, max_size=8)
 
@@ -44,7 +45,7 @@ def test_unlike_scenes_are_not_mixed():
 def test_windows_match_a_plain_search(sightings, min_agents, step):
     table = np.array(sightings, dtype=np.int64).reshape(-1, 2)
     tracks = Tracks("t", table[:, 0] * step, table[:, 1], table.astype(float))
-    windows = cut_windows(tracks, observe=2, predict=1, frame_step=step, min_agents=min_agents)
+    windows = Cutter(2, 1, min_agents).windows(tracks, step)
 
     def present(start, length):
         return [a for a in range(3) if all((start + t, a) in sightings for t in range(length))]
@@ -52,10 +53,10 @@ def test_windows_match_a_plain_search(sightings, min_agents, step):
     starts = [start for start in range(10) if len(present(start, 3)) >= min_agents]
     expected = [[[s + t, a] for t in range(3)] for s in starts for a in present(s, 3)]
     whole = sum(len(present(start, 3)) for start in range(10))
-    assert windows.scenes.positions.tolist() == expected
-    assert windows.scenes.start.tolist() == starts
-    assert windows.lone == whole - len(expected)
-    assert windows.incomplete == sum(len(present(start, 2)) for start in range(10)) - whole
+    assert windows.scenes().positions.tolist() == expected
+    assert windows.start.tolist() == starts
+    assert windows.left_out["lone"] == whole - len(expected)
+    assert windows.left_out["incomplete"] == sum(len(present(s, 2)) for s in range(10)) - whole
 
 
 def test_the_frame_step_is_the_usual_gap_within_a_track():

@@ -3,7 +3,6 @@ import math
 import numpy as np
 import pytest
 from scipy import stats
-from support import walkers
 
 from shiftlab.envs.charged import Charged
 from shiftlab.envs.crowds import Crowds
@@ -11,6 +10,7 @@ from shiftlab.envs.domain import Domain
 from shiftlab.envs.errors import DataError
 from shiftlab.envs.orca import Orca
 from shiftlab.envs.shifts import alpha_shift, cue_shift
+from shiftlab.testing import walkers
 
 
 @pytest.mark.parametrize(("observe", "predict"), [(8, 12), (10, 3), (2, 1)])

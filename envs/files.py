@@ -1,0 +1,233 @@
+"""A user's own tracks."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field, PrivateAttr, StringConstraints, model_validator
+
+from shiftlab.envs.dataset import Maker, Splits
+from shiftlab.envs.errors import DataError
+from shiftlab.envs.overlap import MARKS, overlap, stretches_of
+from shiftlab.envs.places import Paths, Place, files_at, spelled_out
+from shiftlab.envs.scenes import Scenes
+from shiftlab.envs.source import OneOrMore, Source
+from shiftlab.envs.tables.reading import Reading
+from shiftlab.envs.tables.timeline import STEP, timeline
+from shiftlab.envs.tracks import Tracks
+from shiftlab.envs.windows import RECORDED_KNOBS, Cutter, Windows
+
+if TYPE_CHECKING:
+    from shiftlab.envs.tables.recording import Recording
+    from shiftlab.envs.tables.table import Table
+
+MOST_POINTS = 20_000_000
+"""The windows of a domain are thinned to about this many positions."""
+TEST_SHARE = 0.2
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60)]
+Places = Annotated[dict[Name, Place], Field(max_length=1000)]
+
+
+class Files(Reading, Source):
+    """Each training domain is cut in time: training, a gap, validation.
+
+    Its `unit` is that of the run. Its `rate` and `unit` hold for the files that give none.
+    """
+
+    source: str = "files"
+    train: Places = Field({})
+    test: Places = Field({})
+    """Without any, and where one is a training domain too, the end of that domain is the test."""
+    path: Paths = ()
+    """The files of domains that name none."""
+    by: str | None = None
+    """A column. `train` and `test` then list its values, and each value is a domain."""
+    features: Annotated[tuple[Name, ...], OneOrMore, Field(max_length=1000)] = ()
+    step: float | None = Field(None, gt=0, le=1e9)
+    """Seconds between two positions. By default, each file's own step is one step."""
+    min_agents: int = Field(1, ge=1)
+    stride: int = Field(1, ge=1, le=10**6)
+    """Steps between the starts of two scenes."""
+    validation: float = Field(0.15, gt=0, lt=1)
+    """The share of a training domain's scenes, at its end, that validate."""
+    gap: int | None = Field(None, ge=1, le=10**9)
+    """Steps that are left out before them. By default, as many as are forecast."""
+    anchored: bool = False
+    """Whether all domains play in one arena with the same axes, such as a pitch."""
+
+    _held: dict[str, bytes] = PrivateAttr(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spelled_out(cls, given: Any) -> Any:
+        return {key: value for key, value in spelled_out(given).items() if value is not None}
+
+    def hold(self, tables: Mapping[str, bytes]) -> None:
+        """Let these paths stand for Parquet files that are in memory."""
+        self._held.update(tables)
+
+    def held(self) -> Mapping[str, bytes]:
+        return self._held
+
+    def tested_on_ends(self) -> dict[str, str | None]:
+        """For each test domain, return the training domain whose end it is, if any."""
+        return {
+            name: next((other for other, own in self.train.items() if own == place), None)
+            for name, place in (self.test or self.train).items()
+        }
+
+    def splits(self) -> Splits:
+        if not self.train:
+            raise DataError("data.train: is missing. Name at least one file to train on")
+        tests, same = self.test or self.train, self.tested_on_ends()
+        places = {("train", name): place for name, place in self.train.items()}
+        places |= {("test", name): place for name, place in tests.items() if not same[name]}
+        read = self.recordings(places)
+        unit = self.unit_for([each for found in read.values() for each in found])
+        left_out = sum((each.left_out for found in read.values() for each in found), Counter[str]())
+
+        stretches = {key: stretches_of(e.tracks for e in found) for key, found in read.items()}
+        trained = {name: stretches["train", name] for name in self.train}
+        for (part, name), own in stretches.items():
+            for other, theirs in trained.items():
+                if (part, name) != ("train", other) and overlap(own, theirs):
+                    raise DataError(
+                        f"data.{part}.{name} holds tracks that data.train.{other} has too, so the "
+                        "scores would be too good. To test on the end of each training domain, "
+                        "leave out data.test"
+                    )
+        marks = tuple(int(mark) for own in trained.values() for mark in own[:MARKS])
+        del stretches, trained
+
+        train, validation, checked, tested = {}, {}, {}, {}
+        for part, name in places:
+            tracks = timeline(name, read.pop((part, name)), unit, self.step, self.stride)
+            windows = self._windows(tracks, f"data.{part}.{name}")
+            left_out += windows.left_out
+            if part == "test":
+                tested[name] = windows
+                continue
+            count = len(windows.rows)
+            if name in same.values():
+                windows, end = self._cut(windows, TEST_SHARE)
+                tested |= {test: end for test in same if same[test] == name}
+                count -= len(end.rows)
+            early, checked[name] = self._cut(windows, self.validation)
+            left_out["gap"] += count - len(early.rows) - len(checked[name].rows)
+            train[name], validation[name] = (self._scenes(w, unit) for w in (early, checked[name]))
+        test = {name: self._scenes(tested[name], unit) for name in tests}
+        recorded = {name: partial(self._make, [tested[name].tracks], unit) for name in tests}
+        spare = partial(self._make, [windows.tracks for windows in checked.values()], unit)
+        maker = Maker(RECORDED_KNOBS, spare, recorded)
+        return Splits(train, validation, test, maker, dict(+left_out), marks)
+
+    def added(self, name: str, recordings: Sequence[Recording]) -> Splits:
+        """Return splits whose only scenes are those of one test domain."""
+        unit, left_out = self.unit_for(recordings), Counter[str]()
+        for recording in recordings:
+            left_out += recording.left_out
+        hidden = any(each.hidden.any() or each.listed for each in recordings)
+        tracks = timeline(name, recordings, unit, self.step, self.stride)
+        windows = self._windows(tracks, recordings[0].name, hidden)
+        make = partial(self._make, [tracks], unit)
+        test, maker = {name: self._scenes(windows, unit)}, Maker(RECORDED_KNOBS, make, {name: make})
+        return Splits({}, {}, test, maker, dict(left_out + windows.left_out), added=True)
+
+    def recordings(
+        self, places: Mapping[tuple[str, str], Place]
+    ) -> dict[tuple[str, str], list[Recording]]:
+        """Read the files of each part and domain. One that several share is parsed once."""
+        from shiftlab.envs.tables.formats import open_table, parquet_table
+
+        paths = {}
+        for (part, name), place in places.items():
+            if not (patterns := place.path or self.path):
+                raise DataError(f"data.{part}.{name}: has no path, and there is no data.path")
+            found = ([Path(each)] if each in self._held else files_at(each) for each in patterns)
+            paths[part, name] = list(dict.fromkeys(path for each in found for path in each))
+        read: dict[tuple[str, str], dict[Path, Recording]] = {key: {} for key in places}
+        users: dict[Path, list[tuple[str, str]]] = {}
+        for key, own in paths.items():
+            for path in own:
+                users.setdefault(path, []).append(key)
+        for path, keys in users.items():
+            if content := self._held.get(path.as_posix()):
+                table = parquet_table(f"data.{'.'.join(keys[0])}", content)
+            else:
+                table = open_table(path, self.expected(*(places[key] for key in keys)))
+            for key in keys:
+                read[key][path] = self.read(table, places[key])
+        return {key: [read[key][path] for path in own] for key, own in paths.items()}
+
+    def expected(self, *readings: Reading) -> list[str]:
+        """Return the names of columns that the settings mention."""
+        return [str(name) for each in (self, *readings) for name in each.columns.values()]
+
+    def read(self, table: Table, own: Reading) -> Recording:
+        from shiftlab.envs.tables.recording import read_recording
+
+        merged = {"columns": self.columns | own.columns, "where": self.where | own.where}
+        reading = own.model_copy(update=merged | {"scale": own.scale or self.scale})
+        recording = read_recording(table, reading, self.features)
+        if self.rate and not recording.clock.rate and not recording.rate:
+            return replace(recording, clock=replace(recording.clock, rate=self.rate))
+        return recording
+
+    def unit_for(self, recordings: Sequence[Recording]) -> str:
+        return self.unit or next(
+            (each.unit for each in recordings if each.unit and not each.scale), "m"
+        )
+
+    @property
+    def cutter(self) -> Cutter:
+        return Cutter(self.observe, self.predict, self.min_agents, self.stride)
+
+    def bounded(self, windows: Windows) -> Windows:
+        points = len(windows.rows) * (self.observe * (1 + len(self.features) / 4) + self.predict)
+        return windows.every(int(points // MOST_POINTS) + 1)
+
+    def _windows(self, tracks: Tracks, name: str, hidden: bool = False) -> Windows:
+        windows = self.cutter.windows(tracks, STEP)
+        if len(windows.rows):
+            return self.bounded(windows)
+        if windows.left_out["lone"]:
+            raise DataError(f"{name} has no scene with {self.min_agents} agents: lower min_agents")
+        if windows.left_out["featureless"]:
+            raise DataError(f"{name}: every window lacks a value of {' or '.join(self.features)}")
+        length = f"no agent is seen for {self.observe} + {self.predict} steps in a row"
+        if hidden:
+            raise DataError(f"{name} has no truth to compare with: {length}. Use `predict` on it")
+        raise DataError(f"{name}: {length}. `shiftlab data` shows what a file holds")
+
+    def _cut(self, windows: Windows, share: float) -> tuple[Windows, Windows]:
+        """Return the windows before a gap, and the share of the scenes that follows it."""
+        count, gap = len(windows.start), self.gap or self.predict
+        first = windows.start[count - max(1, round(share * count))]
+        early, late = (
+            windows.start + self.observe + self.predict + gap <= first,
+            windows.start >= first,
+        )
+        if not early.any():
+            raise DataError(
+                f"data.train.{windows.tracks.name} is too short to be cut in time: it has {count} "
+                f"scenes, and none ends {gap} steps before the last {share:.0%} begin. Add data, "
+                "or lower data.observe, data.predict or data.gap"
+            )
+        after = windows.tracks.frame >= first * STEP
+        return windows.where(early).within(~after), windows.where(late).within(after)
+
+    def _scenes(self, windows: Windows, unit: str) -> Scenes:
+        scenes = windows.scenes(self.features)
+        return replace(scenes, step=self.step or scenes.step, unit=unit, anchored=self.anchored)
+
+    def _make(
+        self, tracks: list[Tracks], unit: str, part: str, knobs: Mapping[str, float]
+    ) -> Scenes:
+        windows = (self.bounded(self.cutter.replayed(each, STEP, part, knobs)) for each in tracks)
+        return Scenes.concatenate([self._scenes(each, unit) for each in windows])

@@ -1,0 +1,1 @@
+"""Tables of sightings in any format, and what is made of them."""
