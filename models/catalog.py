@@ -18,14 +18,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Entry:
-    forecaster: str
-    """The class, as `module:name` within this package."""
+    forecaster: str | type[Forecaster]
+    """The class, or `module:name` within this package."""
     settings: type[Settings]
     implied: Mapping[str, Any] = field(default_factory=dict)
     """Settings that the name stands for."""
 
     def build(self, values: Mapping[str, Any], shape: Shape) -> Forecaster:
-        forecaster: type[Forecaster] = resolve_name(f"shiftlab.models.{self.forecaster}")
+        own = self.forecaster
+        forecaster: type[Forecaster] = (
+            resolve_name(f"shiftlab.models.{own}") if isinstance(own, str) else own
+        )
         return forecaster(self.settings(**{**self.implied, **values}), shape)
 
 

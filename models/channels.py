@@ -43,7 +43,7 @@ class Channels(Statistics):
     """Turns feature channels into two inputs: the stable ones and those that vary by domain.
 
     A channel can be hidden from an agent. Networks train both ways, so a forecast from a hidden
-    channel is one with that channel marginalised.
+    channel is one with that channel marginalised. A channel whose values are NaN is always hidden.
 
     - `all`: every channel counts as stable, as in plain training.
     - `screened`: channels that vary with the domain are standardised within each training domain.
@@ -99,8 +99,7 @@ class Channels(Statistics):
         stable, usual = self.pooled(features, first)
         shifting, familiar = self.by_domain(features, first if domain is None else domain)
         use_stable, use_shifting = ~self.shifting.expand_as(usual), self.shifting & familiar
-        if self.screens:
-            use_stable = use_stable & usual
+        use_stable = use_stable & (usual if self.screens else ~features.isnan().any(1))
         if shown is None:
             use_shifting = use_shifting & self.calibrated
         else:

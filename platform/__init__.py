@@ -21,22 +21,54 @@ if __name__ == "platform":
     _standard.__path__ = __path__
     sys.modules["platform"] = _standard
 
-__all__ = ["adapt", "draw", "evaluate", "identify", "report", "sweep", "train"]
+_HOMES = {
+    "commands.adapt": ["adapt"],
+    "commands.data": ["data"],
+    "commands.draw": ["draw"],
+    "commands.evaluate": ["evaluate"],
+    "commands.experiment": ["sweep", "train"],
+    "commands.identify": ["identify"],
+    "commands.load": ["load"],
+    "commands.report": ["report"],
+    "errors": ["DataError", "ShiftlabError"],
+    "forecasting.predictor": ["Predictor"],
+    "models.batch": ["Batch", "Past"],
+    "models.forecaster": ["Forecaster", "Loss", "Shape"],
+    "models.settings": ["Range", "Settings", "Training"],
+}
 
 if TYPE_CHECKING:
-    from shiftlab.commands.adapt import adapt
-    from shiftlab.commands.draw import draw
-    from shiftlab.commands.evaluate import evaluate
-    from shiftlab.commands.experiment import sweep, train
-    from shiftlab.commands.identify import identify
-    from shiftlab.commands.report import report
+    from shiftlab.commands.adapt import adapt as adapt
+    from shiftlab.commands.data import data as data
+    from shiftlab.commands.draw import draw as draw
+    from shiftlab.commands.evaluate import evaluate as evaluate
+    from shiftlab.commands.experiment import sweep as sweep
+    from shiftlab.commands.experiment import train as train
+    from shiftlab.commands.identify import identify as identify
+    from shiftlab.commands.load import load as load
+    from shiftlab.commands.report import report as report
+    from shiftlab.envs.errors import DataError as DataError
+    from shiftlab.errors import ShiftlabError as ShiftlabError
+    from shiftlab.forecasting.predictor import Predictor as Predictor
+    from shiftlab.models.batch import Batch as Batch
+    from shiftlab.models.batch import Past as Past
+    from shiftlab.models.forecaster import Forecaster as Forecaster
+    from shiftlab.models.forecaster import Loss as Loss
+    from shiftlab.models.forecaster import Shape as Shape
+    from shiftlab.models.settings import Range as Range
+    from shiftlab.models.settings import Settings as Settings
+    from shiftlab.models.settings import Training as Training
 else:
+    __all__ = sorted(name for names in _HOMES.values() for name in names)
+
+    def __dir__():
+        return __all__
 
     def __getattr__(name):
-        """Import a verb on first use, so that `import shiftlab` costs nothing."""
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        """Import a name on first use, so that `import shiftlab` costs nothing."""
         from importlib import import_module
 
-        module = "experiment" if name in ("sweep", "train") else name
-        return getattr(import_module(f"shiftlab.commands.{module}"), name)
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"shiftlab.{home}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

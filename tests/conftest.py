@@ -13,7 +13,7 @@ import requests
 import torch
 from hypothesis import settings
 from moto.server import ThreadedMotoServer
-from support import SMALL
+from support import SMALL, tracks_table
 
 import shiftlab
 from shiftlab.envs.crowds import Crowds
@@ -128,6 +128,28 @@ def _trained_run(tmp_path_factory):
         patch.chdir(tmp_path_factory.mktemp("trained"))
         shiftlab.train("ood", *SMALL, "training.steps=400", "data.scenes=300", "parallel=1")
         return Path("runs/ood").absolute()
+
+
+@pytest.fixture(scope="session")
+def _own_project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("project")
+    for seed, name in enumerate(["plaza", "campus"]):
+        tracks_table(seed).to_csv(folder / f"{name}.csv", index=False)
+    (folder / "mine.yaml").write_text(
+        "data: {source: files, train: plaza.csv, test: campus.csv}\n"
+        "models: {gcrl: {steps: 150, hidden: 32}}\n"
+        "baselines: [constant-velocity]\nseeds: 1\n"
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        shiftlab.train("mine.yaml")
+    return folder
+
+
+@pytest.fixture
+def own_run(_own_project, tmp_path):
+    """A finished run on two CSV files, which have moved along with it."""
+    return Path(shutil.copytree(_own_project, tmp_path / "project"), "runs/mine")
 
 
 @pytest.fixture

@@ -12,10 +12,8 @@ import pandas as pd
 import psutil
 import pytest
 
-from shiftlab.envs.scenes import Scenes
 from shiftlab.models.batch import Batch
-from shiftlab.models.catalog import MODELS
-from shiftlab.models.forecaster import Shape
+from shiftlab.testing import Subject
 from shiftlab.training.loop import fit
 
 CHECKOUT = Path(__file__).parents[1]
@@ -28,26 +26,25 @@ SMALL = (
 )
 
 
-def walkers(sizes, seed=0, observe=8, predict=12):
-    """Scenes of random walks with drift."""
-    rng, sizes = np.random.default_rng(seed), np.array(sizes)
-    moves = rng.normal(0, 0.1, (sizes.sum(), observe + predict, 2))
-    moves += rng.normal(0, 0.4, (sizes.sum(), 1, 2))
-    positions = rng.normal(0, 3, (sizes.sum(), 1, 2)) + moves.cumsum(1)
-    return Scenes.episodes(positions, sizes, observe, f"walkers-{seed}")
-
-
 def prepared(kind, domains, **settings):
-    """An untrained model with its statistics fitted to the domains."""
-    model = MODELS[kind].build(settings, Shape.of(domains))
-    model.prepare(Batch.of(domains))
-    return model.eval()
+    return Subject.of(kind, **settings).prepared(domains)
 
 
 def trained(kind, domains, **settings):
     model = prepared(kind, domains, **settings)
     fit(model, Batch.of(domains), model.settings)
     return model
+
+
+def tracks_table(seed=0, frames=400, turning=0.0):
+    """One person after another walks along a curve for 40 frames, about five at a time."""
+    rng, people = np.random.default_rng(seed), frames // 8
+    heading = rng.uniform(0, 7, (people, 1)) + rng.normal(turning, 0.04, (people, 40)).cumsum(1)
+    points = rng.normal(0, 4, (people, 1)) + 0.4 * np.exp(1j * heading).cumsum(1)
+    frame = rng.integers(0, frames - 40, (people, 1)) + np.arange(40)
+    agent = [f"P{person}" for person in range(people) for _ in range(40)]
+    x, y = points.real.ravel(), points.imag.ravel()
+    return pd.DataFrame({"frame": frame.ravel(), "agent": agent, "x": x, "y": y})
 
 
 def command(*arguments, module="shiftlab", **options):

@@ -21,7 +21,7 @@ from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.runs.folder import Run
 from shiftlab.runs.tables import Row, rows
-from shiftlab.runs.weights import dump_model, load_model
+from shiftlab.runs.weights import dump_model, open_model
 from shiftlab.training.device import default_device
 
 SOURCE_AGENTS = 1000
@@ -57,7 +57,7 @@ def adaptation_curves(
     """Adapt, score and store each model. Under one seed, all models get the same scenes."""
     device, best_of = default_device(), run.experiment.source.best_of
     sources = {
-        (name, seed): load_model(run.model_path(name, seed), device)
+        (name, seed): open_model(run, name, run.model_path(name, seed), device)
         for name, seeds in request.models.items()
         for seed in seeds
     }
@@ -68,7 +68,7 @@ def adaptation_curves(
     def measure(model: Forecaster, seed: int) -> dict[str, float]:
         home = {name: score(model.diverse, each, best_of, seed) for name, each in homes.items()}
         found = score_samplers(model, test, best_of, seed)
-        for metric in ("joint_ade", "joint_fde"):
+        for metric in ("joint_ade", "joint_fde") if home else ():
             found[f"{metric}@source"] = fmean(scores[metric] for scores in home.values())
             found |= {f"{metric}@source:{name}": scores[metric] for name, scores in home.items()}
         return found

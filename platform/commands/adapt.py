@@ -2,42 +2,62 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from shiftlab.commands.experiment import conduct
-from shiftlab.commands.opening import choose_models, in_each_split, listed, load_data, one_table
+from shiftlab.commands.opening import (
+    added_file,
+    check_reading,
+    choose_models,
+    in_each_split,
+    listed,
+    load_data,
+    one_table,
+    open_run,
+)
 from shiftlab.config.experiment import Experiment
 from shiftlab.config.reading import shipped_sweeps
 from shiftlab.config.selection import rule_of
 from shiftlab.dashboard.terminal import say, terminal
-from shiftlab.errors import ShiftlabError
+from shiftlab.envs.dataset import Dataset
+from shiftlab.errors import USER_ERRORS, ShiftlabError
+from shiftlab.runs.added import Added
 from shiftlab.runs.finding import latest_run
 from shiftlab.runs.folder import Run
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from shiftlab.runs.intake import Data
+
 SHOTS = (0, 16, 64, 256)
 
 
 def adapt(
-    domain: str,
+    domain: str | None = None,
     run: str | Path | None = None,
     *,
     shots: Sequence[int] = (),
     model: str | Sequence[str] = (),
     method: str | Sequence[str] = (),
     compare: bool = False,
+    data: Data | None = None,
+    read: Mapping[str, Any] | None = None,
+    trust_code: bool = False,
 ) -> pd.DataFrame:
     """Adapt a run's models to a domain on a few scenes, and score them on its test scenes.
 
-    `run` defaults to the latest run; with none, the default sweep is trained first. `shots` are the
-    numbers of scenes to try. By default each trained model but `blind` and an oracle is adapted
-    in its usual ways, and with `compare` in all that it has. Models from the method `default` are
-    saved. Returns the new rows of `adaptation.csv`.
+    `data` is a file, a DataFrame or an array of the new domain: its earlier half is adapted on, and
+    its later half scored. `run` defaults to the latest run; with none and no `data`, the default
+    sweep is trained first. `shots` are the numbers of scenes to try. By default each trained model
+    but `blind` and an oracle is adapted in its usual ways, and with `compare` in all that it has.
+    Models from the method `default` are saved. Returns the new rows of `adaptation.csv`.
     """
+    check_reading(data, read)
+    if domain is None and data is None:
+        raise ShiftlabError("Say what to adapt to: --domain NAME, or --data FILE")
     if any(count < 0 for count in shots):
         raise ShiftlabError("--shots: a number of scenes cannot be negative")
     if shots and not any(shots) and "scratch" in listed(method):
@@ -45,17 +65,19 @@ def adapt(
     if compare and method:
         raise ShiftlabError("--compare takes every method. Give it or --method, not both")
     console = terminal()
-    whole = latest_run() if run is None else Run(run)
-    if whole is None:
+    if domain is not None and data is None and run is None and latest_run() is None:
         experiment = Experiment.load(shipped_sweeps()["ood"], search=False)
         dataset = experiment.source.load()
         dataset.spare(dataset.target(domain))
         say(console, "There is no run here yet, so the default one is trained first.")
-        whole = conduct(experiment, None)
+        run = conduct(experiment, None).location
+    whole = open_run(run, trust_code)
 
     def work(folder: Run, domains: list[str]) -> pd.DataFrame:
-        models, dataset = _adaptable(folder, model), load_data(folder)
-        target = dataset.target(domains[0])
+        models = _adaptable(folder, model)
+        added = None if data is None else added_file(folder, data, read)
+        dataset = _with_own_domains(added, folder) if added else load_data(folder)
+        target = dataset.target(domains[0]) if domains else dataset.test_domains[0]
         spare = dataset.spare(target)
         if max(shots, default=0) > len(spare):
             raise ShiftlabError(f"--shots: {target} has only {len(spare)} scenes to adapt on")
@@ -67,6 +89,8 @@ def adapt(
 
         request = Request(models, listed(method), compare, counts)
         with folder.store.locked():
+            if added:
+                added.record(folder)
             curves = adaptation_curves(folder, dataset, target, spare, request)
             points = follow_adaptation(console, curves)
             pictures = [save_curves(folder, name, str(target)) for name in models]
@@ -76,7 +100,16 @@ def adapt(
         )
         return table
 
-    return one_table(whole, in_each_split(whole, [domain], work))
+    return one_table(whole, in_each_split(whole, [] if domain is None else [domain], work))
+
+
+def _with_own_domains(added: Added, run: Run) -> Dataset:
+    """A run from elsewhere comes without its data, which only the cost of adapting needs."""
+    try:
+        return added.beside(load_data(run))
+    except USER_ERRORS as error:
+        say(terminal(), f"The cost in the training domains is not measured. {error}", "yellow")
+        return added.dataset
 
 
 def _adaptable(run: Run, names: str | Sequence[str]) -> dict[str, list[int]]:

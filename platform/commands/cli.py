@@ -4,7 +4,7 @@ import io
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -42,6 +42,36 @@ RunFolder = Annotated[
 Models = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="Only this model. May be repeated.")
 ]
+DataFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A table of tracks, as a new domain.")
+]
+Read = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="How to read the table: rate=30 columns.x=east"),
+]
+Adapted = Annotated[
+    str | None, typer.Option(metavar="DOMAIN", help="Use the models that were adapted to this.")
+]
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Run the code of models that came with the run.")
+]
+
+
+@app.command()
+def data(
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="A table of tracks, a glob, or a sweep file")
+    ],
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="As in step=0.4 rate=30 columns.x=east"),
+    ] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="PNG", help="Also save a picture.")] = None,
+) -> None:
+    """Show what is read from a file of tracks, and what is left out."""
+    from shiftlab.commands.data import data
+
+    data(file, *settings or (), plot=plot)
 
 
 @app.command()
@@ -70,9 +100,14 @@ def train(
 
 @app.command()
 def adapt(
+    read: Read = None,
     domain: Annotated[
-        str, typer.Option(help="The new domain, as in alpha=64, radius=0.6,noise=0.01 or hotel.")
-    ],
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The new domain, as in alpha=64, radius=0.6,noise=0.01 or hotel."
+        ),
+    ] = None,
+    data: DataFile = None,
     run: RunFolder = None,
     shots: Annotated[
         list[int] | None,
@@ -89,15 +124,27 @@ def adapt(
         ),
     ] = None,
     compare: Annotated[bool, typer.Option("--compare", help="Try every method.")] = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Adapt trained models to a new domain on a few of its scenes."""
     from shiftlab.commands.adapt import adapt
 
-    adapt(domain, run, shots=shots or (), model=model or (), method=method or (), compare=compare)
+    adapt(
+        domain,
+        run,
+        shots=shots or (),
+        model=model or (),
+        method=method or (),
+        compare=compare,
+        data=data,
+        read=_values(read),
+        trust_code=trust_code,
+    )
 
 
 @app.command()
 def evaluate(
+    read: Read = None,
     run: RunFolder = None,
     domain: Annotated[
         list[str] | None,
@@ -107,22 +154,70 @@ def evaluate(
         ),
     ] = None,
     model: Models = None,
-    adapted: Annotated[
-        str | None, typer.Option(help="Score the models that were adapted to this domain.")
-    ] = None,
+    data: DataFile = None,
+    adapted: Adapted = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Score trained models, also in new domains."""
     from shiftlab.commands.evaluate import evaluate
 
-    evaluate(run, domain=domain or (), model=model or (), adapted=adapted)
+    evaluate(
+        run,
+        domain=domain or (),
+        model=model or (),
+        adapted=adapted,
+        data=data,
+        read=_values(read),
+        trust_code=trust_code,
+    )
 
 
 @app.command()
-def report(run: RunFolder = None) -> None:
-    """Show how far a run has come, and its results so far."""
+def predict(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A table of tracks")],
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="A .csv, a .parquet, or for TrajNet++ an .ndjson.")
+    ],
+    read: Read = None,
+    run: RunFolder = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="[default: the sweep's first]")
+    ] = None,
+    samples: Annotated[
+        int | None,
+        typer.Option(metavar="K", help="Futures for each agent.  [default: the run's K]"),
+    ] = None,
+    independent: Annotated[
+        bool, typer.Option("--independent", help="Draw them at random, not as a diverse set.")
+    ] = False,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="The model of this seed.")] = None,
+    adapted: Adapted = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Forecast where the agents of a file go next."""
+    from shiftlab.commands.load import load
+    from shiftlab.commands.predict import check_out, predict_file
+
+    check_out(file, out)
+    predictor = load(run, model, seed=seed, adapted=adapted, trust_code=trust_code)
+    predict_file(predictor, file, out, samples, independent, _values(read))
+
+
+@app.command()
+def report(
+    run: Annotated[
+        list[str] | None,
+        typer.Option(metavar="DIR", help="May be repeated, to compare.  [default: the latest run]"),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="[default: report/ in the run folder]")
+    ] = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Show how a run stands, and write its page and tables."""
     from shiftlab.commands.report import report
 
-    report(run)
+    report(*run or (), out=out, trust_code=trust_code)
 
 
 @app.command()
@@ -133,19 +228,20 @@ def draw(
     ] = None,
     model: Models = None,
     scene: Annotated[int, typer.Option(metavar="N", help="The test scene to show.")] = 0,
+    trust_code: TrustCode = False,
 ) -> None:
     """Draw forecasts against the truth, and GRIN's relations and latents."""
     from shiftlab.commands.draw import draw
 
-    draw(run, domain=domain, model=model or (), scene=scene)
+    draw(run, domain=domain, model=model or (), scene=scene, trust_code=trust_code)
 
 
 @app.command()
-def identify(run: RunFolder = None, model: Models = None) -> None:
+def identify(run: RunFolder = None, model: Models = None, trust_code: TrustCode = False) -> None:
     """Measure whether seeds find the same latents, and what each latent holds."""
     from shiftlab.commands.identify import identify
 
-    identify(run, model=model or ())
+    identify(run, model=model or (), trust_code=trust_code)
 
 
 @app.command()
@@ -155,6 +251,12 @@ def cluster(file: Annotated[Path, typer.Argument(metavar="FILE", help="As cluste
 
     check_cluster_file(file)
     print("The file is ready for `ray up`.")
+
+
+def _values(settings: list[str] | None) -> dict[str, Any]:
+    from shiftlab.config.reading import override
+
+    return override({}, settings or ())
 
 
 def _experiment(

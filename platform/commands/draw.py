@@ -24,6 +24,7 @@ def draw(
     domain: str | None = None,
     model: str | Sequence[str] = (),
     scene: int = 0,
+    trust_code: bool = False,
 ) -> list[Path]:
     """Draw test scenes with each model's forecasts, and where it has them, relations and latents.
 
@@ -31,7 +32,9 @@ def draw(
     forecasts adds others at even steps from it. Returns the files, which lie in the run folder.
     """
     domains = [] if domain is None else [domain]
-    drawn = in_each_split(open_run(run), domains, lambda part, own: _draw(part, own, model, scene))
+    drawn = in_each_split(
+        open_run(run, trust_code), domains, lambda part, own: _draw(part, own, model, scene)
+    )
     return [path for paths in drawn.values() for path in paths]
 
 
@@ -48,12 +51,12 @@ def _draw(folder: Run, domains: list[str], model: str | Sequence[str], scene: in
 
     from shiftlab.pictures.canvas import save
     from shiftlab.pictures.figures import forecasts_figure, latents_figure, relations_figure
-    from shiftlab.runs.weights import load_model
+    from shiftlab.runs.weights import open_model
 
     console, best_of, paths = terminal(), folder.experiment.source.best_of, []
     with folder.store.locked():
         for name, seeds in models.items():
-            forecaster = load_model(folder.model_path(name, seeds[0]))
+            forecaster = open_model(folder, name, folder.model_path(name, seeds[0]))
             title = f"{name}, seed {seeds[0]}, in {shown}"
             figures = {
                 "forecasts": forecasts_figure(forecaster, several, best_of, title),

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from shiftlab.commands.opening import (
+    adapted_paths,
+    added_file,
+    check_reading,
     choose_models,
     in_each_split,
     listed,
@@ -15,13 +18,17 @@ from shiftlab.commands.opening import (
     open_run,
 )
 from shiftlab.dashboard.terminal import terminal
-from shiftlab.errors import ShiftlabError
+from shiftlab.envs.domain import Domain
+from shiftlab.envs.errors import DataError
 from shiftlab.evaluation.comparing import store_scores
+from shiftlab.runs.added import Added, added_files
 from shiftlab.runs.folder import Run
 from shiftlab.runs.tables import Row
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from shiftlab.runs.intake import Data
 
 
 def evaluate(
@@ -30,68 +37,71 @@ def evaluate(
     domain: str | Sequence[str] = (),
     model: str | Sequence[str] = (),
     adapted: str | None = None,
+    data: Data | None = None,
+    read: Mapping[str, Any] | None = None,
+    trust_code: bool = False,
 ) -> pd.DataFrame:
     """Score a run's stored models, by default all of them in all of its test domains.
 
-    A domain need not have been part of the sweep, as with `"alpha=100"`. With `adapted`, the models
-    are those that `adapt` saved for that domain, from the most scenes. Each model's MMD² is tested
-    against the first one's. Returns the new rows of `results.csv`.
+    A domain need not have been part of the sweep, as with `"alpha=100"`. `data` is a file, a
+    DataFrame or an array to score on instead, and `read` says how to read it. With `adapted`, the
+    models are those that `adapt` saved for that domain, from the most scenes. Each model's MMD² is
+    tested against the first one's. Returns the new rows of `results.csv`.
     """
-    whole = open_run(run)
-    tables = in_each_split(
-        whole,
-        listed(domain),
-        lambda folder, domains: _evaluate(folder, domains, model, adapted),
-        only=adapted,
-    )
-    return one_table(whole, tables)
+    whole = open_run(run, trust_code)
+    check_reading(data, read)
+
+    def work(folder: Run, domains: list[str]) -> pd.DataFrame:
+        models = choose_models(folder, model)
+        added = None if data is None else added_file(folder, data, read)
+        return _evaluate(folder, models, added, domains, adapted)
+
+    return one_table(whole, in_each_split(whole, listed(domain), work, only=adapted))
 
 
 def _evaluate(
-    folder: Run, asked: list[str], model: str | Sequence[str], adapted: str | None
+    folder: Run,
+    models: dict[str, list[int]],
+    added: Added | None,
+    asked: list[str],
+    adapted: str | None,
 ) -> pd.DataFrame:
-    models, dataset = choose_models(folder, model), load_data(folder)
+    dataset = added.dataset if added else load_data(folder)
     domains = list(map(dataset.domain, asked)) or list(dataset.test_domains)
     if adapted is None:
-        paths = {(m, seed): folder.model_path(m, seed) for m in models for seed in models[m]}
+        paths = {(m, m, s): folder.model_path(m, s) for m, seeds in models.items() for s in seeds}
     else:
-        paths = _adapted_paths(folder, models, str(target := dataset.target(adapted)))
+        try:
+            target = dataset.target(adapted)
+        except DataError:  # it is in other data than these, or `adapted_paths` will object
+            if not (added or added_files(folder)):
+                raise
+            target = Domain(adapted)
+        paths = adapted_paths(folder, models, str(target))
         domains = [dataset.unseen(each, target) for each in domains]
 
     from shiftlab.dashboard.summary import show_scores
     from shiftlab.evaluation.exam import Exam
-    from shiftlab.runs.weights import load_model
+    from shiftlab.runs.weights import open_model
     from shiftlab.training.device import default_device
 
     device, best_of = default_device(), folder.experiment.source.best_of
     results: list[Row] = []
     influences: list[Row] = []
     with folder.store.locked():
-        forecasters = {key: load_model(path, device) for key, path in paths.items()}
+        forecasters = {
+            key[1:]: open_model(folder, key[0], path, device) for key, path in paths.items()
+        }
+        if added:
+            added.record(folder)
         for each in dict.fromkeys(domains):
-            exam = Exam(str(each), dataset.test(each), best_of, device)
+            exam = Exam(dataset, each, best_of, device)
             for (name, seed), forecaster in forecasters.items():
                 scores, blocks = exam.take(forecaster, name, seed)
                 results += scores
                 influences += blocks
-        stored = store_scores(folder, results, influences, reference=next(iter(paths))[0])
-    names = {name for name, _ in paths}
+        stored = store_scores(folder, results, influences, reference=next(iter(paths))[1])
+    names = {name for name, _ in forecasters}
     table = folder.results.frame([row for row in stored if row["model"] in names])
     show_scores(terminal(), folder, table)
     return table
-
-
-def _adapted_paths(
-    run: Run, models: dict[str, list[int]], domain: str
-) -> dict[tuple[str, int], Path]:
-    table = run.adaptation.read()
-    table = table[(table.domain == domain) & (table.method == "default") & (table.shots > 0)]
-    paths = {}
-    for name, seeds in models.items():
-        if shots := max(table.shots[table.model == name], default=0):
-            for seed in seeds:
-                if (path := run.adapted_path(name, seed, domain, shots)).is_file():
-                    paths[f"{name}@{domain}@{shots}", seed] = path
-    if not paths:
-        raise ShiftlabError(f"No model has been adapted to {domain}. Run `shiftlab adapt` first")
-    return paths

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from shiftlab.cluster.address import cluster_to_join
 from shiftlab.cluster.resources import cores
-from shiftlab.config.experiment import MOST_AT_ONCE, Experiment
+from shiftlab.config.experiment import MOST_AT_ONCE, Experiment, Sweep
 from shiftlab.config.selection import rule_of
 from shiftlab.dashboard.live import Dashboard
 from shiftlab.dashboard.plan import show_data, show_plan
@@ -26,11 +26,12 @@ if TYPE_CHECKING:
 
 
 def sweep(
-    file: str | Path, *overrides: str, out: str | Path | None = None, address: str | None = None
+    file: Sweep, *overrides: str, out: str | Path | None = None, address: str | None = None
 ) -> pd.DataFrame:
     """Search each model's settings, train the winners over seeds, and test them in every domain.
 
-    `file` is a sweep file or the name of a shipped one. Overrides are dotted, as in
+    `file` is a sweep file, the name of a shipped one, or a mapping with the same keys, in which a
+    DataFrame or an array can take the place of a path. Overrides are dotted, as in
     `"search.trials=4"`. `out` is a folder or an `s3://` URI, and `address` a Ray cluster's. The
     same call again resumes the run. Returns `results.csv`.
     """
@@ -38,7 +39,7 @@ def sweep(
 
 
 def train(
-    file: str | Path, *overrides: str, out: str | Path | None = None, address: str | None = None
+    file: Sweep, *overrides: str, out: str | Path | None = None, address: str | None = None
 ) -> pd.DataFrame:
     """Do as `sweep` does, without the search."""
     return conduct(Experiment.load(file, overrides, search=False), out, address).results.read()

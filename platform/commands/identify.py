@@ -19,13 +19,17 @@ if TYPE_CHECKING:
     from shiftlab.models.forecaster import LatentForecaster
 
 
-def identify(run: str | Path | None = None, *, model: str | Sequence[str] = ()) -> pd.DataFrame:
+def identify(
+    run: str | Path | None = None, *, model: str | Sequence[str] = (), trust_code: bool = False
+) -> pd.DataFrame:
     """Measure whether seeds find the same latents, what each holds, and what each is worth alone.
 
     It also draws the latents by domain, and forecasts that have several modes. Returns the new
     rows of `probes.csv`; in a run of several splits, with a column `holdout`.
     """
-    tables = in_each_split(open_run(run), (), lambda folder, _: _identify(folder, model))
+    tables = in_each_split(
+        open_run(run, trust_code), (), lambda folder, _: _identify(folder, model)
+    )
     if "" in tables:
         return tables[""]
     import pandas as pd
@@ -70,12 +74,12 @@ def _with_latents(
     run: Run, chosen: dict[str, list[int]], device: torch.device, all_needed: bool
 ) -> dict[str, dict[int, LatentForecaster]]:
     from shiftlab.models.forecaster import LatentForecaster
-    from shiftlab.runs.weights import load_model
+    from shiftlab.runs.weights import open_model
 
     models: dict[str, dict[int, LatentForecaster]] = {}
     for name, seeds in chosen.items():
         for seed in seeds:
-            model = load_model(run.model_path(name, seed), device)
+            model = open_model(run, name, run.model_path(name, seed), device)
             if isinstance(model, LatentForecaster):
                 models.setdefault(name, {})[seed] = model
     others = [name for name in chosen if name not in models]

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from shiftlab.config.checking import unknown
+from shiftlab.config.paths import model_name
 from shiftlab.dashboard.terminal import say, terminal
-from shiftlab.envs.dataset import LATE, Dataset
+from shiftlab.envs.dataset import LATE, LEFT_OUT, Dataset
 from shiftlab.errors import ShiftlabError
+from shiftlab.runs.added import Added
 from shiftlab.runs.finding import latest_run
 from shiftlab.runs.folder import Run
 from shiftlab.runs.splits import Splits
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from shiftlab.runs.intake import Data
 
 T = TypeVar("T")
 
@@ -25,8 +29,8 @@ def listed(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(dict.fromkeys(names))
 
 
-def open_run(path: str | Path | None) -> Run:
-    run = latest_run() if path is None else Run(path)
+def open_run(path: str | Path | None, trust_code: bool = False) -> Run:
+    run = latest_run(trust_code) if path is None else Run(path, trust_code)
     if run is None:
         raise ShiftlabError("There is no run here yet. Give --run, or start `shiftlab sweep ood`")
     return run
@@ -37,17 +41,55 @@ def choose_models(run: Run, names: str | Sequence[str]) -> dict[str, list[int]]:
     trained = run.trained()
     if not trained:
         raise ShiftlabError(f"{run.location} has no trained model yet. Resume its sweep first")
-    names = listed(names)
+    names = listed([model_name(name).lower() for name in listed(names)])
     for name in names:
         if name not in trained:
             raise ShiftlabError(f"--model: {unknown('model', name, trained)}")
     return {name: trained[name] for name in names or trained}
 
 
+def adapted_paths(
+    run: Run, models: dict[str, list[int]], domain: str
+) -> dict[tuple[str, str, int], Path]:
+    """Return the weights from the most scenes, by model, its name in tables, and seed."""
+    table = run.adaptation.read()
+    table = table[(table.method == "default") & (table.shots > 0)]
+    known, paths = ", ".join(table.domain.unique()), {}
+    table = table[table.domain == domain]
+    for name, seeds in models.items():
+        if shots := max(table.shots[table.model == name], default=0):
+            for seed in seeds:
+                if (path := run.adapted_path(name, seed, domain, shots)).is_file():
+                    paths[name, f"{name}@{domain}@{shots}", seed] = path
+    if not paths:
+        others = f". The run has models for {known}" * bool(known)
+        raise ShiftlabError(
+            f"No model has been adapted to {domain}. Run `shiftlab adapt` first{others}"
+        )
+    return paths
+
+
 def load_data(run: Run) -> Dataset:
     dataset = run.experiment.source.load()
     run.check_data(dataset)
     return dataset
+
+
+def check_reading(data: Data | None, read: Mapping[str, Any] | None) -> None:
+    if read and data is None:
+        raise ShiftlabError(f"{next(iter(read))} says how to read a file, and there is no --data")
+
+
+def added_file(run: Run, data: Data, read: Mapping[str, Any] | None) -> Added:
+    """Read a file as a new domain of the run, and say what it gave."""
+    added, console = Added.of(run, data, read), terminal()
+    facts = added.facts
+    say(console, f"{facts['file']} is the domain {added.name}: {facts['scenes']:,} scenes")
+    for reason, count in added.dataset.splits.left_out.items():
+        say(console, f"Left out {count:,} {LEFT_OUT[reason]}", "dim")
+    if facts["seen"]:
+        say(console, "The models were trained on these tracks, so this is no test", "yellow")
+    return added
 
 
 def in_each_split(

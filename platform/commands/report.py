@@ -2,31 +2,92 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rich.console import Console
+
 from shiftlab.commands.opening import open_run
 from shiftlab.dashboard.terminal import say, terminal
+from shiftlab.errors import ShiftlabError
+from shiftlab.runs.files import write
+from shiftlab.runs.folder import Run
 from shiftlab.runs.splits import Splits
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def report(run: str | Path | None = None) -> pd.DataFrame:
-    """Show how far a run has come and its results so far, also while another command works on it.
+def report(
+    run: str | Path | None = None,
+    *others: str | Path,
+    out: str | Path | None = None,
+    trust_code: bool = False,
+) -> pd.DataFrame:
+    """Show how a run stands, and write its HTML page and its tables in Markdown, CSV and LaTeX.
 
-    It changes nothing in the run. Returns `results.csv`.
+    With `others`, the runs are compared. The files go to the folder `out`, or else to `report/` or
+    `comparison/` in the first run, unless another command is working on it. Nothing else in a run
+    changes. Returns `results.csv`; for several runs, with a column `run`.
     """
-    folder, console = open_run(run), terminal()
+    opened = (open_run(each, trust_code) for each in (run, *others))
+    runs, console = list({each.location: each for each in opened}.values()), terminal()
+    if "://" in str(out):
+        raise ShiftlabError(f"--out: {out} should be a folder on this machine")
 
+    import pandas as pd
+
+    for each in runs:
+        _show(console, each)
+    tables = {str(each): each.results.read() for each in runs}
+    if empty := [name for name, table in tables.items() if table.empty]:
+        say(console, f"{empty[0]} has no results yet, so no page is written")
+    elif out is None and runs[0].store.holder():
+        say(console, "For a page of the results so far, give --out")
+    else:
+        _write(console, runs, out)
+    if len(runs) == 1:
+        return tables[str(runs[0])]
+    return pd.concat([table.assign(run=name) for name, table in tables.items()], ignore_index=True)
+
+
+def _show(console: Console, run: Run) -> None:
     from shiftlab.dashboard.splits import show_run
     from shiftlab.dashboard.standing import show_standing
 
-    for part in Splits(folder).runs.values() or [folder]:
+    for part in Splits(run).runs.values() or [run]:
         if part.exists():
             show_standing(console, part)
         else:
             say(console, f"{part}: not begun", "bold")
-    show_run(console, folder)
-    return folder.results.read()
+    show_run(console, run)
+
+
+def _write(console: Console, runs: list[Run], out: str | Path | None) -> None:
+    from shiftlab.reporting.evidence import Evidence
+    from shiftlab.reporting.page import APART, PAGE, Report, report_files
+
+    reports, first = list(map(Report.of, Evidence.grouped(runs))), runs[0]
+    if len(reports) > 1:
+        say(console, APART, "yellow")
+    for each in reports:
+        console.print()
+        say(
+            console, f"{each.evidence.title}: " * (len(reports) > 1) + each.verdict.headline, "bold"
+        )
+        for topic, text in each.verdict.points:
+            say(console, f"{topic}: {text}")
+        if each.lacking:
+            say(console, f"The page shows no forecasts. {each.lacking}", "yellow")
+    files = report_files(reports)
+    own = first.path / ("report" if len(runs) == 1 else "comparison")
+    folder, put = (own, first.store.write) if out is None else (Path(out).expanduser(), write)
+    try:
+        with first.store.locked() if out is None else nullcontext():
+            for name, content in files.items():
+                put(folder / name, content)
+    except PermissionError:
+        raise ShiftlabError(f"Cannot write in {folder}. Give another folder as --out") from None
+    page = first.shown(own / PAGE) if out is None else folder / PAGE
+    say(console, f"Wrote {page}, and beside it {', '.join(list(files)[1:])}", "bold")

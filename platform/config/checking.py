@@ -5,7 +5,8 @@ from __future__ import annotations
 import reprlib
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import Any, TypeVar, get_args
+from types import NoneType
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -13,6 +14,7 @@ from pydantic_core import ErrorDetails
 from shiftlab.errors import ShiftlabError
 
 Model = TypeVar("Model", bound=BaseModel)
+_ALTERNATIVES = ("int", "float", "str", "bool", "constrained-int", "[key]")
 _brief = reprlib.Repr()
 _brief.maxlevel = 2
 
@@ -36,7 +38,7 @@ def check(model: type[Model], values: dict[str, Any], section: str = "") -> Mode
     except ValidationError as error:
         by_key: dict[str, str] = {}
         for detail in error.errors():
-            names = [str(part) for part in detail["loc"] if part not in ("int", "float", "[key]")]
+            names = [str(part) for part in detail["loc"] if part not in _ALTERNATIVES]
             by_key.setdefault(".".join(filter(None, [section, *names])), _cause(model, detail))
         raise ShiftlabError("\n".join(f"{key}: {cause}" for key, cause in by_key.items())) from None
 
@@ -44,10 +46,14 @@ def check(model: type[Model], values: dict[str, Any], section: str = "") -> Mode
 def _cause(model: type[BaseModel], detail: ErrorDetails) -> str:
     match detail["type"]:
         case "extra_forbidden":
+            inner: Any = model
             for name in detail["loc"][:-1]:
-                annotation: Any = model.model_fields[str(name)].annotation
-                model = next(iter(get_args(annotation)), annotation)
-            return unknown("key", detail["loc"][-1], model.model_fields)
+                if get_origin(inner) is dict:
+                    inner = get_args(inner)[1]
+                else:
+                    inner = inner.model_fields[str(name)].annotation
+                    inner = get_args(inner)[0] if NoneType in get_args(inner) else inner
+            return unknown("key", detail["loc"][-1], inner.model_fields)
         case "missing":
             return "is missing"
         case "model_type" | "dict_type":

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field
 
 from shiftlab.config.checking import check, unknown
-from shiftlab.config.models import MOST_TRIALS, ModelPlan, kind_named
+from shiftlab.config.models import MOST_TRIALS, ModelPlan, check_name, kind_named
+from shiftlab.config.paths import with_tables_held, with_whole_paths
 from shiftlab.config.reading import find_sweep, override, read_yaml
 from shiftlab.config.selection import Rules, under_rules
 from shiftlab.envs.catalog import SOURCES
+from shiftlab.envs.files import Files
 from shiftlab.envs.source import Source
 from shiftlab.errors import ShiftlabError
 
 MOST_AT_ONCE = 1000
+
+Sweep = str | Path | Mapping[str, Any]
 
 
 class Search(BaseModel):
@@ -54,12 +57,6 @@ class SweepFile(BaseModel):
     workers: int = Field(1, ge=1, le=MOST_AT_ONCE)
     """Processes that train each model together, each on a part of every batch."""
 
-    @field_validator("models", mode="before")
-    @classmethod
-    def _names_alone(cls, given: Any) -> Any:
-        names = isinstance(given, list) and all(isinstance(name, str) for name in given)
-        return dict.fromkeys(given) if names else given
-
 
 @dataclass(frozen=True)
 class Experiment:
@@ -68,16 +65,25 @@ class Experiment:
     models: dict[str, ModelPlan]
 
     @classmethod
-    def load(
-        cls, file: str | Path, overrides: Sequence[str] = (), search: bool = True
-    ) -> Experiment:
-        """Read a sweep file, or the shipped sweep of that name."""
-        path = find_sweep(file)
-        values = _with_whole_path({"name": path.stem[:60], **read_yaml(path)}, path.parent)
-        return cls.of(_with_whole_path(override(values, overrides), Path.cwd()), search)
+    def load(cls, file: Sweep, overrides: Sequence[str] = (), search: bool = True) -> Experiment:
+        """Read a sweep file, the shipped sweep of that name, or the values of one.
+
+        Paths are from the file's folder. In an override or in values, they are from here.
+        """
+        if isinstance(file, Mapping):
+            values = with_whole_paths({"name": "sweep", **file}, Path.cwd())
+        else:
+            path = find_sweep(file)
+            values = with_whole_paths({"name": path.stem[:60], **read_yaml(path)}, path.parent)
+        values, held = with_tables_held(with_whole_paths(override(values, overrides), Path.cwd()))
+        experiment = cls.of(values, search)
+        if isinstance(experiment.source, Files):
+            experiment.source.hold(held)
+        return experiment
 
     @classmethod
-    def of(cls, values: dict[str, Any], search: bool = True) -> Experiment:
+    def of(cls, values: dict[str, Any], search: bool = True, stored: bool = False) -> Experiment:
+        """Check a sweep file's values. If they are `stored` in a run, none of its code is run."""
         file = check(SweepFile, values)
         source = file.data.get("source")
         source = source.lower() if isinstance(source, str) else source
@@ -85,10 +91,10 @@ class Experiment:
             raise ShiftlabError(f"data.source: {unknown('source', source, SOURCES)}")
         entries, models = {}, {}
         for name, entry in file.models.items():
-            plan = ModelPlan.of(name, entry or {}, file.training, file.search.trials)
+            plan = ModelPlan.of(name, entry or {}, file.training, file.search.trials, stored)
             for variant in under_rules(name, file.search.selection) if plan.trainable else [name]:
                 if variant == name or variant not in file.models:
-                    kind_named(variant)
+                    check_name(variant)
                     entries[variant], models[variant] = entry, replace(plan, name=variant)
         for name in file.baselines:
             kind_named(name, "baselines")
@@ -102,7 +108,7 @@ class Experiment:
             if key not in known:
                 raise ShiftlabError(f"training.{key}: {unknown('key', key, known)}")
         if not search:
-            models = {n: ModelPlan(n, m.kind, m.settings, {}, 0) for n, m in models.items()}
+            models = {n: replace(m, space={}, trials=0) for n, m in models.items()}
         return cls(file, check(SOURCES[source], file.data | {"source": source}, "data"), models)
 
     def resolved(self) -> dict[str, Any]:
@@ -126,15 +132,7 @@ class Experiment:
     def with_choices(self, chosen: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
         """Return the sweep file as it was given, with searched settings fixed as `chosen`."""
         values = self.file.model_dump(mode="json", exclude_unset=True)
-        for name, settings in chosen.items():
+        own = {name: model.origin() for name, model in self.models.items() if model.origin()}
+        for name, settings in (*chosen.items(), *own.items()):
             values["models"][name] = {**(values["models"].get(name) or {}), **settings}
         return values
-
-
-def _with_whole_path(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Make `data.path` absolute: from the sweep file's folder, or in an override from here."""
-    data = values.get("data")
-    if not (isinstance(data, dict) and isinstance(data.get("path"), str)):
-        return values
-    path = os.path.abspath(folder / os.path.expanduser(data["path"]))
-    return values | {"data": data | {"path": path}}

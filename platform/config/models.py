@@ -6,12 +6,13 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from shiftlab.config.checking import check, unknown
 from shiftlab.errors import ShiftlabError
-from shiftlab.models.catalog import MODELS, kind_of
+from shiftlab.models.catalog import MODELS, Entry, kind_of
 from shiftlab.models.settings import Range, Settings, Space, Training
+from shiftlab.own.code import Code
 
 MOST_TRIALS = 100_000
 
@@ -20,23 +21,46 @@ class _Budget(BaseModel):
     trials: int = Field(ge=0, le=MOST_TRIALS)
 
 
+class _Unchecked(Settings):
+    """The stored settings of a user's model, whose class is in code that has not been run."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class _UncheckedTraining(Training):
+    model_config = ConfigDict(extra="allow")
+
+
 @dataclass(frozen=True)
 class ModelPlan:
     """What an experiment does with one model."""
 
     name: str
     kind: str
-    """Its name in the catalogue."""
+    """Its name in the catalogue, or where a run keeps the user's class."""
     settings: Settings
     """With searched settings at their starting values. The first trial and `train` use these."""
     space: Space
     trials: int
+    code: Code | None = None
+    """Of a user's own model, unless the plan was read from a run."""
 
     @classmethod
-    def of(cls, name: str, own: dict[str, Any], shared: dict[str, Any], trials: int) -> ModelPlan:
-        """Resolve a model's `own` entry on top of the `shared` section."""
-        kind, section = kind_named(name), f"models.{name}"
-        entry, given = MODELS[kind], dict(own)
+    def of(
+        cls,
+        name: str,
+        own: dict[str, Any],
+        shared: dict[str, Any],
+        trials: int,
+        stored: bool = False,
+    ) -> ModelPlan:
+        """Resolve a model's `own` entry on top of the `shared` section.
+
+        If the entry is `stored` in a run, no code is run to check it.
+        """
+        section, given = f"models.{name}", dict(own)
+        kind, entry, code = _identify(name, given, stored)
+        given.pop("model", None)
         trials = check(_Budget, {"trials": given.pop("trials", trials)}, section).trials
         inherited = {k: v for k, v in shared.items() if k in entry.settings.model_fields}
         if "steps" in given:
@@ -44,39 +68,90 @@ class ModelPlan:
         for key, value in entry.implied.items():
             if given.get(key, value) != value:
                 raise ShiftlabError(f"{section}.{key}: {kind} always has {key}: {value}")
+        required = [
+            key for key, field in entry.settings.model_fields.items() if field.is_required()
+        ]
+        if required:
+            raise ShiftlabError(
+                f"{section}: the setting {required[0]} needs a default in its class"
+            )
         check(entry.settings, _fixed(inherited), "training")
         given = {**inherited, **given, **entry.implied}
         fixed = _fixed(given)
         defaults = check(entry.settings, fixed, section)
 
-        space = {key: span for key, span in defaults.space().items() if key not in given}
+        usual = dict(defaults.space())
+        if code and isinstance(defaults, Training) and entry.settings.searched is Settings.searched:
+            usual = {"lr": Range(low=defaults.lr / 10, high=defaults.lr * 3, log=True)}
+        space = {
+            key: span if not code else _span(entry.settings, key, _written(span), section)
+            for key, span in usual.items()
+            if key not in given
+        }
         for key in [key for key in given if key not in fixed]:
             where = section if key in own else "training"
             space[key] = _span(entry.settings, key, given[key], where)
-        starts = {key: _start(span, getattr(defaults, key)) for key, span in space.items()}
+        starts = {key: _start(span, getattr(defaults, key, None)) for key, span in space.items()}
         settings = check(entry.settings, {**fixed, **starts}, section)
+        for key, value in settings.model_dump().items():
+            if type(value) not in (bool, int, float, str, type(None)) or key in ("model", "trials"):
+                raise ShiftlabError(
+                    f"{section}.{key}: a setting must be a number, a word, a flag or None, and "
+                    "cannot be named model or trials"
+                )
         searched = bool(space and trials)
-        return cls(name, kind, settings, space if searched else {}, trials if searched else 0)
+        return cls(name, kind, settings, space if searched else {}, trials if searched else 0, code)
 
     @property
     def trainable(self) -> bool:
         return isinstance(self.settings, Training)
 
+    def origin(self) -> dict[str, str]:
+        """Return the key that names a user's own model, from within a run folder."""
+        return {} if self.kind in MODELS else {"model": self.kind}
+
     def resolved(self) -> dict[str, Any]:
         """Return an entry that means the same, with nothing left to defaults."""
-        spans = {k: s.model_dump() if isinstance(s, Range) else s for k, s in self.space.items()}
-        return {**self.settings.model_dump(), **spans, "trials": self.trials}
+        spans = {key: _written(span) for key, span in self.space.items()}
+        return {**self.origin(), **self.settings.model_dump(), **spans, "trials": self.trials}
 
 
 def kind_named(name: str, section: str = "models") -> str:
     kind = kind_of(name)
     if kind is None:
-        raise ShiftlabError(f"{section}: {unknown('model', name, MODELS)}")
-    if not re.fullmatch(r"[a-z0-9_.-]{1,60}", name):
+        raise ShiftlabError(f"{section}: {unknown('model', name, MODELS)}. Your own: FILE.py:CLASS")
+    check_name(name, section)
+    return kind
+
+
+def check_name(name: str, section: str = "models") -> None:
+    if name.startswith(".") or not re.fullmatch(r"[a-z0-9_.-]{1,60}", name):
         raise ShiftlabError(
             f"{section}: the name {name!r} may only have up to 60 small letters, digits, _ . and -"
         )
-    return kind
+
+
+def _identify(name: str, given: dict[str, Any], stored: bool) -> tuple[str, Entry, Code | None]:
+    if "model" not in given:
+        return (kind := kind_named(name)), MODELS[kind], None
+    check_name(name)
+    if name in MODELS:
+        raise ShiftlabError(
+            f"models: {name} is a built-in model. Write NAME: {{model: FILE.py:CLASS}}"
+        )
+    if stored:
+        settings = (
+            _UncheckedTraining if given.keys() >= Training.model_fields.keys() else _Unchecked
+        )
+        return str(given["model"]), Entry("", settings), None
+    from shiftlab.own.importing import entry_of
+
+    code = Code.read(given["model"])
+    return str(code), entry_of(code), code
+
+
+def _written(span: Range | list[Any]) -> dict[str, Any] | list[Any]:
+    return span.model_dump() if isinstance(span, Range) else span
 
 
 def _fixed(values: dict[str, Any]) -> dict[str, Any]:

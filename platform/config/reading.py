@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from shiftlab.config.paths import model_name
 from shiftlab.errors import ShiftlabError
 
 LARGEST_FILE = 100_000
@@ -83,7 +84,7 @@ def override(values: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]
     values = dict(values)
     for text in overrides:
         key, equals, value = text.partition("=")
-        *parents, last = parts = key.strip().split(".")
+        *parents, last = parts = list(map(model_name, re.split(r"\.(?!py:)", key.strip())))
         if not equals or not all(parts) or len(parts) > DEEPEST:
             raise ShiftlabError(f"{text!r} is not an override. Write KEY=VALUE, as in seeds=1")
         section = values

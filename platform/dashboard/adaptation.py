@@ -81,8 +81,9 @@ def _show_table(
         cells = [
             *(scores.get(count, "") for count in shots),
             _change(scores[most], before.get((model, "joint_ade"))),
-            *(each[name][most] for each in (fde, iid, single, source)),
-            _change(source[name][most], before.get((model, "joint_ade@source"))),
+            *(each[name][most] for each in (fde, iid, single)),
+            source[name][most] if source else "",
+            _change(source[name][most], before.get((model, "joint_ade@source"))) if source else "",
             f"{fmean(point.seconds for point in last):.1f}",
         ]
         columns[name] = [line(str(cell)) for cell in cells]

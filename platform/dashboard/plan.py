@@ -6,7 +6,7 @@ from rich.console import Console
 
 from shiftlab.config.experiment import Experiment
 from shiftlab.dashboard.terminal import say
-from shiftlab.envs.dataset import Dataset
+from shiftlab.envs.dataset import LEFT_OUT, Dataset
 from shiftlab.models.settings import Range, Training
 from shiftlab.runs.folder import Run
 
@@ -38,4 +38,4 @@ def show_data(console: Console, dataset: Dataset) -> None:
             say(console, f"{part} {name}: {len(scenes)} scenes, {scenes.agents} agents")
     say(console, f"test domains: {', '.join(map(str, dataset.test_domains))}")
     for reason, count in dataset.splits.left_out.items():
-        say(console, f"left out: {count} {reason} windows of single agents")
+        say(console, f"left out: {count} {LEFT_OUT[reason]}")

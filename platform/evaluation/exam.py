@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from shiftlab.envs.scenes import Scenes
+from shiftlab.envs.dataset import Dataset
+from shiftlab.envs.domain import Domain
+from shiftlab.evaluation.collisions import collides
 from shiftlab.evaluation.metrics import score_samplers, slices
 from shiftlab.evaluation.mmd import ConditionalMmd, Discrepancy
 from shiftlab.models.batch import Batch
@@ -24,8 +26,11 @@ MMD_CASES = 10_000
 class Exam:
     """One test domain on the device, for one model after another."""
 
-    def __init__(self, domain: str, scenes: Scenes, best_of: int, device: torch.device) -> None:
-        self.domain, self.best_of, self.device = domain, best_of, device
+    def __init__(
+        self, dataset: Dataset, domain: Domain, best_of: int, device: torch.device
+    ) -> None:
+        self.domain, self.best_of, self.device = str(domain), best_of, device
+        self._collision, scenes = dataset.collision, dataset.test(domain)
         self._scenes, self._batch = scenes, Batch.of([scenes], device)
         self._by_scene = bool(np.ptp(scenes.sizes) == 0)
 
@@ -36,6 +41,7 @@ class Exam:
         with repeatable(seed), torch.no_grad():
             scores |= self._likelihood(model) | self._signs(model)
             found = self._discrepancy(model)
+            scores |= self._collisions(model)
         if found is None:
             return rows(scores, **key), []
         scores["mmd2" if self._by_scene else "mmd2@agent"] = found.squared
@@ -66,6 +72,17 @@ class Exam:
             right.append((found.weights[:, 0] * attraction > 0)[attraction != 0])
         pairs = torch.cat(right)
         return {"sign_accuracy": pairs.double().mean().item()} if len(pairs) else {}
+
+    def _collisions(self, model: Forecaster) -> dict[str, float]:
+        """Return the share of agents whose single forecast runs into another's, and the truth's."""
+        if (distance := self._collision) is None:
+            return {}
+        single = torch.cat([model.diverse(part.past, 1)[0] for part in slices(self._batch, 1)])
+        tracks = {"collision_rate": single, "collision_rate@truth": self._batch.future}
+        return {
+            name: float(collides(each.cpu().numpy(), self._scenes.sizes, distance).mean())
+            for name, each in tracks.items()
+        }
 
     def _discrepancy(self, model: Forecaster) -> Discrepancy | None:
         batch = self._thinned

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Arc, Circle, Rectangle
+from matplotlib.ticker import LogFormatter
 
 from shiftlab.envs.nba import BALL
 from shiftlab.envs.scenes import Floats, Scenes
@@ -30,18 +32,39 @@ def panels(rows: int, columns: int, title: str) -> tuple[Figure, list[Axes]]:
 
 
 def save(run: Run, figure: Figure, domain: str, name: str) -> Path:
-    content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=110)
     path = run.path / "pictures" / file_name(domain) / f"{name}.png"
-    run.store.write(path, content.getvalue())
+    run.store.write(path, rendered(figure, "png"))
     return path
+
+
+def rendered(figure: Figure, format: str) -> bytes:
+    content = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # in a name of the user's
+        figure.savefig(
+            content, format=format, dpi=110, metadata={"Date": None} if format == "svg" else None
+        )
+    return content.getvalue()
+
+
+def plain_log_axis(axes: Axes) -> None:
+    axes.set_yscale("log")
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(_Plain(minor_thresholds=(2, 0.5)))
+
+
+class _Plain(LogFormatter):
+    """Labels the same ticks, without powers of ten."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return super().__call__(x, pos) and f"{x:g}"
 
 
 def draw_scene(axes: Axes, scene: Scenes, faint: Floats, bold: Floats | None = None) -> None:
     """Draw one scene's past and truth, forecasts `faint` [K, A, T, 2], and one `bold` [A, T, 2]."""
     past, truth = np.split(scene.positions, [scene.observe], axis=1)
     colours = colormaps["tab10"](np.arange(scene.agents) % 10)
-    if is_court := BALL in scene.channels:
+    if is_court := BALL in scene.channels and scene.anchored and scene.unit == "ft":
         ball = scene.features[:, -1, scene.channels.index(BALL)] > 0
         colours[~ball] = colours[: np.count_nonzero(~ball)].copy()
         colours[ball] = (0, 0, 0, 1)

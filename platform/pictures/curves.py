@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from matplotlib.ticker import LogFormatter
-
 from shiftlab.adaptation.tuning import EFFORTS
-from shiftlab.pictures.canvas import panels, save
+from shiftlab.pictures.canvas import panels, plain_log_axis, save
 from shiftlab.runs.folder import Run
 
 
@@ -21,6 +19,7 @@ def save_curves(run: Run, model: str, domain: str) -> Path:
         "joint_ade@1": "the new domain, one forecast",
         "joint_ade@source": f"the training domains, best of {best_of}",
     }
+    captions = {key: text for key, text in captions.items() if (table.metric == key).any()}
     title = f"{model}, adapted to {domain}: mean and standard error over seeds"
     figure, axes = panels(1, len(captions), title)
     for panel, (metric, caption) in zip(axes, captions.items(), strict=True):
@@ -34,18 +33,9 @@ def save_curves(run: Run, model: str, domain: str) -> Path:
                 style = f"C{index}{'osv^Dx'[index % 6]}-"
                 panel.errorbar(places, means, errors, fmt=style, capsize=3, label=method)
         if (table.value[table.metric == metric] > 0).any():
-            panel.set_yscale("log")
-            panel.yaxis.set_major_formatter("{x:g}")
-            panel.yaxis.set_minor_formatter(_Plain(minor_thresholds=(2, 0.5)))
+            plain_log_axis(panel)
         panel.set_xticks(range(len(shots)), list(map(str, shots)))
         panel.set(title=caption, xlabel="scenes adapted on")
     axes[0].set_ylabel(f"joint ADE in {run.manifest['unit']}", parse_math=False)
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center")
     return save(run, figure, domain, f"{model}-adaptation")
-
-
-class _Plain(LogFormatter):
-    """Labels the same ticks, without powers of ten."""
-
-    def __call__(self, x: float, pos: int | None = None) -> str:
-        return super().__call__(x, pos) and f"{x:g}"

@@ -43,8 +43,8 @@ def remember(run: Run) -> None:
         write(LATEST, os.fsencode(str(run)))
 
 
-def latest_run() -> Run | None:
-    if LATEST.is_file() and (run := Run(os.fsdecode(LATEST.read_bytes()))).exists():
+def latest_run(trust_code: bool = False) -> Run | None:
+    if LATEST.is_file() and (run := Run(os.fsdecode(LATEST.read_bytes()), trust_code)).exists():
         return run
     manifests = sorted(RUNS.glob(f"*/{MANIFEST}"), key=lambda path: path.stat().st_mtime)
-    return Run(manifests[-1].parent) if manifests else None
+    return Run(manifests[-1].parent, trust_code) if manifests else None

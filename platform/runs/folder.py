@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from importlib.metadata import distributions
 from pathlib import Path
@@ -14,7 +17,11 @@ import yaml
 from shiftlab.config.experiment import Experiment
 from shiftlab.config.reading import read_yaml
 from shiftlab.envs.dataset import Dataset
+from shiftlab.envs.errors import DataError
+from shiftlab.envs.places import files_at, with_paths
 from shiftlab.errors import ShiftlabError
+from shiftlab.own.trust import trust
+from shiftlab.runs.facts import facts_of
 from shiftlab.runs.files import file_name
 from shiftlab.runs.store import open_store
 from shiftlab.runs.tables import Table
@@ -27,12 +34,15 @@ PACKAGES = ("shiftlab", "torch", "numpy", "numba", "dgl", "ray", "optuna")
 class Run:
     """The files of one experiment. All paths inside it are relative, so it can be moved."""
 
-    def __init__(self, location: str | Path) -> None:
+    def __init__(self, location: str | Path, trust_code: bool = False) -> None:
+        self.trust_code = trust_code
+        """Whether the user has asked to run the code of its own models, whoever wrote it."""
         self.store = store = open_store(location)
         self.path, self.location = store.path, store.location
         self.results = Table(store, "results.csv", ("model", "seed", "domain", "metric"))
         self.probes = Table(store, "probes.csv", ("model", "seed", "input", "name", "metric"))
         self.influences = Table(store, "influences.csv", ("model", "seed", "domain", "block"))
+        self.curves = Table(store, "curves.csv", ("model", "seed", "percent", "metric"))
         self.adaptation = Table(
             store, "adaptation.csv", ("model", "seed", "domain", "method", "shots", "metric")
         )
@@ -58,13 +68,23 @@ class Run:
     @cached_property
     def experiment(self) -> Experiment:
         _ = self.manifest  # an unknown format is a better message than an unknown key
-        return Experiment.of(read_yaml(self.path / "settings.yaml"))
+        values = read_yaml(self.path / "settings.yaml")
+        return Experiment.of(self._with_paths(values, self.find), stored=True)
+
+    def find(self, path: str) -> str:
+        """Return where a file that the run names is now. It may have moved along with the run."""
+        if os.path.isabs(path) and (made_in := self.manifest.get("folder")):
+            with suppress(ValueError, DataError):
+                moved = self._whole(os.path.relpath(path, made_in))
+                if os.path.exists(moved) or files_at(moved):
+                    return moved
+        return self._whole(path)
 
     def check_free_for(self, experiment: Experiment) -> None:
         """Refuse a folder that holds anything but this experiment, whose budget may rise."""
         if self.exists():
             stored = _with_budget_raised(self.experiment, experiment)
-            if keys := _differences(stored, experiment.resolved()):
+            if keys := _differences(stored, self._with_paths(experiment.resolved(), self._whole)):
                 raise ShiftlabError(
                     f"{self.location} holds a run with other settings "
                     f"({', '.join(keys[:4])}). Choose another --out"
@@ -85,13 +105,24 @@ class Run:
             if self.experiment.resolved() != experiment.resolved():
                 self.write_yaml("settings.yaml", experiment.resolved())
                 del self.experiment
-            return
+        else:
+            self._create(experiment, dataset)
+        files = dict(experiment.source.held())
+        for code in (model.code for model in experiment.models.values() if model.code):
+            files |= {f"{code.folder}/{name}": source for name, source in code.sources}
+            trust(code, self.path)
+        for name, content in files.items():
+            if not (path := self.path / name).is_file() or path.read_bytes() != content:
+                self.store.write(path, content)
+
+    def _create(self, experiment: Experiment, dataset: Dataset | None) -> None:
         installed = {package.name: package.version for package in distributions()}
         manifest = {
             "format": FORMAT,
             "versions": {"python": sys.version.split()[0]}
             | {name: installed.get(name) for name in PACKAGES},
-            **(_facts(dataset) if dataset else {"splits": experiment.source.holdouts()}),
+            "folder": str(self.path),
+            **(facts_of(dataset) if dataset else {"splits": experiment.source.holdouts()}),
         }
         self.write_yaml("settings.yaml", experiment.resolved())
         self.store.write(self.path / MANIFEST, json.dumps(manifest, indent=2))
@@ -131,6 +162,13 @@ class Run:
         }
         return {name: done for name, done in seeds.items() if done}
 
+    def _whole(self, path: str) -> str:
+        return os.path.abspath(self.path / path)
+
+    def _with_paths(self, values: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+        data = values.get("data")
+        return values | {"data": with_paths(data, change)} if isinstance(data, dict) else values
+
     def _holds_other_files(self, experiment: Experiment) -> bool:
         """Hidden files do not count, nor do the settings of a `begin` that was cut short."""
         settings, ours = self.path / "settings.yaml", _yaml(experiment.resolved()).encode()
@@ -145,17 +183,6 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except ValueError as error:
         raise ShiftlabError(f"{path} is damaged: {error}") from None
-
-
-def _facts(dataset: Dataset) -> dict[str, Any]:
-    example = next(iter(dataset.train.values()))
-    return {
-        "unit": example.unit,
-        "channels": example.channels,
-        "test_domains": [str(domain) for domain in dataset.test_domains],
-        "left_out": dataset.splits.left_out,
-        "data": dataset.digests(),
-    }
 
 
 def _yaml(values: dict[str, Any]) -> str:

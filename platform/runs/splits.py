@@ -22,7 +22,8 @@ class Splits:
     def runs(self) -> dict[str, Run]:
         """By held-out place. A run that has not begun does not exist yet."""
         places = self.whole.experiment.source.holdouts()
-        return {place: Run(f"{self.whole.location}/splits/{place}") for place in places}
+        folder, trusted = f"{self.whole.location}/splits", self.whole.trust_code
+        return {place: Run(f"{folder}/{place}", trusted) for place in places}
 
     def gather(self) -> None:
         """Write the joined tables. The caller holds the lock on the whole."""

@@ -18,7 +18,7 @@ def supersede(run: Run, model: str, trial: int) -> str | None:
     if not weights:
         return None
     aside = f"superseded/{model}-trial-{trial}"
-    for table in (run.adaptation, run.probes, run.influences, run.results):
+    for table in (run.adaptation, run.probes, run.curves, run.influences, run.results):
         rows = table.read()
         old = (rows.model == model) | rows.model.str.startswith(f"{model}@")
         if table is run.results:

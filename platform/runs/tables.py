@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,11 +15,26 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Row = Mapping[str, Any]
+_FORMULA = re.compile(r"'*[-=+@\t\r]")
 
 
 def rows(values: Mapping[str, float], **key: Any) -> list[Row]:
     """Return one row for each metric in `values`."""
     return [{**key, "metric": metric, "value": value} for metric, value in values.items()]
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
+    guarded = _with_text(table, lambda text: f"'{text}" if _FORMULA.match(text) else text)
+    return guarded.to_csv(index=False, na_rep="nan")
+
+
+def _with_text(table: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
+    for name in table.select_dtypes(exclude="number"):
+        texts = (text for text in table[name].unique() if isinstance(text, str))
+        if changed := {text: new for text in texts if (new := change(text)) != text}:
+            table = table.replace({name: changed})
+    return table
 
 
 @dataclass(frozen=True)
@@ -43,7 +59,7 @@ class Table:
         if not self.path.is_file():
             return self.frame([])
         try:
-            return pd.read_csv(
+            table = pd.read_csv(
                 self.path,
                 usecols=list(self._types),
                 dtype=str,
@@ -51,6 +67,9 @@ class Table:
             ).astype(self._types)
         except ValueError as error:
             raise ShiftlabError(f"{self.path} is damaged: {error}") from None
+        return _with_text(
+            table, lambda text: text.removeprefix("'") if _FORMULA.match(text) else text
+        )
 
     def update(self, records: Sequence[Row]) -> None:
         self.add(self.frame(records))
@@ -63,10 +82,10 @@ class Table:
         self.write(table.sort_values(["model", "seed"], kind="stable"))
 
     def write(self, table: pd.DataFrame) -> None:
-        self.store.write(self.path, table.to_csv(index=False, na_rep="nan"))
+        self.store.write(self.path, as_csv(table))
 
     @property
     def _types(self) -> dict[str, type]:
-        return {name: int if name in ("seed", "shots", "block") else str for name in self.key} | {
-            "value": float
-        }
+        return {
+            name: int if name in ("seed", "shots", "block", "percent") else str for name in self.key
+        } | {"value": float}

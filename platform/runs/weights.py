@@ -3,34 +3,77 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 
 from shiftlab.errors import ShiftlabError
-from shiftlab.models.catalog import MODELS
+from shiftlab.models.catalog import MODELS, Entry
 from shiftlab.models.forecaster import Forecaster, Shape
+from shiftlab.own.code import Code
+from shiftlab.own.importing import entry_of
+from shiftlab.own.trust import is_trusted
+from shiftlab.runs.folder import Run
 
 
 def dump_model(model: Forecaster, kind: str) -> bytes:
     header = {"kind": kind, "settings": model.settings.model_dump(), "shape": asdict(model.shape)}
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
+    state = model.state_dict().items()  # copied, as the format refuses tied weights
+    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in state}
     return save(tensors, {"shiftlab": json.dumps(header)})
 
 
-def load_model(path: Path, device: torch.device | str = "cpu") -> Forecaster:
-    """Rebuild a model for forecasting. No code from the file runs."""
-    try:
-        with safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {})["shiftlab"])
-        shape = Shape(**header["shape"] | {"channels": tuple(header["shape"]["channels"])})
-        model = MODELS[header["kind"]].build(header["settings"], shape)
+def load_model(
+    path: Path, device: torch.device | str = "cpu", own: Entry | None = None
+) -> Forecaster:
+    """Rebuild a built-in model, or a user's `own`, for forecasting. No code from the file runs."""
+    with _reading(path):
+        header = _header(path)
+        with torch.random.fork_rng(devices=[]):
+            model = (own or MODELS[header["kind"]]).build(header["settings"], header["shape"])
         model.load_state_dict(load_file(path))
+    return model.to(device).eval()
+
+
+def open_model(run: Run, name: str, path: Path, device: torch.device | str = "cpu") -> Forecaster:
+    """Load weights of one of a run's models. A user's own runs its code, if that is trusted."""
+    plan = run.experiment.models[name]
+    if plan.kind in MODELS:
+        return load_model(path, device)
+    code = Code.read(str(run.path / plan.kind))
+    if not (run.trust_code or is_trusted(code, run.path)):
+        raise ShiftlabError(
+            f"{name} would run the code in {run}/{plan.kind.rpartition(':')[0]}, which you have "
+            "not trained into this folder yourself. Read it, and then allow it with --trust-code "
+            "(in Python, trust_code=True)"
+        )
+    return load_model(path, device, entry_of(code))
+
+
+def stored_shape(path: Path) -> Shape:
+    with _reading(path):
+        shape: Shape = _header(path)["shape"]
+    return shape
+
+
+def _header(path: Path) -> dict[str, Any]:
+    with safe_open(path, "pt") as file:
+        header: dict[str, Any] = json.loads((file.metadata() or {})["shiftlab"])
+    channels = tuple(header["shape"]["channels"])
+    return header | {"shape": Shape(**header["shape"] | {"channels": channels})}
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (SafetensorError, KeyError, ValueError, RuntimeError) as error:
         raise ShiftlabError(
             f"{path} is damaged ({error}). Delete it, and run the command that made it again"
         ) from error
-    return model.to(device).eval()

@@ -16,6 +16,7 @@ from shiftlab.evaluation.comparing import store_scores
 from shiftlab.runs.checkpoints import Checkpoints
 from shiftlab.runs.folder import Run
 from shiftlab.runs.superseding import supersede
+from shiftlab.runs.tables import rows
 from shiftlab.runs.trials import State, Trial, TrialLog, rank
 from shiftlab.training.jobs import Broken, Check, Event, Finished, Job, Lost
 
@@ -110,7 +111,7 @@ class Schedule:
         if job.trial is not None:
             self._record_trial(self._trials[job.trial], progress)
         elif isinstance(event, Finished):
-            self._store_final(job, event)
+            self._store_final(progress, event)
         elif progress.state != "running":
             self.failures.append(progress)
         if progress.state != "running":
@@ -218,12 +219,24 @@ class Schedule:
             self._finals[trial.model] = deque(range(self.experiment.file.seeds))
             self.on_note(f"{trial.model} has better settings. Its earlier results are in {folder}")
 
-    def _store_final(self, job: Job, event: Finished) -> None:
+    def _store_final(self, progress: Progress, event: Finished) -> None:
+        job = progress.job
         self.run.store.write(self.run.model_path(job.model, job.seed), event.weights)
         self.run.probes.update(event.probes)
+        key = {"model": job.model, "seed": job.seed}
+        curve = [
+            row
+            for check in progress.checks
+            for row in rows(
+                {"loss": check.loss, "score": check.score}, percent=round(100 * check.share), **key
+            )
+        ]
+        self.run.curves.update(curve)
         first = next(iter(self.experiment.models))
         store_scores(self.run, event.results, event.influences, reference=first)
 
 
 def _job(model: ModelPlan, chosen: dict[str, Any], seed: int, trial: int | None) -> Job:
-    return Job(model.name, seed, trial, model.kind, model.settings.model_dump() | chosen)
+    return Job(
+        model.name, seed, trial, model.kind, model.settings.model_dump() | chosen, model.code
+    )

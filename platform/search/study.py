@@ -123,6 +123,14 @@ def export_studies(studies: Iterable[ModelStudy], log: TrialLog) -> bytes:
         return database.serialize()
 
 
+def importance(model: ModelPlan, trials: Iterable[Trial]) -> dict[str, float]:
+    """Return each searched setting's share in what sets the best quarter of the trials apart."""
+    study = optuna.create_study(direction="minimize")
+    study.add_trials(map(ModelStudy(model, Search(), Standings()).frozen, trials))
+    evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+    return optuna.importance.get_param_importances(study, evaluator=evaluator)
+
+
 def _distribution(span: Range | list[Any]) -> BaseDistribution:
     if isinstance(span, list):
         return CategoricalDistribution(span)

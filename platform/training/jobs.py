@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from shiftlab.own.code import Code
 from shiftlab.runs.tables import Row
 
 CHECKS = 10
@@ -20,6 +21,8 @@ class Job:
     trial: int | None
     kind: str = field(compare=False)
     settings: dict[str, Any] = field(compare=False)
+    code: Code | None = field(default=None, repr=False, compare=False)
+    """Of a user's own model. It travels with the job, so no worker needs the file."""
     checkpoint: bytes = field(default=b"", repr=False, compare=False)
     """Where to go on from. The job then first repeats the checks that it has already reported."""
 

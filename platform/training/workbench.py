@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import time
 import traceback
@@ -24,8 +25,10 @@ from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS
 from shiftlab.models.forecaster import Forecaster, Shape
 from shiftlab.models.settings import Training
+from shiftlab.own.importing import entry_of
 from shiftlab.runs.tables import Row
 from shiftlab.runs.weights import dump_model
+from shiftlab.testing import check_outputs
 from shiftlab.training.checkpoint import Checkpoint
 from shiftlab.training.device import default_device, repeatable
 from shiftlab.training.jobs import CHECKS, Broken, Check, Event, Finished, Job
@@ -70,7 +73,7 @@ class Workbench:
         """This member's run of the test domains."""
         domains, rank, size = self.dataset.test_domains, self.team.rank, self.team.size
         own = domains[len(domains) * rank // size : len(domains) * (rank + 1) // size]
-        return [Exam(str(d), self.dataset.test(d), self.best_of, self.device) for d in own]
+        return [Exam(self.dataset, d, self.best_of, self.device) for d in own]
 
     def work(self, job: Job) -> Generator[Event, None, None]:
         """Yield checks, and last a `Finished` or a `Broken`."""
@@ -92,10 +95,13 @@ class Workbench:
             trainings = [(fold, Batch.of(fold, self.device)) for fold in folds]
         else:
             trainings = [(domains, self._train)]
+        entry = entry_of(job.code) if job.code else MODELS[job.kind]
         models, loops = [], []
         for scenes, batch in trainings:
-            model = MODELS[job.kind].build(job.settings, Shape.of(scenes)).to(self.device).eval()
+            model = entry.build(job.settings, Shape.of(scenes)).to(self.device).eval()
             model.prepare(batch)
+            if job.code:
+                check_outputs(copy.deepcopy(model), next(batch.split(3)))
             models.append(model)
             if isinstance(model.settings, Training):
                 loops.append(Loop(model, batch, model.settings, team=self.team))

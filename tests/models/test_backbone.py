@@ -5,12 +5,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import prepared, trained, walkers
+from support import prepared, trained
 
 from shiftlab.envs.scenes import offsets_of
 from shiftlab.evaluation.metrics import score
 from shiftlab.models.batch import NEIGHBOURS, Batch
 from shiftlab.models.losses import min_of_k, summed_distance
+from shiftlab.testing import walkers
 from shiftlab.training.device import repeatable
 
 default_models = pytest.mark.parametrize("kind", ["gcrl", "erm"])

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import prepared, trained, walkers
+from support import prepared, trained
 
 from shiftlab.envs.shifts import alpha_shift
 from shiftlab.evaluation.metrics import score
 from shiftlab.models.batch import Batch
+from shiftlab.testing import walkers
 
 STRENGTHS = [1, 2, 4, 8]
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import prepared, walkers
+from support import prepared
 from torch.distributions import Normal
 from torch.nn.functional import elu, instance_norm, leaky_relu
 
@@ -11,6 +11,7 @@ from shiftlab.envs.shifts import alpha_shift
 from shiftlab.models import recurrent
 from shiftlab.models.batch import Batch
 from shiftlab.models.gcrl.prior import FlowPrior
+from shiftlab.testing import walkers
 from shiftlab.training.device import repeatable
 
 SIZES = [2, 5, 3, 9]

@@ -5,12 +5,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import walkers
 
 from shiftlab.models import graph as module
 from shiftlab.models.batch import Batch
 from shiftlab.models.fused import FEWEST_ROWS, layer
 from shiftlab.models.graph import DenseGraph, DglGraph, connect, nearest_by_blocks
+from shiftlab.testing import walkers
 
 needs_dgl = pytest.mark.skipif(module._dgl() is None, reason="DGL is not installed")
 scene_sizes = st.lists(st.integers(1, 9), min_size=1, max_size=5)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import multivariate_t
-from support import prepared, trained, walkers
+from support import prepared, trained
 from torch.utils.flop_counter import FlopCounterMode
 
 from shiftlab.envs.charged import Charged
@@ -15,6 +15,7 @@ from shiftlab.models import graph
 from shiftlab.models.batch import Batch
 from shiftlab.models.grin.dynamics import Arena, PairLaw
 from shiftlab.models.losses import student_surprise
+from shiftlab.testing import walkers
 from shiftlab.training.device import repeatable
 
 both_presets = pytest.mark.parametrize("kind", ["grin", "grin-paper"])
@@ -163,11 +164,12 @@ def test_the_likelihood_is_students_density():
 
 
 def test_the_default_learns_who_attracts_whom_from_motion_alone():
-    splits = Charged(scenes=1000, observe=30, predict=5, particles=3).splits()
+    dataset = Charged(scenes=1000, observe=30, predict=5, particles=3).load()
+    splits = dataset.splits
     with repeatable():
         model = trained("grin", [replace(splits.train["box"], charges=None)], steps=800, hidden=32)
     straight = prepared("constant-velocity", [splits.train["box"]])
-    exam = Exam("box", splits.test["box"], 20, torch.device("cpu"))
+    exam = Exam(dataset, dataset.domain("box"), 20, torch.device("cpu"))
     ours, theirs = (
         {r["metric"]: r["value"] for r in exam.take(m, "", 0)[0]} for m in (model, straight)
     )

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import prepared, walkers
+from support import prepared
 from torch.distributions import Normal, kl_divergence
 
 from shiftlab.models.batch import Batch
 from shiftlab.models.grin import paper
+from shiftlab.testing import walkers
 
 OBSERVE, PREDICT, ZA, ZG, K = 5, 3, 3, 2, 4
 

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from support import prepared, trained, walkers
+from support import prepared, trained
 
 from shiftlab.envs.crowds import Crowds
 from shiftlab.envs.shifts import cue_shift
 from shiftlab.evaluation.metrics import score
 from shiftlab.models.batch import Batch
+from shiftlab.testing import walkers
 
 
 def domain(seed, link, size=0.4, wobble=0.0):

@@ -9,7 +9,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
-from support import SMALL, command, contents, prepared, walkers
+from support import SMALL, command, contents, prepared
 
 import shiftlab
 from shiftlab.adaptation import tuning
@@ -24,6 +24,7 @@ from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS
 from shiftlab.runs.folder import Run
 from shiftlab.runs.weights import load_model
+from shiftlab.testing import walkers
 
 
 def changed_parts(before, after):

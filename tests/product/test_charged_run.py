@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.image import imread
-from support import command, prepared, walkers
+from support import command, prepared
 
 import shiftlab
 from shiftlab.errors import ShiftlabError
 from shiftlab.pictures.figures import forecasts_figure, relations_figure
+from shiftlab.testing import walkers
 
 TINY = ("data.scenes=100", "data.observe=10", "data.predict=4", "training.steps=10", "seeds=1")
 MODELS = "models={grin: {k: 5}, grin-paper: {hidden: 16}}"

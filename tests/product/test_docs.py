@@ -6,6 +6,7 @@ from support import CHECKOUT
 
 from shiftlab.config.experiment import Experiment, Search, SweepFile
 from shiftlab.envs.catalog import SOURCES
+from shiftlab.envs.places import Place
 from shiftlab.models.catalog import MODELS
 
 
@@ -24,7 +25,7 @@ def test_the_example_sweep_file_does_what_its_comments_say():
     ("name", "classes"),
     [
         ("sweeps.md", [SweepFile, Search]),
-        ("data.md shifts.md", SOURCES.values()),
+        ("data.md shifts.md files.md", [*SOURCES.values(), Place]),
         ("models.md grin.md", [entry.settings for entry in MODELS.values()]),
     ],
 )

@@ -3,13 +3,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import prepared, walkers
+from support import prepared
 
 from shiftlab.dashboard.summary import findings
 from shiftlab.evaluation import metrics
 from shiftlab.evaluation.probes import probe
 from shiftlab.models.batch import Batch
 from shiftlab.runs.folder import Run
+from shiftlab.testing import walkers
 
 
 def test_two_agents_whose_best_samples_differ():

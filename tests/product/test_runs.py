@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SMALL, command, contents, walkers
+from support import SMALL, command, contents
 
 import shiftlab
 from shiftlab.envs.dataset import Dataset
@@ -17,6 +17,7 @@ from shiftlab.runs.files import file_name
 from shiftlab.runs.finding import latest_run
 from shiftlab.runs.folder import Run
 from shiftlab.runs.store import this_process
+from shiftlab.testing import walkers
 from shiftlab.training.jobs import Job
 from shiftlab.training.workbench import Workbench
 
@@ -163,11 +164,9 @@ def test_more_seeds_extend_a_run_and_fewer_are_other_settings(monkeypatch):
     assert sorted(path.name for path in Path("elsewhere").iterdir()) == ["ood", "ood-2"]
 
 
-def test_a_report_changes_nothing_and_tells_finished_from_stopped(trained_run, capsys):
-    before = contents(trained_run)
+def test_a_report_tells_finished_from_stopped(trained_run, capsys):
     assert len(shiftlab.report(trained_run)) == len(Run(trained_run).results.read())
     assert "moved run: finished\nFinal models: 10 of 10" in capsys.readouterr().out
-    assert contents(trained_run) == before
     Run(trained_run).model_path("erm", 1).unlink()
     (trained_run / ".holder").write_text("a process that was killed")
     shiftlab.report(trained_run)

@@ -1,0 +1,1 @@
+"""Forecasts for new tracks from a stored model. Nothing here needs Ray."""

@@ -1,0 +1,161 @@
+"""Forecasts in the terms of the table that they are for: its ids, frames and unit."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shiftlab.envs.scenes import Floats, Ints
+from shiftlab.envs.tables.live import Pasts
+from shiftlab.envs.tables.recording import Recording
+from shiftlab.errors import ShiftlabError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Forecasts:
+    recording: Recording
+    pasts: Pasts
+    futures: Floats
+    """[K, A, T, 2], of the wanted agents."""
+    every: float
+    """Frames in a step."""
+    marginalised: list[str]
+    """Channels that new tracks cannot have."""
+    matched_scale: float | None
+    """The factor that gave its agents the pace of the training data, if no other was known."""
+
+    @property
+    def agents(self) -> Ints:
+        return self.pasts.agent[self.pasts.wanted]
+
+    @property
+    def moments(self) -> Ints:
+        return self.pasts.moment[self.pasts.wanted]
+
+    def skipped(self) -> dict[str, list[str]]:
+        """Return the names of all agents without a forecast, by reason."""
+        reasons = self.pasts.skipped | self.pasts.absent
+        return {reason: self.names_of(agents) for reason, agents in reasons.items()}
+
+    def names_of(self, agents: Ints) -> list[str]:
+        names = list(map(str, self.recording.agent_names.take(agents).to_pylist()))
+        if "scene" not in self.recording.columns:
+            return names
+        scenes = self.recording.scene_names.take(self.recording.scene_of[agents]).to_pylist()
+        return [f"{name} in scene {scene}" for name, scene in zip(names, scenes, strict=True)]
+
+    def table(self) -> pd.DataFrame:
+        import pandas as pd
+
+        columns = {
+            name: pd.array(values, dtype="str") if _is_text(values) else values
+            for name, values in self._columns().items()
+        }
+        table = pd.DataFrame(
+            {k: np.asarray(v) if isinstance(v, pa.Array) else v for k, v in columns.items()},
+            copy=False,
+        )
+        table.attrs["skipped"] = self.skipped()
+        return table
+
+    def array(self, shape: tuple[int, ...]) -> Floats:
+        """For an array of this shape, whose agents and scenes are named by their indices."""
+        recording, (samples, _, steps, _) = self.recording, self.futures.shape
+        scene = recording.scene_names.to_numpy()[recording.scene_of[self.agents]]
+        agent = recording.agent_names.to_numpy()[self.agents]
+        # A scene in which nobody is seen at the array's end has no forecast for what follows it.
+        current = self.pasts.moments.frame[self.moments] == shape[-2] - 1
+        futures = np.full((samples, np.prod(shape[:-2]), steps, 2), np.nan)
+        futures[:, (scene * shape[-3] + agent)[current]] = self.futures[:, current]
+        return futures.reshape(samples, *shape[:-2], steps, 2)
+
+    def csv(self) -> bytes:
+        from pyarrow import csv
+
+        columns, sink = self._columns(), pa.BufferOutputStream()
+        names = (self.recording.agent_names, self.pasts.moments.names)
+        odd = any(
+            pc.any(pc.match_substring_regex(n, '[",\r\n]')).as_py() for n in names if _is_text(n)
+        )
+        sink.write(f"{','.join(columns)}\n".encode())
+        options = csv.WriteOptions(include_header=False, quoting_style="needed" if odd else "none")
+        csv.write_csv(pa.table(columns), sink, options)
+        return bytes(sink.getvalue())
+
+    def parquet(self) -> bytes:
+        from pyarrow import parquet
+
+        parquet.write_table(pa.table(self._columns()), sink := pa.BufferOutputStream())
+        return bytes(sink.getvalue())
+
+    def trajnet(self) -> bytes:
+        if self._frames().dtype.kind != "i":
+            raise ShiftlabError(
+                f"TrajNet++ needs whole frame numbers, which these forecasts for "
+                f"{self.recording.name} do not fall on. Write a .csv file"
+            )
+        return "".join(self._trajnet_lines()).encode()
+
+    def _trajnet_lines(self) -> Iterator[str]:
+        recording, frames, moments = self.recording, self._frames(), self.moments
+        scenes = list(map(_identifier, self.pasts.moments.names.to_pylist()))
+        agents = list(map(_identifier, recording.agent_names.take(self.agents).to_pylist()))
+        length = (self.pasts.positions.shape[1] + frames.shape[1] - 1) * round(self.every)
+        rate = recording.rate and round(recording.rate / self.every, 6)
+        for moment, first in zip(*np.unique(moments, return_index=True), strict=True):
+            last = int(frames[moment, -1])
+            scene = {"id": scenes[moment], "p": agents[first], "s": last - length, "e": last}
+            scene |= {"fps": rate, "tag": 0}
+            if recording.listed:
+                listed = recording.listed[moment]
+                scene |= {"p": listed.primary, "s": listed.first, "tag": listed.tag}
+            yield json.dumps({"scene": scene}) + "\n"
+        for index, moment in enumerate(moments):
+            agent, scene_id = json.dumps(agents[index]), json.dumps(scenes[moment])
+            own = frames[moment].tolist()
+            for sample, future in enumerate(self.futures[:, index].tolist()):
+                end = f'"prediction_number": {sample}, "scene_id": {scene_id}}}}}\n'
+                for frame, (x, y) in zip(own, future, strict=True):
+                    yield f'{{"track": {{"f": {frame}, "p": {agent}, "x": {x}, "y": {y}, {end}'
+
+    def _frames(self) -> NDArray[Any]:
+        """[Q, T]"""
+        ahead = self.every * np.arange(1, self.futures.shape[2] + 1)
+        return self.recording.clock.written(self.pasts.moments.frame[:, None] + ahead)
+
+    def _columns(self) -> dict[str, Any]:
+        samples, agents, steps, _ = self.futures.shape
+        x, y = self.futures.transpose(3, 1, 0, 2).reshape(2, -1)
+        return {
+            "scene": self.pasts.moments.names.take(self.moments.repeat(samples * steps)),
+            "agent": self.recording.agent_names.take(self.agents.repeat(samples * steps)),
+            "sample": np.tile(np.arange(samples).repeat(steps), agents),
+            "frame": np.tile(self._frames()[self.moments], samples).ravel(),
+            "x": x,
+            "y": y,
+        }
+
+
+def _is_text(values: Any) -> bool:
+    return isinstance(values, pa.StringArray | pa.LargeStringArray)
+
+
+def _identifier(name: Any) -> int | str:
+    """TrajNet++ has whole numbers for ids, so 7.0 becomes 7. Others stay text."""
+    text = str(name)
+    whole = text.lstrip("-").isdecimal() and str(int(text)) == text
+    written_as_float = (
+        re.fullmatch(r"-?\d{1,15}\.\d*([eE][-+]?\d\d?)?", text) and float(text) % 1 == 0
+    )
+    return int(text) if whole else int(float(text)) if written_as_float else text

@@ -1,0 +1,164 @@
+"""A stored model that is ready to forecast."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from shiftlab.envs.errors import DataError
+from shiftlab.envs.scenes import Floats, Scenes
+from shiftlab.envs.tables.live import Pasts, live_pasts
+from shiftlab.envs.tables.recording import Recording
+from shiftlab.errors import ShiftlabError
+from shiftlab.evaluation.metrics import slices
+from shiftlab.forecasting.forecasts import Forecasts
+from shiftlab.models.batch import Batch
+from shiftlab.models.forecaster import Forecaster
+from shiftlab.runs.folder import Run
+from shiftlab.runs.intake import Data, Intake
+from shiftlab.training.device import repeatable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MOST_POINTS = 50_000_000
+
+
+class Predictor:
+    """What `shiftlab.load` returns. `model` is the torch module."""
+
+    def __init__(self, run: Run, name: str, model: Forecaster, device: torch.device) -> None:
+        self.name, self.model, self._device = name, model, device
+        self._intake, self._pace = Intake.of(run, model.shape), run.manifest.get("pace")
+
+    def __repr__(self) -> str:
+        shape = self.model.shape
+        return f"<Predictor {self.name}: {shape.observe} steps in, {shape.predict} out>"
+
+    @overload
+    def predict(
+        self,
+        data: str | Path | pd.DataFrame,
+        samples: int | None = None,
+        *,
+        independent: bool = False,
+        seed: int = 0,
+        read: Mapping[str, Any] | None = None,
+    ) -> pd.DataFrame: ...
+
+    @overload
+    def predict(
+        self,
+        data: NDArray[Any],
+        samples: int | None = None,
+        *,
+        independent: bool = False,
+        seed: int = 0,
+        read: Mapping[str, Any] | None = None,
+    ) -> Floats: ...
+
+    def predict(
+        self,
+        data: Data,
+        samples: int | None = None,
+        *,
+        independent: bool = False,
+        seed: int = 0,
+        read: Mapping[str, Any] | None = None,
+    ) -> pd.DataFrame | Floats:
+        """Forecast the steps after each scene's last frame.
+
+        A file or a DataFrame gives the columns `scene, agent, sample, frame, x, y`, and
+        `attrs["skipped"]` lists the agents without a forecast. An array [..., agents, steps, 2],
+        with NaN for unseen, gives an array [samples, ..., agents, steps, 2], with NaN for skipped.
+
+        The samples, by default the run's K, are a diverse set whose first is the best single guess,
+        or else `independent` draws. `read` says how to read the table, as in `{"rate": 30}`.
+        """
+        found = self.forecast(data, samples, independent, seed, read)
+        for reason, agents in found.pasts.skipped.items():
+            names = ", ".join(found.names_of(agents[:20]))
+            warnings.warn(f"Skipped, {reason}: {names}", stacklevel=2)
+        return (
+            found.array(data.shape)
+            if isinstance(data, np.ndarray) and data.ndim > 2
+            else found.table()
+        )
+
+    def forecast(
+        self,
+        data: Data,
+        samples: int | None,
+        independent: bool,
+        seed: int,
+        read: Mapping[str, Any] | None,
+    ) -> Forecasts:
+        shape, intake = self.model.shape, self._intake
+        samples = intake.files.best_of if samples is None else samples
+        if not isinstance(samples, int | np.integer) or samples < 1 or not 0 <= seed < 2**63:
+            raise ShiftlabError(
+                "The samples must be a whole number from 1, and the seed one from 0"
+            )
+        recording = intake.read(data, read)
+        every = recording.frames_in(intake.for_recording(recording).step)
+        pasts = live_pasts(recording, shape.observe, shape.predict, every)
+        if (points := samples * len(pasts.agent) * shape.predict) > MOST_POINTS:
+            raise ShiftlabError(
+                f"samples × agents × steps is {points:,}, over the limit of {MOST_POINTS:,}. "
+                "Ask for fewer samples, or cut the file"
+            )
+        scale, matched = self._scale(recording, every)
+        futures: Floats = np.zeros((samples, 0, shape.predict, 2))
+        if len(pasts.agent):
+            futures = self._moves(pasts, scale, int(samples), independent, seed) / scale
+            futures = (futures + pasts.positions[:, -1:])[:, pasts.wanted]
+        hidden = [name for name in shape.channels if name not in intake.channels]
+        if not np.isfinite(futures).all():
+            raise ShiftlabError(
+                f"{self.name} needs the channel {' and '.join(hidden)}, which is made from the "
+                "future, so it cannot forecast new tracks. Choose another --model"
+                if hidden
+                else f"{self.name} gives forecasts that are not finite for {recording.name}"
+            )
+        return Forecasts(recording, pasts, futures, every, hidden, scale if matched else None)
+
+    def _moves(self, pasts: Pasts, scale: float, k: int, independent: bool, seed: int) -> Floats:
+        """Return futures [K, A, T, 2], measured from each agent's last position."""
+        shape, sizes = self.model.shape, np.unique(pasts.moment, return_counts=True)[1]
+        unknown = len(shape.channels) - pasts.features.shape[-1]  # the shifts' channels come last
+        features = np.pad(pasts.features, ((0, 0), (0, 0), (0, unknown)), constant_values=np.nan)
+        positions = np.pad(pasts.positions * scale, ((0, 0), (0, shape.predict), (0, 0)))
+        nowhere = np.zeros(len(sizes), np.int64)
+        scenes = Scenes(
+            positions, features, sizes, nowhere.astype(str), nowhere, anchored=shape.anchored
+        )
+        sampler = self.model.sample if independent else self.model.diverse
+        with repeatable(seed), torch.inference_mode():
+            parts = [
+                (sampler(part.past, k) - part.past.positions[:, -1:]).cpu().numpy()
+                for part in slices(Batch.of([scenes], self._device), k)
+            ]
+        return np.concatenate(parts, axis=1, dtype=np.float64)
+
+    def _scale(self, recording: Recording, every: float) -> tuple[float, bool]:
+        """Return the factor to the run's unit, and whether only the agents' pace could tell it."""
+        try:
+            return recording.factor_to(self._intake.unit), False
+        except DataError:
+            tracks, lag = recording.tracks, max(1, round(every / recording.step))
+            frames = tracks.frame[lag:] - tracks.frame[:-lag]
+            whole = (tracks.agent[lag:] == tracks.agent[:-lag]) & (
+                frames < (lag + 0.5) * recording.step
+            )
+            way = np.linalg.norm(tracks.positions[lag:] - tracks.positions[:-lag], axis=1)[
+                whole
+            ].sum()
+            if not (self._pace and way):
+                raise
+            return float(self._pace * frames[whole].sum() / every / way), True

@@ -1,0 +1,1 @@
+"""A user's own model: its code, and when that may run."""

@@ -1,0 +1,197 @@
+"""The contract that every model keeps, as checks that need no test framework.
+
+from shiftlab.testing import check_model
+
+def test_my_model():
+    check_model(MyModel, hidden=16)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shiftlab.envs.scenes import Scenes
+from shiftlab.envs.shifts import alpha_shift
+from shiftlab.models.batch import Batch
+from shiftlab.models.catalog import MODELS, Entry
+from shiftlab.models.forecaster import Forecaster, Loss, Shape
+from shiftlab.models.settings import Training
+from shiftlab.own.code import Code
+from shiftlab.own.importing import entry_for, entry_of
+from shiftlab.runs.weights import dump_model, load_model
+from shiftlab.training.device import repeatable
+from shiftlab.training.loop import fit
+
+SIZES = (3, 1, 9, 2)
+SAMPLERS = ("sample", "diverse")
+
+
+class BrokenContract(AssertionError):
+    """A model does not do what training and scoring rely on."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model under test."""
+
+    entry: Entry
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, model: type[Forecaster] | str, **settings: Any) -> Subject:
+        """Take a class, `my_file.py:MyModel`, or the name of a built-in model."""
+        if not isinstance(model, str):
+            return cls(entry_for(model), settings)
+        return cls(MODELS.get(model) or entry_of(Code.read(model)), settings)
+
+    def prepared(self, domains: Sequence[Scenes]) -> Forecaster:
+        """Return it untrained, with its statistics fitted to the domains."""
+        model = self.entry.build(self.settings, Shape.of(domains))
+        model.prepare(Batch.of(domains))
+        return model.eval()
+
+    def trained(self, domains: Sequence[Scenes], **training: Any) -> Forecaster:
+        model = self.prepared(domains)
+        if isinstance(model.settings, Training):
+            settings = model.settings.model_copy(update={"epochs": None, **training})
+            fit(model, Batch.of(domains), settings)
+        return model
+
+
+def check_model(model: type[Forecaster] | str, **settings: Any) -> None:
+    """Run all `CHECKS` on a model with these settings. Raises `BrokenContract` with the cause."""
+    for check in CHECKS:
+        with repeatable():
+            check(Subject.of(model, **settings))
+
+
+def check_outputs(model: Forecaster, batch: Batch, k: int = 2) -> None:
+    """Check the types and shapes of what a model returns."""
+    agents, steps = batch.future.shape[:2]
+    with repeatable(), torch.no_grad():
+        loss = model.loss(batch)
+        _expect(isinstance(loss, Loss), f"loss returned a {type(loss).__name__}, not a Loss")
+        _expect_shape("Loss.per_scene", loss.per_scene, scenes=len(batch))
+        if loss.forecasts is not None:
+            _expect_shape("Loss.target", loss.target, agents=agents, steps=steps, xy=2)
+            _expect_shape(
+                "Loss.forecasts[:, 0]", loss.forecasts[:, 0], agents=agents, steps=steps, xy=2
+            )
+        for sampler in SAMPLERS:
+            futures = getattr(model, sampler)(batch.past, k)
+            _expect_shape(
+                f"The result of {sampler}", futures, k=k, agents=agents, steps=steps, xy=2
+            )
+
+
+def walkers(sizes: Sequence[int], seed: int = 0, observe: int = 8, predict: int = 12) -> Scenes:
+    """Return scenes of these sizes, of random walks with drift."""
+    rng, agents = np.random.default_rng(seed), sum(sizes)
+    moves = rng.normal(0, 0.1, (agents, observe + predict, 2)) + rng.normal(0, 0.4, (agents, 1, 2))
+    positions = rng.normal(0, 3, (agents, 1, 2)) + moves.cumsum(1)
+    return Scenes.episodes(positions, np.array(sizes), observe, f"walkers-{seed}")
+
+
+def two_domains() -> list[Scenes]:
+    return [alpha_shift(walkers(SIZES, seed), alpha) for seed, alpha in enumerate([1, 8])]
+
+
+def forecast(model: Forecaster, scenes: Scenes, sampler: str = "sample", k: int = 4) -> Tensor:
+    with repeatable(), torch.no_grad():
+        futures: Tensor = getattr(model, sampler)(Batch.of([scenes]).past, k)
+    return futures
+
+
+def any_number_of_futures_and_agents(subject: Subject) -> None:
+    model = subject.prepared(domains := two_domains())
+    for k in (1, 20, 33):
+        check_outputs(model, Batch.of(domains), k)
+        for sampler in SAMPLERS:
+            _expect(forecast(model, domains[0], sampler, k).isfinite().all(), f"{sampler} gave NaN")
+
+
+def other_horizons_and_no_channels(subject: Subject) -> None:
+    for observe, predict in ((2, 1), (5, 30)):
+        scenes = walkers(SIZES, observe=observe, predict=predict)
+        check_outputs(model := subject.prepared([scenes]), batch := Batch.of([scenes]))
+        _expect(
+            model.loss(batch).per_scene.isfinite().all(), f"The loss is NaN from {observe} steps"
+        )
+
+
+def the_future_never_reaches_a_forecast(subject: Subject) -> None:
+    model = subject.prepared([scenes := walkers(SIZES)])
+    before = [forecast(model, scenes, sampler) for sampler in SAMPLERS]
+    for change in (100, np.nan):
+        positions = scenes.positions.copy()
+        positions[:, scenes.observe :] += change
+        changed = replace(scenes, positions=positions)
+        for sampler, futures in zip(SAMPLERS, before, strict=True):
+            same = torch.equal(futures, forecast(model, changed, sampler))
+            _expect(same, f"{sampler} differs for one past and seed. Draw noise from torch")
+
+
+def map_coordinates_change_nothing(subject: Subject) -> None:
+    model = subject.prepared(domains := two_domains())
+    far = replace(domains[0], positions=domains[0].positions + np.array([500_000.5, 5_400_000.25]))
+    same = torch.allclose(forecast(model, domains[0]), forecast(model, far), atol=1e-4)
+    _expect(same, "Forecasts change with the origin of the map")
+
+
+def agents_may_stand_on_one_spot(subject: Subject) -> None:
+    scenes = replace(walkers([1, 2]), positions=np.zeros((3, 20, 2)))
+    finite = forecast(subject.trained([scenes], steps=2), scenes).isfinite().all()
+    _expect(finite, "Forecasts or gradients are NaN for agents that stand on one spot")
+
+
+def training_lowers_the_loss(subject: Subject) -> None:
+    if not issubclass(subject.entry.settings, Training):
+        return
+    domains, losses = two_domains(), []
+    for steps in (1, 60):
+        with repeatable():
+            model = subject.trained(domains, steps=steps, lr=3e-3)
+        with repeatable():
+            losses.append(model.loss(Batch.of(domains)).per_scene.mean().item())
+    fell = losses[1] < losses[0] - 0.05 * abs(losses[0])
+    _expect(fell, f"In 60 steps, the loss only went from {losses[0]:.4g} to {losses[1]:.4g}")
+
+
+def a_stored_model_forecasts_as_before(subject: Subject) -> None:
+    model = subject.trained(domains := two_domains(), steps=2)
+    with TemporaryDirectory() as folder:
+        Path(folder, "model").write_bytes(dump_model(model, "any"))
+        loaded = load_model(Path(folder, "model"), own=subject.entry)
+    same = torch.equal(forecast(model, domains[1]), forecast(loaded, domains[1]))
+    same &= (loaded.settings, loaded.shape) == (model.settings, model.shape)
+    _expect(same, "A stored model forecasts otherwise. Keep all state in parameters and buffers")
+
+
+CHECKS: tuple[Callable[[Subject], None], ...] = (
+    any_number_of_futures_and_agents,
+    other_horizons_and_no_channels,
+    the_future_never_reaches_a_forecast,
+    map_coordinates_change_nothing,
+    agents_may_stand_on_one_spot,
+    training_lowers_the_loss,
+    a_stored_model_forecasts_as_before,
+)
+
+
+def _expect(holds: bool | Tensor, otherwise: str) -> None:
+    if not holds:
+        raise BrokenContract(otherwise)
+
+
+def _expect_shape(what: str, found: object, **sizes: int) -> None:
+    shape = list(found.shape) if isinstance(found, Tensor) else f"a {type(found).__name__}"
+    wanted = list(sizes.values())
+    _expect(shape == wanted, f"{what} is {shape}, and should be [{', '.join(sizes)}] = {wanted}")

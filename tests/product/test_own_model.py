@@ -1,0 +1,138 @@
+"""A model in a file of the user's."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from support import CHECKOUT, trials
+
+import shiftlab
+from shiftlab.commands.experiment import conduct
+from shiftlab.config.experiment import Experiment
+from shiftlab.errors import ShiftlabError
+from shiftlab.testing import BrokenContract, check_model
+
+EXAMPLE = (CHECKOUT / "examples" / "my_model.py").read_text()
+SWEEP = """
+data: {source: crowds, scenes: 20}
+models: {"nets/my_model.py:MyModel": {steps: 10}}
+baselines: [constant-velocity]
+seeds: 1
+"""
+
+
+def project(model=EXAMPLE, **others):
+    Path("nets").mkdir(exist_ok=True)
+    for name, text in {"my_model": model, **others}.items():
+        Path("nets", f"{name}.py").write_text(text)
+    Path("mine.yaml").write_text(SWEEP)
+    return "mine.yaml"
+
+
+def test_the_example_keeps_the_contract():
+    project()
+    assert check_model("nets/my_model.py:MyModel", hidden=16) is None
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (
+            "    def loss(",
+            "    diverse = lambda *_: torch.ones(3)\n    def loss(",
+            r"diverse is \[3\]",
+        ),
+        (".amin(1))", ".amin(1).mean())", r"per_scene is \[\], and should be \[scenes\]"),
+        ("return Loss(", "return (", "loss returned a Tensor, not a Loss"),
+        (".clamp(min=1e-9)", "", "stand on one spot"),
+        (
+            'self.register_buffer("unit", torch.ones(()))',
+            "self.unit = torch.ones(())",
+            "stored model",
+        ),
+        (
+            "changes).cumsum(2)",
+            "changes).cumsum(2) + __import__('random').random()",
+            "noise from torch",
+        ),
+    ],
+)
+def test_the_contract_names_what_a_model_does_wrong(old, new, message):
+    assert old in EXAMPLE
+    project(EXAMPLE.replace(old, new))
+    with pytest.raises(BrokenContract, match=message):
+        check_model("nets/my_model.py:MyModel")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("class MyModel(", "class Mine(", "unknown class 'MyModel'.* Valid: Mine"),
+        ("def loss(", "def cost(", "MyModel lacks the method loss"),
+        ("MyModel(Forecaster)", "MyModel", "must be a subclass of shiftlab.Forecaster"),
+        ("import torch\n", "import torch(\n", r"my_model\.py, line 3"),
+        ("import torch\n", "import nowhere\n", r"my_model\.py, line 3: ModuleNotFoundError"),
+        ("noise: int = 4", "noise: tuple = (4,)", "mymodel.noise: a setting must be a number"),
+        ("noise: int = 4", "noise: int", "noise needs a default"),
+        ('{"hidden":', '{"hiden":', "Did you mean 'hidden'"),
+    ],
+)
+def test_a_faulty_file_is_named_before_anything_is_trained(old, new, message):
+    with pytest.raises(ShiftlabError, match=message):
+        shiftlab.train(project(EXAMPLE.replace(old, new)))
+    assert not Path("runs").exists()
+
+
+def test_names_overrides_and_the_default_search():
+    file = project(EXAMPLE.replace("searched = ", "# "))
+    plan = Experiment.load(
+        file, ["models.nets/my_model.py:MyModel.noise=2", "models.mymodel.hidden=8"]
+    ).models["mymodel"]
+    assert (plan.settings.noise, plan.settings.hidden, list(plan.space)) == (2, 8, ["lr"])
+    named = Experiment.load(file, ["models={wide: {model: 'nets/my_model.py:MyModel'}}"])
+    assert list(named.models) == ["wide", "constant-velocity"]
+
+
+def test_ray_train_workers_get_the_code_and_its_helpers_without_the_files():
+    model = EXAMPLE.replace("nn.SiLU()", "Gate()").replace(
+        "import torch\n", "import torch\nfrom layers import Gate\n"
+    )
+    file = project(model, layers="from torch.nn import SiLU as Gate\n")
+    experiment = Experiment.load(file, ["workers=2", "search.trials=2"])
+    shutil.rmtree("nets")
+    run = conduct(experiment, "run")
+    assert list(trials().state) == ["complete"] * 2
+    assert len(shiftlab.adapt("speed=2", "run", shots=[4], method="full")) > 0
+    again = shiftlab.train("run/best.yaml", "workers=1").query("metric == 'joint_ade'")
+    assert again.value.tolist() == pytest.approx(
+        run.results.read().query("metric == 'joint_ade'").value.tolist(), rel=1e-3
+    )
+
+
+def test_a_run_from_elsewhere_runs_no_code_unless_asked(capsys):
+    shiftlab.train(project(), out="ours")
+    assert isinstance(shiftlab.load("ours").model, torch.nn.Module)
+    shutil.copytree("ours", "theirs")
+    with pytest.raises(ShiftlabError, match="--trust-code"):
+        shiftlab.load("theirs")
+    for run in ("ours", "theirs"):
+        code = next(Path(run).glob("code/*/my_model.py"))
+        code.write_text(f"{EXAMPLE}\nopen('ran', 'w').close()\n")
+        for verb in (shiftlab.load, shiftlab.evaluate, shiftlab.draw, shiftlab.identify):
+            with pytest.raises(ShiftlabError, match="--trust-code"):
+                verb(run)
+        with pytest.raises(ShiftlabError, match="--trust-code"):
+            shiftlab.adapt("speed=2", run)
+    assert "mymodel" in set(shiftlab.report("theirs").model)
+    assert len(shiftlab.evaluate("theirs", model="constant-velocity")) > 0
+    assert not Path("ran").exists()
+    shiftlab.load("theirs", trust_code=True)
+    assert Path("ran").exists()
+
+
+def test_changed_code_is_another_run():
+    shiftlab.train(project())
+    shiftlab.train(project())
+    shiftlab.train(project(EXAMPLE.replace("SiLU", "ReLU")))
+    assert sorted(path.name for path in Path("runs").glob("m*")) == ["mine", "mine-2"]

@@ -1,0 +1,174 @@
+"""The page, the tables and the verdict."""
+
+import base64
+import re
+import shutil
+import subprocess
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from support import contents, tracks_table
+
+import shiftlab
+from shiftlab.config.models import ModelPlan
+from shiftlab.reporting.evidence import Evidence
+from shiftlab.reporting.sheets import error_sheets
+from shiftlab.reporting.verdict import lead_interval, verdict_on
+from shiftlab.runs.folder import Run
+from shiftlab.runs.trials import Trial
+from shiftlab.search.study import importance
+
+ODD = ["<b>", "[red]", "=1+1", "a_b&c", "../x", "$\\x^{|#%駅", "alpha=3"]
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts, self.links = set(), [], []
+        self.feed(Path(path).read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, text):
+        self.texts.append(text.strip())
+
+    def pictures(self):
+        """The text in each."""
+        drawn = (base64.b64decode(link.partition(",")[2]) for link in self.links if link[0] != "#")
+        return [set(ElementTree.fromstring(each).itertext()) for each in drawn]
+
+
+def with_errors(folder, errors):
+    """Evidence in which each model has these errors, by domain and seed."""
+    run = Run(folder)
+    records = [
+        {"model": model, "seed": seed, "domain": domain, "metric": metric, "value": value}
+        for model, domains in errors.items()
+        for domain, values in domains.items()
+        for seed, value in enumerate(values)
+        for metric in ("joint_ade", "joint_ade@1")
+    ]
+    run.results.write(run.results.frame(records))
+    return Evidence.grouped([run])[0]
+
+
+def test_the_page_stands_alone_and_has_every_part(trained_run):
+    shiftlab.adapt("alpha=64", trained_run, shots=[8], model="gcrl", method="mixture")
+    before = contents(trained_run)
+    results = shiftlab.report(trained_run)
+    written = {
+        path for path, content in contents(trained_run).items() if before.get(path) != content
+    }
+    assert written == {
+        Path("report", n) for n in ("report.html", "tables.md", "tables.csv", "tables.tex")
+    }
+    page = Page(trained_run / "report/report.html")
+    assert all(link.startswith(("#", "data:image/svg")) for link in page.links)
+    assert not {"script", "link"} & page.tags
+    assert str(trained_run.parent) not in "".join(page.texts)
+    drawn = set().union(*page.pictures())
+    assert {"alpha", "scenes adapted on", "training loss"} <= drawn
+    assert any(text.startswith("Worst: joint ADE") for text in drawn)
+    assert {"Collision rate in %", "channel alpha, shuffled", "Protocol"} <= set(page.texts)
+    table = pd.read_csv(trained_run / "report/tables.csv").set_index(["model", "domain", "metric"])
+    values = results.query("model == 'erm' and domain == 'alpha=8' and metric == 'fde'").value
+    row = table.loc["erm", "alpha=8", "fde"]
+    assert (row["mean"], row.standard_error) == pytest.approx((values.mean(), stats.sem(values)))
+
+
+def test_the_verdict_goes_by_the_worst_domain_and_weighs_the_lead(trained_run):
+    errors = {
+        "gcrl": {"A": [0.60, 0.61, 0.62], "B": [0.3, 0.3, 0.3]},
+        "erm": {"A": [1.0, 1.0, 1.0], "B": [0.0, 0.0, 0.0]},
+        "constant-velocity": {"A": [2.0] * 3, "B": [0.25] * 3},
+    }
+    evidence = with_errors(trained_run, errors)
+    assert [cells[1].text for _, cells in error_sheets(evidence)[0].totals] == ["0.500", "1.000"]
+    verdict = verdict_on(evidence)
+    points = dict(verdict.points)
+    assert verdict.model == "gcrl"
+    assert re.match(r"It is 0.390 m \(39.0%\) ahead of erm. That exceeds", points["Its lead"])
+    assert "worse than constant velocity in B" in points["Where it breaks"]
+    assert "erm is up to 100% better in B, but has 1.00 m in A" in points["Where it breaks"]
+
+    errors["erm"]["A"] = [0.5, 0.62, 0.8]
+    assert (
+        "within the noise" in dict(verdict_on(with_errors(trained_run, errors)).points)["Its lead"]
+    )
+    errors["gcrl"]["B"][0] = np.nan
+    assert verdict_on(with_errors(trained_run, errors)).model == "erm"
+    one = with_errors(trained_run, {"gcrl": {"A": [0.5]}, "erm": {"A": [0.6]}})
+    assert "One seed cannot tell" in dict(verdict_on(one).points)["Its lead"]
+    assert [cell.text for cell in error_sheets(one)[0].rows[0][1]] == ["0.500", "0.600"]
+
+
+def test_the_interval_of_a_lead_is_welchs():
+    ours, theirs = [1.0, 1.2, 0.9], [1.5, 1.1, 1.9, 1.6]
+    expected = stats.ttest_ind(theirs, ours, equal_var=False).confidence_interval()
+    assert lead_interval(ours, theirs) == pytest.approx(tuple(expected))
+
+
+def test_the_setting_that_decides_the_score_is_the_important_one():
+    rng, plan = np.random.default_rng(0), ModelPlan.of("gcrl", {}, {}, 40)
+    tried = [
+        {"z_dim": int(z), "s_dim": int(s), "k": int(rng.choice([10, 20, 30])), "components": int(c)}
+        for z, s, c in rng.integers([4, 4, 2], [33, 33, 9], (40, 3))
+    ]
+    done = [Trial(n, "gcrl", each, "complete", [each["s_dim"]]) for n, each in enumerate(tried)]
+    assert importance(plan, done)["s_dim"] > 0.6
+
+
+def test_runs_are_ranked_together_only_on_the_same_test_scenes(own_run, trained_run, capsys):
+    other = Run(shutil.copytree(own_run, "other"))
+    other.results.write(other.results.read().eval("value = value / 2"))
+    assert set(shiftlab.report(own_run, "other", trained_run, out="out").run) == {
+        str(Run(r)) for r in (own_run, "other", trained_run)
+    }
+    texts = Page("out/report.html").texts
+    assert {"mine and other", "moved run", "Verdict: Use other: gcrl."} <= set(texts)
+    assert "not ranked together" in capsys.readouterr().out
+
+
+def test_odd_names_stay_text_everywhere(capsys):
+    tests = {name: tracks_table(seed, frames=120) for seed, name in enumerate(ODD, start=1)}
+    data = {"source": "files", "unit": "<i>$", "train": {"=a": tracks_table()}, "test": tests}
+    models = {"erm": {"steps": 5, "hidden": 8}}
+    results = shiftlab.train(
+        {"name": "<u>", "data": data, "models": models, "baselines": [], "seeds": 1}, out="deep/run"
+    )
+    assert list(results.domain.unique()) == ODD
+    for name in ("=1+1", "../x"):
+        assert set(shiftlab.adapt(name, shots=[4], method="full").domain) == {name}
+    assert set(shiftlab.evaluate(domain=["=1+1/noise=0.1", "alpha=3"]).domain) == {
+        "=1+1/noise=0.1",
+        "alpha=3",
+    }
+    shiftlab.report()
+    output = capsys.readouterr().out
+    assert all(name in output for name in ODD)
+    assert {path.name for path in Path("deep").iterdir()} == {"run"}
+    assert len(list(Path("deep/run/pictures").iterdir())) == 2
+
+    page = Page("deep/run/report/report.html")
+    assert set(ODD) <= set(page.texts) & set().union(*page.pictures())
+    assert not {"b", "i", "u"} & page.tags
+    for path in Path("deep/run").rglob("*.csv"):
+        assert not re.search(r'(^|,)"?=', path.read_text(encoding="utf-8"), re.M), path
+    assert r"| &lt;b&gt; |" in Path("deep/run/report/tables.md").read_text(encoding="utf-8")
+    tables = Path("deep/run/report/tables.tex").read_text(encoding="utf-8")
+    assert r"a\_b\&c & " in tables
+    assert "{[}red{]} & " in tables
+    if shutil.which("pdflatex"):
+        start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+        Path("paper.tex").write_text(f"{start}\n{tables}\\end{{document}}", encoding="utf-8")
+        done = subprocess.run(
+            ["pdflatex", "-halt-on-error", "paper"], capture_output=True, input=b""
+        )
+        assert done.returncode == 0, done.stdout[-1000:]

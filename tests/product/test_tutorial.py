@@ -1,0 +1,38 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+from support import CHECKOUT
+
+
+def test_the_tutorial_goes_from_a_csv_to_a_report():
+    shutil.copytree(CHECKOUT / "examples", "examples")
+    text = (CHECKOUT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.S):
+        if language == "yaml":
+            Path("mine.yaml").write_text(code)
+        elif language == "python":
+            exec(code, names := {})
+        else:
+            options = {"capture_output": True, "text": True, "env": os.environ | {"PATH": path}}
+            done = subprocess.run(["bash", "-ec", code], timeout=300, **options)
+            assert done.returncode == 0, done.stderr
+
+    results = pd.read_csv("runs/mine/results.csv").query("metric == 'joint_ade'")
+    errors = results[results.domain == "campus"].groupby("model").value.mean()
+    assert max(errors["gcrl"], errors["mymodel"]) < 0.8 * errors["constant-velocity"]
+    assert Path("plaza.png").read_bytes().startswith(b"\x89PNG")
+    pd.testing.assert_frame_equal(pd.read_csv("forecasts.csv"), names["forecasts"])
+    page = Path("runs/mine/report/report.html").read_text(encoding="utf-8")
+    for part in (
+        "Verdict: Use",
+        "The search of mymodel",
+        "after adapting to rink",
+        "Bold: the best",
+    ):
+        assert part in page
