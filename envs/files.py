@@ -20,6 +20,7 @@ from shiftlab.envs.source import OneOrMore, Source
 from shiftlab.envs.tables.reading import Reading
 from shiftlab.envs.tables.timeline import STEP, timeline
 from shiftlab.envs.tracks import Tracks
+from shiftlab.envs.units import METRES
 from shiftlab.envs.windows import RECORDED_KNOBS, Cutter, Windows
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ Places = Annotated[dict[Name, Place], Field(max_length=1000)]
 class Files(Reading, Source):
     """Each training domain is cut in time: training, a gap, validation.
 
-    Its `unit` is that of the run. Its `rate` and `unit` hold for the files that give none.
+    Its `unit` is that of the run. That, `rate` and `scale` hold for files that give none.
     """
 
     source: str = "files"
@@ -173,8 +174,9 @@ class Files(Reading, Source):
         from shiftlab.envs.tables.recording import read_recording
 
         merged = {"columns": self.columns | own.columns, "where": self.where | own.where}
-        reading = own.model_copy(update=merged | {"scale": own.scale or self.scale})
-        recording = read_recording(table, reading, self.features)
+        recording = read_recording(table, own.model_copy(update=merged), self.features)
+        if self.scale and not recording.scale and recording.unit not in METRES:
+            recording = replace(recording, scale=self.scale)
         if self.rate and not recording.clock.rate and not recording.rate:
             return replace(recording, clock=replace(recording.clock, rate=self.rate))
         return recording

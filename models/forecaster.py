@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import Tensor, nn
 
@@ -99,6 +100,9 @@ class Statistics(nn.Module, ABC):
 
 class Forecaster(nn.Module, ABC):
     """A model of where agents go next. Only `loss` and `sample` are required."""
+
+    default_among: ClassVar[tuple[str, ...]] = ("default", "full")
+    """The methods of `adaptable` that adapting by `default` tries, before it keeps the best."""
 
     def __init__(self, settings: Settings, shape: Shape) -> None:
         super().__init__()

@@ -88,6 +88,11 @@ class Cells:
             return _numpy(column.is_null(nan_is_null=True))
         return _numpy(pc.equal(_trimmed(column), "").fill_null(True))
 
+    def is_hidden(self, index: int) -> Flags:
+        if not self.is_text(index):
+            return np.zeros(len(self), bool)
+        return _numpy(pc.equal(_trimmed(self.columns[index]), HIDDEN).fill_null(False))
+
     def numbers(self, index: int) -> Floats:
         """Return NaN where a value is missing."""
         try:
@@ -152,7 +157,11 @@ class Cells:
         text = pc.replace_substring(pc.utf8_lower(text), "−", "-")
         text = pc.if_else(pc.is_in(text, pa.array(MISSING)), None, text)
         commas = _matches(text, ",")
-        if commas.any() and not _matches(text, r"\.").any():
+        if commas.any() and (mark := _thousands_mark(text)):
+            grouped = _matches(text, rf"^[-+]?\d{{1,3}}([{mark}]\d{{3}})+([^{mark}\d]\d*)?$")
+            text = pc.if_else(grouped, pc.replace_substring(text, mark, ""), text)
+            text = text if mark == "," else pc.replace_substring(text, ",", ".")
+        elif commas.any() and not _matches(text, ".").any():
             grouped = _matches(text, r"^[-+]?[1-9]\d{0,2},\d{3}$")
             always = commas.sum() == len(text) - text.null_count
             if (grouped == commas).all() and not (always and self.table.separator == ";"):
@@ -174,7 +183,15 @@ def _numpy(column: Column) -> NDArray[Any]:
 
 
 def _matches(text: Column, pattern: str) -> Flags:
-    return _numpy(pc.match_substring_regex(text, pattern).fill_null(False))
+    """A single character stands for itself."""
+    match = pc.match_substring if len(pattern) == 1 else pc.match_substring_regex
+    return _numpy(match(text, pattern).fill_null(False))
+
+
+def _thousands_mark(text: Column) -> str | None:
+    """Return the mark that some value leaves no doubt about, as in 1,234.5 or 1.234.567."""
+    found = pc.extract_regex(text, r"\d(?P<mark>[,. \x{a0}\x{202f}'])\d{3}[,.]\d").drop_null()
+    return str(found[0]["mark"].as_py()) if len(found) else None
 
 
 def _trimmed(text: Column) -> Column:

@@ -72,7 +72,7 @@ def _frame_table(frame: pd.DataFrame) -> Table:
         frame = frame.reset_index(allow_duplicates=True)
 
     def column(index: int) -> Column:
-        values = frame.iloc[:, index]
+        values = frame[frame.columns[index]] if frame.columns.is_unique else frame.iloc[:, index]
         try:
             return pa.array(values)
         except pa.ArrowException:  # values of several types

@@ -14,7 +14,7 @@ import pyarrow as pa
 from shiftlab.envs.errors import DataError
 from shiftlab.envs.overlap import repeats_itself, stretches_of
 from shiftlab.envs.scenes import Floats, Ints, offsets_of
-from shiftlab.envs.tables.cells import HIDDEN, Cells, Flags, Labels
+from shiftlab.envs.tables.cells import Cells, Flags, Labels
 from shiftlab.envs.tables.clock import Clock, rate_beside, read_clock
 from shiftlab.envs.tables.reading import HOW_TO_SET, Reading
 from shiftlab.envs.tables.roles import Roles
@@ -135,7 +135,7 @@ def read_recording(table: Table, reading: Reading, features: Sequence[str] = ())
     tracks = Tracks(table.name, frame, agent, positions, values)
 
     seen = ~np.isnan(positions[:, 0] + positions[:, 1])
-    asked = ~seen if seen.all() else cells.is_among(roles.x[0], [HIDDEN])
+    asked = ~seen if seen.all() else cells.is_hidden(roles.x[0])
     left_out.update(hidden=int(asked.sum()), unplaced=int((~seen & ~asked).sum()))
     if not seen.any():
         raise DataError(f"{table.name} has no row with a position")
@@ -250,6 +250,8 @@ def _check_order(tracks: Tracks) -> None:
 def _without_repeats(tracks: Tracks, rows: Ints, cells: Cells, roles: Roles) -> Ints:
     """Keep one of several equal rows. Rows that differ for one agent and frame are a fault."""
     repeated = (np.diff(tracks.agent[rows]) == 0) & (np.diff(tracks.frame[rows]) == 0)
+    if not repeated.any():
+        return rows
     before, after = rows[:-1][repeated], rows[1:][repeated]
     for what, values in (("positions", tracks.positions), ("sets of features", tracks.features)):
         assert values is not None

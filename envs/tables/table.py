@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from shiftlab.envs.errors import DataError
@@ -70,6 +71,7 @@ class Table:
         return DataError(f"{self.name} has no column {what}. It has {names}. {advice}".rstrip())
 
 
+@lru_cache(1024)
 def plain(name: str) -> str:
     """Return a column's name without its letter case, its punctuation and its unit.
 

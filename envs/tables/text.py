@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice, product
 from pathlib import Path
 from statistics import mode
@@ -69,7 +70,7 @@ class _Layout(NamedTuple):
 def text_table(text: Text, expected: Collection[str] = ()) -> Table:
     """Open a table below any titles. `expected` are names that its header may have."""
     with text.lines() as file:
-        head = list(islice(iter(lambda: file.readline(LONGEST_LINE), ""), HEAD))
+        head = list(islice(iter(partial(file.readline, LONGEST_LINE), ""), HEAD))
     if LONGEST_LINE in map(len, head):
         raise DataError(f"{text.name} has a line of over {LONGEST_LINE:,} characters")
     if not (layout := _below_known_header(head, expected) or _from_first_numbers(head)):

@@ -13,6 +13,8 @@ from shiftlab.models.view import View, Viewer
 
 
 class Erm(Forecaster):
+    default_among = ("default",)
+
     def __init__(self, settings: ErmSettings, shape: Shape) -> None:
         super().__init__(settings, shape)
         hidden = settings.hidden

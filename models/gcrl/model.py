@@ -29,6 +29,7 @@ from shiftlab.models.gcrl.settings import GcrlSettings
 
 class Gcrl(LatentForecaster):
     settings: GcrlSettings
+    default_among = ("default", "all")
 
     def __init__(self, settings: GcrlSettings, shape: Shape) -> None:
         super().__init__(settings, shape)

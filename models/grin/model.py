@@ -30,6 +30,7 @@ class Grin(LatentForecaster):
     """With `refresh`, the networks forecast one short leg, which then joins the next leg's past."""
 
     settings: GrinSettings
+    default_among = ("default",)
 
     def __init__(self, settings: GrinSettings, shape: Shape) -> None:
         super().__init__(settings, shape)

@@ -51,7 +51,7 @@ class Adapter:
 
     def _gains(self, scenes: Scenes) -> dict[str, float]:
         """Tune on each half of the scenes, and compare with the source on the other half."""
-        gains = {method: 0.0 for method in self.source.adaptable() if method in ("default", "all")}
+        gains = dict.fromkeys(self.source.default_among, 0.0)
         for tuning, held_out in halves(scenes):
             batch = Batch.of([held_out], self.device)
             before = score(self.source.diverse, batch, self.best_of)["joint_ade"]

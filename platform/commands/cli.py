@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so `--help` is quick."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -195,6 +197,8 @@ def predict(
     trust_code: TrustCode = False,
 ) -> None:
     """Forecast where the agents of a file go next."""
+    gc.disable()  # the command is short, and collecting would add a fifth to its imports
+    atexit.register(gc.freeze)
     from shiftlab.commands.load import load
     from shiftlab.commands.predict import check_out, predict_file
 

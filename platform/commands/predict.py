@@ -44,8 +44,8 @@ def predict_file(
     count, agents, steps, _ = found.futures.shape
     say(
         console,
-        f"Wrote {out}: {count} samples of {steps} steps from {predictor.name}, for {agents} agents "
-        f"in {len(set(found.moments))} scenes",
+        f"Wrote {out} with {predictor.name}. Scenes: {len(set(found.moments)):,}, agents: "
+        f"{agents:,}, samples: {count}, steps: {steps}",
         "bold",
     )
 

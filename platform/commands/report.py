@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -81,13 +80,18 @@ def _write(console: Console, runs: list[Run], out: str | Path | None) -> None:
         if each.lacking:
             say(console, f"The page shows no forecasts. {each.lacking}", "yellow")
     files = report_files(reports)
-    own = first.path / ("report" if len(runs) == 1 else "comparison")
-    folder, put = (own, first.store.write) if out is None else (Path(out).expanduser(), write)
-    try:
-        with first.store.locked() if out is None else nullcontext():
-            for name, content in files.items():
-                put(folder / name, content)
-    except PermissionError:
-        raise ShiftlabError(f"Cannot write in {folder}. Give another folder as --out") from None
-    page = first.shown(own / PAGE) if out is None else folder / PAGE
+    if out is not None:
+        for name, content in files.items():
+            write(Path(out).expanduser() / name, content)
+        page = str(Path(out, PAGE))
+    else:
+        folder = first.path / ("report" if len(runs) == 1 else "comparison")
+        try:
+            with first.store.locked():
+                for name, content in files.items():
+                    first.store.write(folder / name, content)
+        except (ShiftlabError, OSError) as error:  # one may look at a run that is not one's own
+            say(console, f"No page was written. Give --out for one. {error}", "yellow")
+            return
+        page = first.shown(folder / PAGE)
     say(console, f"Wrote {page}, and beside it {', '.join(list(files)[1:])}", "bold")

@@ -66,9 +66,9 @@ def find_sweep(file: str | Path) -> Path:
     raise ShiftlabError(f"There is no sweep file {file}. Shipped sweeps: {', '.join(shipped)}")
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > LARGEST_FILE:
-        raise ShiftlabError(f"{path} is over {LARGEST_FILE:,} bytes, too large for a sweep file")
+def read_yaml(path: Path, largest: int = LARGEST_FILE) -> dict[str, Any]:
+    if path.stat().st_size > largest:
+        raise ShiftlabError(f"{path} is over {largest:,} bytes, too large for a sweep file")
     values = _parse(path.read_bytes(), str(path))
     if not isinstance(values, dict):
         raise ShiftlabError(f"{path} must hold keys with values, such as `data:` and `models:`")

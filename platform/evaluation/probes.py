@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from shiftlab.evaluation.metrics import Sampler, score, slices
 from shiftlab.models.batch import Batch, Past
+from shiftlab.models.constant_velocity.model import extrapolate
 from shiftlab.models.forecaster import Forecaster, LatentForecaster, Posterior
 from shiftlab.runs.tables import Row, rows
 
@@ -21,13 +24,17 @@ ACTIVE_SHARE = 0.01
 
 @torch.no_grad()
 def probe(model: Forecaster, scenes: Batch, k: int) -> list[Row]:
-    """Return the rows of `probes.csv` for each feature channel and each latent variable."""
-    usual = score(model.diverse, scenes, k)["joint_ade"]
+    """Return the rows of `probes.csv` for the tracks, each feature channel and each latent."""
+    usual = score(model.diverse, scenes, k)
 
-    def rise(sampler: Sampler, batch: Batch) -> float:
-        return (score(sampler, batch, k)["joint_ade"] - usual) / max(usual, 1e-12)
+    def rise(sampler: Sampler, batch: Batch, metric: str = "joint_ade") -> float:
+        return (score(sampler, batch, k)[metric] - usual[metric]) / max(usual[metric], 1e-12)
 
     found: list[Row] = []
+    # Agents that are forecast apart no longer share draws, which alone would raise a joint error.
+    for name, change in {"neighbours": _alone, "history": _straightened}.items():
+        values = {"error_rise": rise(partial(_with_past, model, change), scenes, "ade")}
+        found += rows(values, input="tracks", name=name)
     for index, name in enumerate(model.shape.channels):
         channel = scenes.past.features[..., index]
         stretched = channel.mean() + STRETCH * (channel - channel.mean())
@@ -51,6 +58,22 @@ def probe(model: Forecaster, scenes: Batch, k: int) -> list[Row]:
             }
             found += rows(values, input="latent", name=name)
     return found
+
+
+def _with_past(model: Forecaster, change: Callable[[Past], Past], past: Past, k: int) -> Tensor:
+    return model.diverse(change(past), k)
+
+
+def _alone(past: Past) -> Past:
+    sizes = np.ones(len(past.positions), np.int64)
+    return replace(past, neighbours=torch.zeros_like(past.neighbours), sizes=sizes)
+
+
+def _straightened(past: Past) -> Past:
+    """Keep the last move, and let every earlier one be the same."""
+    back = extrapolate(past.positions[:, -2:].flip(1), past.positions.shape[1] - 2).flip(1)
+    measured = None if past.measured is None else past.measured[:, -1:].expand_as(past.measured)
+    return replace(past, positions=torch.cat([back, past.positions[:, -2:]], 1), measured=measured)
 
 
 def _with_channel(scenes: Batch, index: int, values: Tensor) -> Batch:

@@ -50,7 +50,7 @@ def shift_charts(evidence: Evidence) -> Iterator[Figure]:
                 }
                 drawn += _curve(panel, own, label=model, **_style(evidence, model))
             ticks = list(amounts.values())
-            if _is_wide(ticks):
+            if _is_wide(ticks) and np.ptp(np.diff(ticks)) > 1e-6 * ticks[-1]:
                 panel.set_xscale("log")
                 panel.set_xticks([], minor=True)
             panel.set_xticks(ticks := ticks[:: 1 + len(ticks) // 12], [f"{x:g}" for x in ticks])
@@ -87,6 +87,7 @@ def adaptation_charts(evidence: Evidence) -> Iterator[Figure]:
     if not domains:
         return
     figure, axes = grid(len(domains), 2)
+    alone = evidence.adaptation.model.nunique() == 1  # its methods then have the colours
     methods = list(dict.fromkeys(["default", *evidence.adaptation.method]))
     dashes = ["-", "--", ":", "-.", (0, (6, 3)), (0, (1, 4))]
     for panel, (domain, table) in zip(axes, domains, strict=True):
@@ -94,10 +95,10 @@ def adaptation_charts(evidence: Evidence) -> Iterator[Figure]:
         for method, rows in table.groupby("method", sort=False):
             for model, curve in estimates(rows, "joint_ade", "shots").items():
                 own = {float(shots.index(int(count))): found for count, found in curve.items()}
-                dash = dashes[methods.index(str(method)) % len(dashes)]
-                drawn += _curve(
-                    panel, own, ls=dash, label=f"{model} {method}", **_style(evidence, model)
-                )
+                index = methods.index(str(method))
+                style = _style(evidence, model) | {"ls": dashes[index % len(dashes)]}
+                style |= {"color": f"C{index}"} if alone else {}
+                drawn += _curve(panel, own, label=f"{model} {method}", **style)
         panel.set_xticks(range(len(shots)), list(map(str, shots)))
         panel.set(title=domain, xlabel="scenes adapted on", ylabel=f"joint ADE in {evidence.unit}")
         _error_axis(panel, drawn)

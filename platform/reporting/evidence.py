@@ -15,6 +15,7 @@ from shiftlab.config.selection import rule_of
 from shiftlab.dashboard.grid import Estimate, estimates
 from shiftlab.dashboard.summary import worst_domain
 from shiftlab.envs.dataset import LATE
+from shiftlab.envs.files import Files
 from shiftlab.runs.added import added_files
 from shiftlab.runs.folder import Run
 from shiftlab.runs.splits import MEAN, Splits
@@ -118,6 +119,13 @@ class Evidence:
             return shared and not apart & {domain, *domain.split("/")[:2]}
 
         return list(filter(counts, self.domains))
+
+    @property
+    def ends(self) -> set[str]:
+        """The test domains that are the ends of training domains."""
+        sources = (part.run.experiment.source for part in self.parts)
+        own = (each.tested_on_ends() for each in sources if isinstance(each, Files))
+        return {name for ends in own for name, trained in ends.items() if trained}
 
     @cached_property
     def errors(self) -> dict[str, dict[str, Estimate]]:

@@ -38,8 +38,9 @@ def extremes_chart(evidence: Evidence, model: str) -> tuple[Figure, str]:
     run.check_data(dataset := run.experiment.source.load())
     tested = dataset.test(next(each for each in dataset.test_domains if str(each) == domain))
     scenes = tested.thinned(CANDIDATE_AGENTS)
+    among = f", among {len(scenes):,} of its {len(tested):,} scenes" * (scenes is not tested)
     caption = (
-        f"{model}, seed {seed}, in {shown}, among {len(scenes):,} of its {len(tested):,} scenes. "
+        f"{model}, seed {seed}, in {shown}{among}. "
         "The best are from the half that moves most. Grey: past. Dot: now. Dotted to ×: truth. "
         f"Faint: some of the {evidence.best_of} forecasts. Bold: the best of them."
     )

@@ -10,7 +10,7 @@ from itertools import product
 from shiftlab.dashboard.terminal import printable
 from shiftlab.reporting.sheets import Cell, Sheet
 
-LATEX_COLUMNS, LATEX_ROWS, LATEX_WIDTH = 6, 36, 70
+LATEX_COLUMNS, LATEX_ROWS, LATEX_WIDTH = 6, 36, 76
 """A larger table is set as several, so that each fits a page. The width counts characters."""
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
@@ -69,7 +69,7 @@ def latex(sheet: Sheet) -> str:
         caption = f"{sheet.title}, continued." if tables else f"{sheet.title}. {sheet.note}"
         lines = [
             r"\begin{table}[htbp]",
-            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}\setlength{\belowcaptionskip}{4pt}",
             rf"\caption{{{in_latex(caption)}}}",
             rf"\begin{{tabular}}{{l{'r' * len(names)}}}",
             r"\toprule",

@@ -143,7 +143,7 @@ def _sections(evidence: Evidence, extremes: list[Picture]) -> Iterator[Section]:
         "“shiftlab evaluate” adds them to a run that has one."
     )
     yield Section("Collisions", sheets.collision_sheets(evidence), hint)
-    hint = "The models have only the tracks: no feature channel, and no latent variable."
+    hint = "The run has stored no measure of that."
     yield Section("What each model leans on", sheets.reliance_sheets(evidence), hint)
 
 

@@ -94,6 +94,7 @@ class Searched:
                     ticks, [f"{tick:.2g}" if tick < 100 else f"{tick:.0f}" for tick in ticks]
                 )
                 panel.set_xticks([], minor=True)
+                panel.set_xlim(span.low / 1.15, span.high * 1.15)
             panel.scatter(
                 values, [trial.score or 0 for trial in trials], c=colours, s=22, alpha=0.85
             )

@@ -13,6 +13,14 @@ from shiftlab.dashboard.grid import Estimate, estimates
 from shiftlab.dashboard.summary import over_seeds, worst_domain
 from shiftlab.reporting.evidence import Evidence
 
+DISTURBED = {
+    "tracks neighbours": "the other agents, hidden",
+    "tracks history": "the tracks before the last move, straightened",
+    "channel error_rise": "channel {}, shuffled among agents",
+    "channel error_rise_stretched": "channel {}, stretched tenfold",
+    "latent error_rise": "latent {}, shuffled among agents",
+}
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -75,21 +83,21 @@ def adaptation_sheets(evidence: Evidence) -> Iterator[Sheet]:
 
 
 def reliance_sheets(evidence: Evidence) -> list[Sheet]:
-    probes = evidence.probes[evidence.probes.input.isin(["channel", "latent"])]
-    probes = probes[probes.metric.isin(["error_rise", "error_rise_stretched"])]
-    if probes.empty:
+    probes = evidence.probes
+    kind = probes.input + " " + probes.name.where(probes.input == "tracks", probes.metric)
+    labels = [
+        DISTURBED.get(key, "").format(name) for key, name in zip(kind, probes.name, strict=True)
+    ]
+    labelled = probes.assign(name=labels).query("name != ''")
+    if labelled.empty:
         return []
-    how = probes.metric.map({"error_rise": ", shuffled", "error_rise_stretched": ", stretched"})
-    labelled = probes.assign(name=probes.input + " " + probes.name + how)
     rises = labelled.groupby(["name", "model"], sort=False).value.mean().to_dict()
-    models = [model for model in evidence.models if (probes.model == model).any()]
+    models = [model for model in evidence.models if (labelled.model == model).any()]
     rows = [
         (name, [Cell(f"{rises[name, m]:+z.1%}" if (name, m) in rises else "") for m in models])
         for name in sorted(labelled.name.unique())
     ]
-    note = (
-        "An input is shuffled among agents, or stretched tenfold about its mean. Mean over seeds."
-    )
+    note = "Mean over seeds. The error is marginal ADE for agents and tracks, and else joint ADE."
     return [
         Sheet(
             "Rise of the validation error when an input is disturbed",

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from shiftlab.dashboard.summary import LEANS_FROM
+from shiftlab.envs.shifts import CHANNELS
 from shiftlab.reporting.evidence import Evidence
 
 BREAKS_FROM = 1.5
@@ -100,7 +101,7 @@ class _Case:
         text = f"It is {self._length(lead)} ({share:.1%}) ahead of {rival}."
         if (interval := lead_interval(ours, theirs)) is None:
             return f"{text} One seed cannot tell that from noise: run again with seeds=3."
-        span = f"95% interval: {interval[0]:z.2g} to {interval[1]:z.2g}"
+        span = f"95% interval: {interval[0]:z.3g} to {interval[1]:z.3g}"
         if interval[0] > 0:
             return f"{text} That exceeds the noise between seeds ({span})."
         return f"{text} That is within the noise between seeds ({span}), so either may be better."
@@ -111,12 +112,14 @@ class _Case:
         grown = sorted((d for d in own if own[d] > BREAKS_FROM * usual), key=lambda d: -own[d])
         lost = [domain for domain in own if own[domain] > plain[domain]]
         if grown:
-            most = f"{'up to ' * (len(grown) > 1)}{own[self.worst] / max(usual, 1e-300):.1f}"
-            yield f"In {_some(grown)}, its error is {most} times {what}."
+            cases = [f"{domain} ({own[domain] / max(usual, 1e-300):.1f}×)" for domain in grown]
+            yield f"Compared with {what}, its error grows in {_some(cases)}."
         if lost:
             yield f"It is worse than constant velocity in {_some(lost)}."
         if not (grown or lost) and what:
-            yield f"Nowhere that was tested: its error stays under {BREAKS_FROM} times {what}."
+            yield f"Nowhere that was tested: its error stays under {BREAKS_FROM} times that in {what}."
+        if own.keys() <= self.evidence.ends:
+            yield "But the test is only a later time of the training data, and no other domain."
         for rival in self.evidence.candidates:
             theirs = self._errors(rival)
             ahead = [domain for domain in own if theirs[domain] < (1 - BEATEN_BY) * own[domain]]
@@ -154,26 +157,28 @@ class _Case:
         )
 
     def repairs(self) -> Iterator[str]:
-        table = self.evidence.adaptation
-        table = table[
-            (table.model == self.model)
-            & (table.method == "default")
-            & (table.metric == "joint_ade")
-        ]
-        for domain, rows in list(table.groupby("domain", sort=False))[:MOST_NAMED]:
+        """If the model has not been adapted, tell of the first that has."""
+        table = self.evidence.adaptation.query("method == 'default' and metric == 'joint_ade'")
+        adapted = list(table.model)
+        model = self.model if self.model in adapted or not adapted else adapted[0]
+        for domain, rows in list(table[table.model == model].groupby("domain", sort=False))[
+            :MOST_NAMED
+        ]:
             curve = rows.groupby("shots").value.mean()
             if len(curve) > 1 and curve.index[0] == 0:
                 before, after = (self._length(curve.iloc[end]) for end in (0, -1))
                 scenes = f"{curve.index[-1]} scenes of {domain}"
-                yield f"Adapting on {scenes} takes it from {before} to {after}."
+                yield f"Adapting on {scenes} takes {model} from {before} to {after}."
+                if any(f"{channel}=" in str(domain) for channel in CHANNELS):
+                    yield "That channel leaks the future, so the gain is no real accuracy."
 
     def _usual_error(self) -> tuple[float, str]:
         curves = self.evidence.curves
         scores = curves[(curves.model == self.model) & (curves.metric == "score")]
         if len(scores) and not self.evidence.parts[0].place:
-            return float(scores.groupby("seed").value.min().mean()), "that on validation scenes"
+            return float(scores.groupby("seed").value.min().mean()), "validation"
         best = min(self.own, key=self.own.__getitem__)
-        return self.own[best], f"that in {best}" * (len(self.own) > 1)
+        return self.own[best], best * (len(self.own) > 1)
 
     def _errors(self, model: str) -> dict[str, float]:
         return {d: _finite(self.evidence.errors[model][d].mean) for d in self.evidence.judged}

@@ -28,6 +28,8 @@ from shiftlab.runs.tables import Table
 
 FORMAT = 1
 MANIFEST = "run.json"
+LARGEST_SETTINGS = 2**26
+"""With every default and path spelled out, they are far longer than their sweep file."""
 PACKAGES = ("shiftlab", "torch", "numpy", "numba", "dgl", "ray", "optuna")
 
 
@@ -68,7 +70,7 @@ class Run:
     @cached_property
     def experiment(self) -> Experiment:
         _ = self.manifest  # an unknown format is a better message than an unknown key
-        values = read_yaml(self.path / "settings.yaml")
+        values = read_yaml(self.path / "settings.yaml", LARGEST_SETTINGS)
         return Experiment.of(self._with_paths(values, self.find), stored=True)
 
     def find(self, path: str) -> str:

@@ -22,7 +22,9 @@ def repeatable(seed: int = 0) -> Iterator[None]:
     threads = torch.get_num_threads()
     gpus = [torch.cuda.current_device()] if torch.cuda.is_available() else []
     with torch.random.fork_rng(devices=gpus):
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)  # `torch.manual_seed` takes 30 times as long
+        if gpus:
+            torch.cuda.manual_seed(seed)
         torch.set_num_threads(1)
         try:
             yield

@@ -87,7 +87,7 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
         (CLEAN + "20 1 inf 3\n", "line 4: x is 'inf', which is too large or not finite"),
         (CLEAN + "20.5 1 2 3\n", "line 4: frame is '20.5', not a whole number"),
         ("frame;id;x;y\n0;1;1,234;5\n1;1;980;5\n", "line 2: .* thousands or decimals"),
-        ("frame;id;x;y\n0;1;1,5;5\n1;1;1.234,5;5\n", "line 2: x is '1,5'"),
+        ("frame;id;x;y\n0;1;1,5;5\n1;1;1,234.5;5\n", "line 2: x is '1,5'"),
         ("when,who,east,north\n" + COMMAS, "no column for frame or agent or x or y. It has when"),
         ("frame,agent,x,X,y\n0,1,2,3,4\n", r"columns 3 \('x'\) and 4 \('X'\) could both be x"),
         ("0 0 1 2 3\n0 1 1 2 3\n", "no column for frame .* It has 1, 2, 3, 4, 5"),
@@ -99,6 +99,12 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
 def test_a_faulty_table_names_the_line_and_the_cause(text, message):
     with pytest.raises(DataError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize("marks", [",.", ".,", "\N{NO-BREAK SPACE},"])
+def test_thousands_are_read_where_they_leave_no_doubt(marks):
+    rows = "0;1;5,400,000.25;0\n1;1;1,234;0\n2;1;-0.5;0\n".translate(str.maketrans(",.", marks))
+    assert [x for x, _ in read(rows)[2]] == [5_400_000.25, 1234, -0.5]
 
 
 def test_other_bytes_than_a_table_are_refused_with_the_cause():

@@ -76,7 +76,7 @@ def test_the_page_stands_alone_and_has_every_part(trained_run):
     drawn = set().union(*page.pictures())
     assert {"alpha", "scenes adapted on", "training loss"} <= drawn
     assert any(text.startswith("Worst: joint ADE") for text in drawn)
-    assert {"Collision rate in %", "channel alpha, shuffled", "Protocol"} <= set(page.texts)
+    assert {"Collision rate in %", "the other agents, hidden", "Protocol"} <= set(page.texts)
     table = pd.read_csv(trained_run / "report/tables.csv").set_index(["model", "domain", "metric"])
     values = results.query("model == 'erm' and domain == 'alpha=8' and metric == 'fde'").value
     row = table.loc["erm", "alpha=8", "fde"]
