@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import Field, PrivateAttr, StringConstraints, model_validator
+from pydantic import Field, PrivateAttr, StringConstraints, field_validator, model_validator
 
 from shiftlab.envs.dataset import Maker, Splits
 from shiftlab.envs.errors import DataError
@@ -58,7 +58,7 @@ class Files(Reading, Source):
     validation: float = Field(0.15, gt=0, lt=1)
     """The share of a training domain's scenes, at its end, that validate."""
     gap: int | None = Field(None, ge=1, le=10**9)
-    """Steps that are left out before them. By default, as many as are forecast."""
+    """Steps that are left out before them. By default `predict`, or fewer in a short domain."""
     anchored: bool = False
     """Whether all domains play in one arena with the same axes, such as a pitch."""
 
@@ -68,6 +68,11 @@ class Files(Reading, Source):
     @classmethod
     def _spelled_out(cls, given: Any) -> Any:
         return {key: value for key, value in spelled_out(given).items() if value is not None}
+
+    @field_validator("features")
+    @classmethod
+    def _once_each(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(names))
 
     def hold(self, tables: Mapping[str, bytes]) -> None:
         """Let these paths stand for Parquet files that are in memory."""
@@ -209,7 +214,8 @@ class Files(Reading, Source):
 
     def _cut(self, windows: Windows, share: float) -> tuple[Windows, Windows]:
         """Return the windows before a gap, and the share of the scenes that follows it."""
-        count, gap = len(windows.start), self.gap or self.predict
+        count = len(windows.start)
+        gap = self.gap or min(self.predict, 1 + count // 20)
         first = windows.start[count - max(1, round(share * count))]
         early, late = (
             windows.start + self.observe + self.predict + gap <= first,
@@ -218,7 +224,7 @@ class Files(Reading, Source):
         if not early.any():
             raise DataError(
                 f"data.train.{windows.tracks.name} is too short to be cut in time: it has {count} "
-                f"scenes, and none ends {gap} steps before the last {share:.0%} begin. Add data, "
+                f"scenes, and none ends before the gap to the last {share:.0%}. Add data, "
                 "or lower data.observe, data.predict or data.gap"
             )
         after = windows.tracks.frame >= first * STEP

@@ -43,13 +43,12 @@ USUAL: dict[Role, list[str]] = {
     ],
     "agent": [
         *_numbered("agent", "track", "ped", "pedestrian", "person", "player", "particle"),
-        "id",
         *(word + "id" for word in ("object", "obj", "vehicle", "node", "trajectory", "traj", "p")),
-        "p",
+        *("id", "p"),
     ],
     "x": _coordinate("x"),
     "y": _coordinate("y"),
-    "scene": _numbered("scene", "episode", "case", "scenario", "sequence", "recording", "play"),
+    "scene": [*_numbered("scene", "episode", "scenario", "recording"), "caseid", "playid"],
 }
 """The names that stand for a role unless the user says otherwise. An earlier one wins."""
 _KNOWN = {name for names in USUAL.values() for name in names}

@@ -87,6 +87,7 @@ def _fit(link: Link, supplies: Supplies, scratch: Path, idle: int) -> None:
             callbacks=[Watch(link)],
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             verbose=0,
+            progress_reporter=tune.CLIReporter(),  # a notebook's would clear the cell's output
         ),
     ).fit()
 

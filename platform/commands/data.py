@@ -67,8 +67,7 @@ def _read(file: Data, settings: list[str]) -> tuple[Files, dict[str, list[Record
 
     if not isinstance(file, str | Path):
         files = check(Files, override({}, settings))
-        table = open_table(file)
-        return files, {table.name: [files.read(table, Place(rate=files.rate))]}
+        return files, {"data": [files.read(open_table(file), Place(rate=files.rate))]}
     path = Path(file).expanduser()
     if path.suffix.lower() not in (".yaml", ".yml"):
         files = check(Files, override({}, settings))

@@ -10,7 +10,15 @@ from rich.text import Text
 
 def terminal() -> Console:
     """Return a console on today's stdout, which reads no markup and survives its redirection."""
-    return Console(file=sys.stdout, markup=False, highlight=False, emoji=False)
+    notebook = type(sys.stdout).__module__.startswith("ipykernel")  # it gets a pipe's plain lines
+    return Console(
+        file=sys.stdout,
+        force_terminal=False if notebook else None,
+        force_jupyter=False,
+        markup=False,
+        highlight=False,
+        emoji=False,
+    )
 
 
 def printable(text: str) -> str:

@@ -101,10 +101,8 @@ class Predictor:
     ) -> Forecasts:
         shape, intake = self.model.shape, self._intake
         samples = intake.files.best_of if samples is None else samples
-        if not isinstance(samples, int | np.integer) or samples < 1 or not 0 <= seed < 2**63:
-            raise ShiftlabError(
-                "The samples must be a whole number from 1, and the seed one from 0"
-            )
+        if not isinstance(samples, int | np.integer) or samples < 1:
+            raise ShiftlabError(f"samples must be a whole number from 1, not {samples!r}")
         recording = intake.read(data, read)
         every = recording.frames_in(intake.for_recording(recording).step)
         pasts = live_pasts(recording, shape.observe, shape.predict, every)

@@ -85,7 +85,7 @@ def protocol_of(run: Run) -> Iterator[tuple[str, str]]:
 def _splits(source: Files) -> str:
     text = (
         f"The last {source.validation:.0%} of each training domain's scenes validate, after a "
-        f"gap of {source.gap or source.predict} steps."
+        f"gap of {source.gap or f'up to {source.predict}'} steps."
     )
     ends = [name for name, same in source.tested_on_ends().items() if same]
     own = f" Before that, the last {TEST_SHARE:.0%} were set aside in the same way to test on, for"

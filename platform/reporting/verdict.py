@@ -117,7 +117,7 @@ class _Case:
         if lost:
             yield f"It is worse than constant velocity in {_some(lost)}."
         if not (grown or lost) and what:
-            yield f"Nowhere that was tested: its error stays under {BREAKS_FROM} times that in {what}."
+            yield f"Nowhere that was tested. Compared with {what}, it stays under {BREAKS_FROM}×."
         if own.keys() <= self.evidence.ends:
             yield "But the test is only a later time of the training data, and no other domain."
         for rival in self.evidence.candidates:
