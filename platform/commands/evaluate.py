@@ -78,6 +78,8 @@ def _evaluate(
                 raise
             target = Domain(adapted)
         paths = adapted_paths(folder, models, str(target))
+        if added and added.is_same_as(folder, target.place):
+            target = Domain(added.name)
         domains = [dataset.unseen(each, target) for each in domains]
 
     from shiftlab.dashboard.summary import show_scores

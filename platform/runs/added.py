@@ -57,6 +57,10 @@ class Added:
         """Return the dataset with a run's training domains."""
         return replace(self.dataset, train=own.train, validation=own.validation)
 
+    def is_same_as(self, run: Run, place: str) -> bool:
+        """Tell whether the run knows these scenes under another name."""
+        return _digests(run).get(place) == str(self.facts["digest"])
+
     def record(self, run: Run) -> None:
         """The caller holds the run's lock."""
         if f"test/{self.name}" not in run.manifest["data"]:
@@ -68,15 +72,16 @@ def added_files(run: Run) -> dict[str, dict[str, Any]]:
     return dict(read_json(run.path / RECORD)) if (run.path / RECORD).is_file() else {}
 
 
+def _digests(run: Run) -> dict[str, str]:
+    """Return the hash of each test place and each added file."""
+    parts = ((*key.split("/", 1), digest) for key, digest in run.manifest["data"].items())
+    own = {name: digest for part, name, digest in parts if part == "test"}
+    return own | {name: facts["digest"] for name, facts in added_files(run).items()}
+
+
 def _free_name(run: Run, stem: str, digest: str) -> str:
-    own = {
-        key.partition("/")[2]: value
-        for key, value in run.manifest["data"].items()
-        if key.startswith("test/")
-    }
-    taken = own | {name: facts["digest"] for name, facts in added_files(run).items()}
-    taken |= {name + LATE: "" for name in taken} | {
-        n: "" for n in run.manifest["test_domains"] if n not in taken
-    }
+    known = _digests(run)
+    others = [*(name + LATE for name in known), *run.manifest["test_domains"]]
+    taken = dict.fromkeys(others, "") | known
     names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
     return next(name for name in names if taken.get(name, digest) == digest)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from shiftlab.envs.dataset import LATE
 from shiftlab.runs.folder import Run
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class Splits:
         import pandas as pd
 
         def placed(place: str, names: pd.Series[str]) -> pd.Series[str]:
-            return names.where(names.str.startswith(place), f"{place}/" + names)
+            return names.where(names.str.match(f"{place}({LATE})?(/|$)"), f"{place}/" + names)
 
         parts = [table.assign(domain=placed(p, table.domain)) for p, table in tables.items()]
         return pd.concat(parts, ignore_index=True)

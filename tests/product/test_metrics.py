@@ -7,8 +7,12 @@ from support import prepared
 
 from shiftlab.dashboard.summary import findings
 from shiftlab.evaluation import metrics
+from shiftlab.evaluation.metrics import score
 from shiftlab.evaluation.probes import probe
 from shiftlab.models.batch import Batch
+from shiftlab.models.constant_velocity.model import ConstantVelocity
+from shiftlab.models.forecaster import Shape
+from shiftlab.models.settings import Settings
 from shiftlab.runs.folder import Run
 from shiftlab.testing import walkers
 
@@ -39,6 +43,26 @@ def test_scoring_in_slices_changes_nothing(monkeypatch):
     monkeypatch.setattr(metrics, "POINTS_AT_ONCE", 1000)
     assert len(list(metrics.slices(batch, 20))) > 2
     assert metrics.score(model.diverse, batch, 20) == pytest.approx(whole, rel=1e-5)
+
+
+def test_a_model_leans_on_the_parts_of_the_tracks_that_it_reads():
+    class Averager(ConstantVelocity):
+        """Goes on at its mean velocity, which random walks with drift reward."""
+
+        def sample(self, past, k):
+            mean = past.positions.diff(dim=1).mean(1, keepdim=True)
+            return (past.positions[:, -1:] + mean * torch.arange(1, 13)[:, None]).expand(
+                k, -1, -1, -1
+            )
+
+    scenes = walkers([4] * 50)
+    plain, averager = (
+        kind(Settings(), Shape.of([scenes])) for kind in (ConstantVelocity, Averager)
+    )
+    batch = Batch.of([scenes])
+    ours, theirs = (score(model.sample, batch, 1)["ade"] for model in (averager, plain))
+    rises = [[row["value"] for row in probe(model, batch, 1)] for model in (plain, averager)]
+    assert rises == [[0, 0], [0, pytest.approx(theirs / ours - 1, rel=1e-4)]]
 
 
 def test_a_collapsed_latent_is_reported():

@@ -101,6 +101,21 @@ def test_row_order_the_origin_and_the_unit_change_nothing(gcrl):
     assert np.abs(pixels.x / 40 - near.x).mean() < 0.05
 
 
+def test_a_new_file_is_read_with_the_columns_filter_features_and_scale_of_the_sweep():
+    table = tracks_table().rename(columns={"x": "east"}).assign(kind="walker", signal=1.0)
+    reading = {"columns": {"x": "east"}, "where": {"kind": "walker"}, "scale": 2}
+    data = {"source": "files", "train": table, "features": ["signal"], **reading}
+    shiftlab.train({"data": data, "models": ["constant-velocity"], "baselines": [], "seeds": 1})
+    model, live = shiftlab.load(), straight("a", range(9), signal=2.0)
+    cars = pd.concat([live.assign(kind="walker"), live.assign(kind="car", agent="b")])
+    for given in (live, cars.rename(columns={"x": "east"})):
+        found = model.predict(given, 1)
+        assert set(found.agent) == {"a"}
+        np.testing.assert_allclose(found.x, found.frame, atol=1e-4)
+    with pytest.raises(DataError, match="no column 'signal'"):
+        model.predict(live.drop(columns="signal"))
+
+
 def test_a_hidden_future_is_forecast_and_cannot_be_scored(plain, own_run):
     text = "".join(
         f"{frame} {agent}.0 {f'{frame} 1' if step < 8 else '? ?'}\n"
@@ -217,8 +232,8 @@ def test_adapting_to_a_file_needs_no_training_data_and_its_model_forecasts(own_r
     assert "The cost in the training domains is not measured" in capsys.readouterr().out
     errors = curve[curve.metric == "joint_ade"].groupby("shots").value.mean()
     assert errors[64] < 0.9 * errors[0]
-    scores = shiftlab.evaluate(run, data="rink.csv", adapted="rink")
-    assert set(scores.domain) == {"rink-late"}
+    scores = shiftlab.evaluate(run, data=shutil.copy("rink.csv", "copy.csv"), adapted="rink")
+    assert set(scores.domain) == {"copy-late"}
     assert scores.value[scores.metric == "joint_ade"].mean() == pytest.approx(errors[64])
     source, adapted = (shiftlab.load(run, adapted=name) for name in (None, "rink"))
     assert not np.allclose(source.predict("rink.csv").x, adapted.predict("rink.csv").x)

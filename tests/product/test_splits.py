@@ -46,7 +46,7 @@ def test_each_split_scores_as_on_its_own_and_the_mean_is_over_splits(made_up_rec
 
     before = contents(Path("run"))
     pd.testing.assert_frame_equal(shiftlab.train(*TWO, out="run"), results)
-    pd.testing.assert_frame_equal(shiftlab.report("run"), results)
+    pd.testing.assert_frame_equal(shiftlab.report("run", out="page"), results)
     assert contents(Path("run")) == before
     with pytest.raises(ShiftlabError, match=r"other settings \(data.holdout\)"):
         shiftlab.train("eth_ucy_splits", *TINY, out="run")
