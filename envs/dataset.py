@@ -57,6 +57,8 @@ class Splits:
     """Counts by the reasons in `LEFT_OUT`."""
     marks: tuple[int, ...] = ()
     """A few hashes of the training tracks, by which a later file is known to hold them."""
+    ends: tuple[str, ...] = ()
+    """The test places that are only the ends of training tracks."""
     added: bool = False
     """Whether the test place is a file that is added to a run. Every name then has the place."""
 

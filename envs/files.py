@@ -13,12 +13,13 @@ from pydantic import Field, PrivateAttr, StringConstraints, field_validator, mod
 
 from shiftlab.envs.dataset import Maker, Splits
 from shiftlab.envs.errors import DataError
-from shiftlab.envs.overlap import MARKS, overlap, stretches_of
+from shiftlab.envs.overlap import MARKS, stretches_of
 from shiftlab.envs.places import Paths, Place, files_at, spelled_out
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.source import OneOrMore, Source
 from shiftlab.envs.tables.reading import Reading
 from shiftlab.envs.tables.timeline import STEP, timeline
+from shiftlab.envs.timesplit import Key, Parts
 from shiftlab.envs.tracks import Tracks
 from shiftlab.envs.units import METRES
 from shiftlab.envs.windows import RECORDED_KNOBS, Cutter, Windows
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
 
 MOST_POINTS = 20_000_000
 """The windows of a domain are thinned to about this many positions."""
-TEST_SHARE = 0.2
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60)]
 Places = Annotated[dict[Name, Place], Field(max_length=1000)]
@@ -81,57 +81,43 @@ class Files(Reading, Source):
     def held(self) -> Mapping[str, bytes]:
         return self._held
 
-    def tested_on_ends(self) -> dict[str, str | None]:
-        """For each test domain, return the training domain whose end it is, if any."""
-        return {
-            name: next((other for other, own in self.train.items() if own == place), None)
-            for name, place in (self.test or self.train).items()
-        }
-
     def splits(self) -> Splits:
         if not self.train:
             raise DataError("data.train: is missing. Name at least one file to train on")
-        tests, same = self.test or self.train, self.tested_on_ends()
         places = {("train", name): place for name, place in self.train.items()}
-        places |= {("test", name): place for name, place in tests.items() if not same[name]}
+        first: dict[Key, Key] = {key: key for key in places}  # where each is read
+        for name, place in (self.test or self.train).items():
+            same = (key for key in first if key[0] == "train" and places[key] == place)
+            first["test", name] = next(same, ("test", name))
+            places.setdefault(first["test", name], place)
         read = self.recordings(places)
         unit = self.unit_for([each for found in read.values() for each in found])
         left_out = sum((each.left_out for found in read.values() for each in found), Counter[str]())
 
-        stretches = {key: stretches_of(e.tracks for e in found) for key, found in read.items()}
-        trained = {name: stretches["train", name] for name in self.train}
-        for (part, name), own in stretches.items():
-            for other, theirs in trained.items():
-                if (part, name) != ("train", other) and overlap(own, theirs):
-                    raise DataError(
-                        f"data.{part}.{name} holds tracks that data.train.{other} has too, so the "
-                        "scores would be too good. To test on the end of each training domain, "
-                        "leave out data.test"
-                    )
-        marks = tuple(int(mark) for own in trained.values() for mark in own[:MARKS])
-        del stretches, trained
+        stretches, windows = {}, {}
+        for key in places:
+            stretches[key] = stretches_of(each.tracks for each in read[key])
+            tracks = timeline(key[1], read.pop(key), unit, self.step, self.stride)
+            windows[key] = self._windows(tracks, f"data.{'.'.join(key)}")
+            left_out += windows[key].left_out
+        marks = tuple(int(mark) for name in self.train for mark in stretches["train", name][:MARKS])
+        domains = {key: windows[own] for key, own in first.items()}
+        parts = Parts.of(
+            domains, {key: stretches[own] for key, own in first.items()}, self.validation, self.gap
+        )
+        del windows, domains, stretches, tracks
 
-        train, validation, checked, tested = {}, {}, {}, {}
-        for part, name in places:
-            tracks = timeline(name, read.pop((part, name)), unit, self.step, self.stride)
-            windows = self._windows(tracks, f"data.{part}.{name}")
-            left_out += windows.left_out
-            if part == "test":
-                tested[name] = windows
-                continue
-            count = len(windows.rows)
-            if name in same.values():
-                windows, end = self._cut(windows, TEST_SHARE)
-                tested |= {test: end for test in same if same[test] == name}
-                count -= len(end.rows)
-            early, checked[name] = self._cut(windows, self.validation)
-            left_out["gap"] += count - len(early.rows) - len(checked[name].rows)
-            train[name], validation[name] = (self._scenes(w, unit) for w in (early, checked[name]))
-        test = {name: self._scenes(tested[name], unit) for name in tests}
-        recorded = {name: partial(self._make, [tested[name].tracks], unit) for name in tests}
-        spare = partial(self._make, [windows.tracks for windows in checked.values()], unit)
+        train, validation, test = (
+            {name: self._scenes(each, unit) for name, each in part.items()}
+            for part in (parts.train, parts.validation, parts.test)
+        )
+        spare = partial(self._make, [each.tracks for each in parts.validation.values()], unit)
+        recorded = {
+            name: partial(self._make, [each.tracks], unit) for name, each in parts.test.items()
+        }
+        left_out += Counter(gap=parts.in_gaps)
         maker = Maker(RECORDED_KNOBS, spare, recorded)
-        return Splits(train, validation, test, maker, dict(+left_out), marks)
+        return Splits(train, validation, test, maker, dict(left_out), marks, parts.ends)
 
     def added(self, name: str, recordings: Sequence[Recording]) -> Splits:
         """Return splits whose only scenes are those of one test domain."""
@@ -145,9 +131,7 @@ class Files(Reading, Source):
         test, maker = {name: self._scenes(windows, unit)}, Maker(RECORDED_KNOBS, make, {name: make})
         return Splits({}, {}, test, maker, dict(left_out + windows.left_out), added=True)
 
-    def recordings(
-        self, places: Mapping[tuple[str, str], Place]
-    ) -> dict[tuple[str, str], list[Recording]]:
+    def recordings(self, places: Mapping[Key, Place]) -> dict[Key, list[Recording]]:
         """Read the files of each part and domain. One that several share is parsed once."""
         from shiftlab.envs.tables.formats import open_table, parquet_table
 
@@ -157,8 +141,8 @@ class Files(Reading, Source):
                 raise DataError(f"data.{part}.{name}: has no path, and there is no data.path")
             found = ([Path(each)] if each in self._held else files_at(each) for each in patterns)
             paths[part, name] = list(dict.fromkeys(path for each in found for path in each))
-        read: dict[tuple[str, str], dict[Path, Recording]] = {key: {} for key in places}
-        users: dict[Path, list[tuple[str, str]]] = {}
+        read: dict[Key, dict[Path, Recording]] = {key: {} for key in places}
+        users: dict[Path, list[Key]] = {}
         for key, own in paths.items():
             for path in own:
                 users.setdefault(path, []).append(key)
@@ -182,9 +166,7 @@ class Files(Reading, Source):
         recording = read_recording(table, own.model_copy(update=merged), self.features)
         if self.scale and not recording.scale and recording.unit not in METRES:
             recording = replace(recording, scale=self.scale)
-        if self.rate and not recording.clock.rate and not recording.rate:
-            return replace(recording, clock=replace(recording.clock, rate=self.rate))
-        return recording
+        return recording.at_rate(self.rate) if self.rate and not recording.rate else recording
 
     def unit_for(self, recordings: Sequence[Recording]) -> str:
         return self.unit or next(
@@ -211,24 +193,6 @@ class Files(Reading, Source):
         if hidden:
             raise DataError(f"{name} has no truth to compare with: {length}. Use `predict` on it")
         raise DataError(f"{name}: {length}. `shiftlab data` shows what a file holds")
-
-    def _cut(self, windows: Windows, share: float) -> tuple[Windows, Windows]:
-        """Return the windows before a gap, and the share of the scenes that follows it."""
-        count = len(windows.start)
-        gap = self.gap or min(self.predict, 1 + count // 20)
-        first = windows.start[count - max(1, round(share * count))]
-        early, late = (
-            windows.start + self.observe + self.predict + gap <= first,
-            windows.start >= first,
-        )
-        if not early.any():
-            raise DataError(
-                f"data.train.{windows.tracks.name} is too short to be cut in time: it has {count} "
-                f"scenes, and none ends before the gap to the last {share:.0%}. Add data, "
-                "or lower data.observe, data.predict or data.gap"
-            )
-        after = windows.tracks.frame >= first * STEP
-        return windows.where(early).within(~after), windows.where(late).within(after)
 
     def _scenes(self, windows: Windows, unit: str) -> Scenes:
         scenes = windows.scenes(self.features)

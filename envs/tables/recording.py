@@ -90,6 +90,9 @@ class Recording:
             return self.clock.rate * self.clock.per_unit
         return self.listed[0].rate * self.step if self.listed and self.listed[0].rate else None
 
+    def at_rate(self, rate: float) -> Recording:
+        return replace(self, clock=replace(self.clock, rate=rate))
+
     def frames_in(self, seconds: float | None) -> float:
         """Return the frames in a step of so many seconds, or else in one of its own."""
         if seconds is None:

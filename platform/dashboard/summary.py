@@ -46,6 +46,8 @@ def show_summary(console: Console, run: Run) -> None:
     show_scores(console, run, results.sort_values("order", kind="stable"), domains)
     for finding in (*findings(run.probes.read(), models), *oracle_losses(results)):
         say(console, finding)
+    if ends := run.manifest.get("ends"):
+        say(console, f"Tested on the end of the training tracks, after a gap: {', '.join(ends)}")
     say(console, f"Saved in {run}", "dim")
 
 

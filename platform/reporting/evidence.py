@@ -15,7 +15,6 @@ from shiftlab.config.selection import rule_of
 from shiftlab.dashboard.grid import Estimate, estimates
 from shiftlab.dashboard.summary import worst_domain
 from shiftlab.envs.dataset import LATE
-from shiftlab.envs.files import Files
 from shiftlab.runs.added import added_files
 from shiftlab.runs.folder import Run
 from shiftlab.runs.splits import MEAN, Splits
@@ -123,9 +122,7 @@ class Evidence:
     @property
     def ends(self) -> set[str]:
         """The test domains that are the ends of training domains."""
-        sources = (part.run.experiment.source for part in self.parts)
-        own = (each.tested_on_ends() for each in sources if isinstance(each, Files))
-        return {name for ends in own for name, trained in ends.items() if trained}
+        return {name for part in self.parts for name in part.run.manifest.get("ends", ())}
 
     @cached_property
     def errors(self) -> dict[str, dict[str, Estimate]]:

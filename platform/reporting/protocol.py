@@ -8,8 +8,9 @@ from pathlib import Path
 from shiftlab.config.models import ModelPlan
 from shiftlab.config.selection import rule_of
 from shiftlab.envs.dataset import LEFT_OUT
-from shiftlab.envs.files import TEST_SHARE, Files
+from shiftlab.envs.files import Files
 from shiftlab.envs.shifts import CHANNELS
+from shiftlab.envs.timesplit import TEST_SHARE
 from shiftlab.models.settings import Training
 from shiftlab.runs.added import added_files
 from shiftlab.runs.folder import Run
@@ -39,7 +40,7 @@ def protocol_of(run: Run) -> Iterator[tuple[str, str]]:
         )
         yield f"{part.capitalize()} data", "; ".join(sizes)
     if isinstance(source, Files):
-        yield "Splits", _splits(source)
+        yield "Splits", _splits(source, manifest["ends"])
     for name, facts in added_files(run).items():
         seen = ". The models were trained on these tracks" * facts["seen"]
         yield (
@@ -82,12 +83,11 @@ def protocol_of(run: Run) -> Iterator[tuple[str, str]]:
     )
 
 
-def _splits(source: Files) -> str:
+def _splits(source: Files, ends: list[str]) -> str:
     text = (
         f"The last {source.validation:.0%} of each training domain's scenes validate, after a "
         f"gap of {source.gap or f'up to {source.predict}'} steps."
     )
-    ends = [name for name, same in source.tested_on_ends().items() if same]
     own = f" Before that, the last {TEST_SHARE:.0%} were set aside in the same way to test on, for"
     return text + f"{own} {', '.join(ends)}. That is a later time, and no other place." * bool(ends)
 

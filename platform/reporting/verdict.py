@@ -119,7 +119,7 @@ class _Case:
         if not (grown or lost) and what:
             yield f"Nowhere that was tested. Compared with {what}, it stays under {BREAKS_FROM}×."
         if own.keys() <= self.evidence.ends:
-            yield "But the test is only a later time of the training data, and no other domain."
+            yield "But the test is only a later time of the training data, and no other place."
         for rival in self.evidence.candidates:
             theirs = self._errors(rival)
             ahead = [domain for domain in own if theirs[domain] < (1 - BEATEN_BY) * own[domain]]

@@ -30,6 +30,7 @@ def facts_of(dataset: Dataset) -> dict[str, Any]:
             for part, domains in dataset.parts().items()
         },
         "pace": float(np.linalg.norm(np.concatenate(moves), axis=-1).mean()),
+        "ends": dataset.splits.ends,
         "marks": dataset.splits.marks,
     }
 

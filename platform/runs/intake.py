@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from shiftlab.config.checking import check
 from shiftlab.envs.files import Files
 from shiftlab.envs.nba import BALL, Nba
-from shiftlab.envs.plays import IS_BALL
+from shiftlab.envs.plays import IS_BALL, TABLE_RATE, TABLE_STEP
 from shiftlab.envs.source import Source
 from shiftlab.envs.tables.formats import open_table
 from shiftlab.envs.tables.reading import Reading
@@ -75,7 +75,10 @@ class Intake:
             inherited = inherited.model_copy(update=given)
         if "where" in asked.model_fields_set:
             inherited = inherited.model_copy(update={"where": asked.where})
-        return self.files.read(table, inherited)
+        recording = self.files.read(table, inherited)
+        if isinstance(self.source, Nba) and not recording.rate and recording.step == TABLE_STEP:
+            return recording.at_rate(TABLE_RATE)
+        return recording
 
     def for_recording(self, recording: Recording) -> Files:
         if self.files.step is None and self.usual_step and recording.rate:

@@ -97,6 +97,18 @@ def test_a_test_domain_that_holds_training_tracks_is_refused():
         Files(train=saved(tracks_table()), test=saved(part, "b.csv")).load()
 
 
+def test_domains_that_differ_only_in_a_feature_are_cut_alike():
+    a, b, c = (saved(tracks_table().assign(f=n), f"{n}.csv") for n in range(3))
+    splits = Files(train=[a, b], test=c, features="f").load().splits
+    seen = set().union(*map(sightings, splits.train.values()))
+    checked = set().union(*map(sightings, splits.validation.values()))
+    assert not seen & checked
+    assert not (seen | checked) & sightings(splits.test["2"])
+    assert (splits.ends, splits.test["2"].features.min()) == (("2",), 2)
+    with pytest.raises(DataError, match="has too"):
+        Files(train=[a, b], test=c).load()
+
+
 def test_the_step_is_found_for_each_file():
     table = tracks_table()
     for step in (6, 10):
