@@ -12,7 +12,7 @@ from functools import partial
 from itertools import islice, product
 from pathlib import Path
 from statistics import mode
-from typing import BinaryIO, NamedTuple, TextIO
+from typing import Any, BinaryIO, NamedTuple, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -126,6 +126,11 @@ def _is_row(line: str) -> bool:
     return not line.startswith("#") and _numbers(re.split(r'[\s,;|"]+', line)) > 0
 
 
+def _is_filler(line: str) -> bool:
+    """Tell whether a line that has not a row's number of cells is empty or a comment."""
+    return line.strip(_FILLER)[:1] in ("", "#")
+
+
 def _cells(line: str, separator: str) -> list[str]:
     """Split a line, and drop the empty cells at its end."""
     if separator == SPACES:
@@ -173,8 +178,13 @@ class _Body:
     width: int
 
     def fetch(self, indices: list[int]) -> list[Column]:
-        with suppress(pa.ArrowInvalid):
-            return self._split(indices) if self.separator == SPACES else self._parse(indices)
+        if self.separator == SPACES:
+            attempts = [partial(self._split, indices)]
+        else:
+            attempts = [partial(self._parse, indices, tolerant) for tolerant in (False, True)]
+        for attempt in attempts:
+            with suppress(pa.ArrowInvalid):
+                return attempt()
         chunks: list[list[Column]] = [[] for _ in indices]
         rows = self._rows()
         while block := [cells for _, cells in islice(rows, 100_000)]:
@@ -203,7 +213,7 @@ class _Body:
                 ):
                     if len(cells) >= self.width and not "".join(cells[self.width :]).strip():
                         yield number, cells
-                    elif "".join(cells).strip(_FILLER) and cells[0].lstrip()[:1] != "#":
+                    elif not _is_filler("".join(cells)):
                         raise DataError(
                             f"{self.text.name}, line {number}: expected {self.width} cells, "
                             f"found {len(cells)}: {self.separator.join(cells)[:60]!r}"
@@ -211,7 +221,12 @@ class _Body:
             except csv.Error as error:
                 raise DataError(f"{self.text.name}, line {number}: {error}") from None
 
-    def _parse(self, indices: list[int]) -> list[Column]:
+    def _parse(self, indices: list[int], tolerant: bool) -> list[Column]:
+        """If `tolerant`, it skips filler. That calls into Python, and so uses one thread."""
+
+        def judge(row: Any) -> str:
+            return "skip" if row.actual_columns < self.width and _is_filler(row.text) else "error"
+
         with self.text.lines() as lines:
             first = next(_reader(islice(lines, self.start, None), self.separator))
         if len(first) < self.width:
@@ -222,8 +237,14 @@ class _Body:
         with self.text.binary() as file:
             table = pyarrow.csv.read_csv(
                 file,
-                pyarrow.csv.ReadOptions(skip_rows=self.start, column_names=names),
-                pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
+                pyarrow.csv.ReadOptions(
+                    skip_rows=self.start, column_names=names, use_threads=not tolerant
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.separator,
+                    newlines_in_values=True,
+                    invalid_row_handler=judge if tolerant else None,
+                ),
                 pyarrow.csv.ConvertOptions(
                     include_columns=wanted + extra, column_types=dict.fromkeys(names, pa.string())
                 ),
@@ -240,8 +261,10 @@ class _Body:
             while block := file.readlines(BLOCK):
                 lines = pc.ascii_trim_whitespace(pa.array(block, pa.string()))
                 rows = pc.ascii_split_whitespace(lines.filter(pc.not_equal(lines, "")))
-                if (np.diff(rows.offsets.to_numpy()) != self.width).any():
+                offsets = rows.offsets.to_numpy()
+                whole = np.diff(offsets) == self.width
+                if not all(_is_filler("".join(row)) for row in rows.filter(~whole).to_pylist()):
                     raise pa.ArrowInvalid
                 for column, index in zip(chunks, indices, strict=True):
-                    column.append(rows.values.take(np.arange(len(rows)) * self.width + index))
+                    column.append(rows.values.take(offsets[:-1][whole] + index))
         return [pa.chunked_array(column, pa.string()) for column in chunks]

@@ -81,6 +81,8 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
         ("20 1 3\n" + CLEAN, "line 1: expected 4 cells, found 3"),
         (HEADED + "\n\n20,1,3,5,4,5\n", "line 7: expected 4 cells, found 6"),
         (HEADED + "\n20,1,about 2,3\n", "line 6: x is 'about 2', which is not a number"),
+        (HEADED + " \n,,\n,,,\n# a\n20,1,z,3\n", "line 9: x is 'z'"),
+        (CLEAN + " \n# a\n20 1 z 3\n", "line 6: x is 'z'"),
         ("frame,agent,x,y\n0,1,about 2,three\n" + COMMAS, "line 2: x is 'about 2'"),
         (HEADED + "20,,3,4\n", "line 5: agent is '', but is needed"),
         (HEADED + ",1,3,4\n", "line 5: frame is '', but is needed"),
