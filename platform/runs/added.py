@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 
 from shiftlab.envs.dataset import LATE, Dataset
 from shiftlab.envs.overlap import shared, stretches_of
+from shiftlab.envs.places import files_at
 from shiftlab.runs.facts import truth_of
 from shiftlab.runs.folder import Run, read_json
 
@@ -39,18 +41,21 @@ class Added:
 
         model, seeds = next(iter(run.trained().items()))
         intake = Intake.of(run, stored_shape(run.model_path(model, seeds[0])))
-        recording = intake.read(data, read)
-        files = intake.for_recording(recording)
+        named = isinstance(data, str | Path)
+        sources: Sequence[Data] = files_at(os.path.expanduser(str(data))) if named else [data]
+        recordings = [intake.read(each, read) for each in sources]
+        files = intake.for_recording(recordings[0])
         marks = np.array(run.manifest.get("marks", ()), np.uint64)
-        seen = shared(marks, stretches_of([recording.tracks])) >= SEEN_FROM
-        stem = (Path(data).stem.strip()[:50] if isinstance(data, str | Path) else "") or "data"
-        splits = files.added(stem, [recording])
+        seen = shared(marks, stretches_of(each.tracks for each in recordings)) >= SEEN_FROM
+        origin = str(data) if named else recordings[0].name
+        stem = Path(origin).stem.strip(" *?")[:50] * named or "data"
+        splits = files.added(stem, recordings)
         scenes = splits.test[stem]
         facts: dict[str, Any] = {"digest": scenes.digest(), "truth": truth_of(scenes), "seen": seen}
-        facts |= {"file": recording.name, "scenes": len(scenes), "agents": scenes.agents}
+        facts |= {"file": origin, "scenes": len(scenes), "agents": scenes.agents}
         name = _free_name(run, stem + "-seen" * seen, facts["digest"])
         if name != stem:
-            splits = files.added(name, [recording])
+            splits = files.added(name, recordings)
         return cls(name, files.shifted(splits), facts)
 
     def beside(self, own: Dataset) -> Dataset:

@@ -219,6 +219,7 @@ def test_a_file_becomes_a_domain_and_never_replaces_another(own_run):
     assert set(scores.domain) == domains("new/campus.csv") == {"campus-2"}
     scores = scores.groupby("metric").value.mean()
     assert (scores.joint_ade, scores.collision_rate) == pytest.approx((0, 0.5), abs=1e-5)
+    assert domains("new") == {"new"}
     assert domains(own_run.parents[1] / "campus.csv") == {"campus"}
     assert domains(own_run.parents[1] / "plaza.csv") == {"plaza-seen"}
 
