@@ -99,7 +99,9 @@ def _below_known_header(head: list[str], expected: Collection[str]) -> _Layout |
             aligned = mark == "\t" and "\t\t" in line.strip()
             if len(names) >= 4 and known_names(names, expected) >= 3 and not aligned:
                 below = enumerate(head[number + 1 :], number + 1)
-                start, row = next(((n, r) for n, r in below if _is_row(r)), (0, ""))
+                start, row = next(
+                    ((n, r) for n, r in below if _is_row(r, mark, len(names))), (0, "")
+                )
                 if row and (mark != "\t" or mark in row):  # tabs and spaces may be mixed
                     return _Layout(mark, names, start)
     return None
@@ -121,9 +123,10 @@ def _from_first_numbers(head: list[str]) -> _Layout | None:
     return None
 
 
-def _is_row(line: str) -> bool:
+def _is_row(line: str, separator: str, width: int) -> bool:
     """A row of units, or a rule, has no number that stands alone."""
-    return not line.startswith("#") and _numbers(re.split(r'[\s,;|"]+', line)) > 0
+    comment = line.startswith("#") and len(_cells(line, separator)) != width
+    return not comment and _numbers(re.split(r'[\s,;|"]+', line)) > 0
 
 
 def _is_filler(line: str) -> bool:

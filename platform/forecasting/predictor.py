@@ -149,14 +149,15 @@ class Predictor:
         try:
             return recording.factor_to(self._intake.unit), False
         except DataError:
-            tracks, lag = recording.tracks, max(1, round(every / recording.step))
-            frames = tracks.frame[lag:] - tracks.frame[:-lag]
-            whole = (tracks.agent[lag:] == tracks.agent[:-lag]) & (
-                frames < (lag + 0.5) * recording.step
-            )
-            way = np.linalg.norm(tracks.positions[lag:] - tracks.positions[:-lag], axis=1)[
-                whole
-            ].sum()
-            if not (self._pace and way):
+            if not (self._pace and (pace := _pace(recording, every))):
                 raise
-            return float(self._pace * frames[whole].sum() / every / way), True
+            return float(self._pace / pace), True
+
+
+def _pace(recording: Recording, every: float) -> float:
+    """Return how far an agent moves in `every` frames, as a mean over the recording."""
+    tracks, lag = recording.tracks, max(1, round(every / recording.step))
+    frames = tracks.frame[lag:] - tracks.frame[:-lag]
+    whole = (tracks.agent[lag:] == tracks.agent[:-lag]) & (frames < (lag + 0.5) * recording.step)
+    moves = np.linalg.norm(tracks.positions[lag:] - tracks.positions[:-lag], axis=1)
+    return float(moves[whole].sum() / max(frames[whole].sum(), 1) * every)

@@ -64,6 +64,7 @@ def read(*arguments, **options):
         "y,x,Agent,frame\n-1,0.5,1,0\n4,3,2,0\n-2,.75,1,10\n",
         ',frame_id,note,id,track_id,x,y\n0,0,"a,\nb",7,1,0.5,-1\n1,0,,8,2,3,4\n2,10,,9,1,.75,-2\n',
         "frame\tnote\tagent\tx\ty\n0\t\t1\t0.5\t-1\n0\ta b\t2\t3\t4\n10\t\t1\t.75\t-2\n",
+        "agent,frame,x,y\n# from camera 2\n#1,0,0.5,-1\n#1,10,.75,-2\nball,0,3,4\n",
         HEADED + "10,Total,4.25,1\n",
         "".join(reversed(CLEAN.splitlines(keepends=True))),
         CLEAN + "0 1 0.5 -1\n",
