@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 from shiftlab.models.erm.settings import ErmSettings
 from shiftlab.models.gcrl.settings import GcrlSettings
 from shiftlab.models.grin.settings import GrinSettings
+from shiftlab.models.modular.settings import ModularSettings
 from shiftlab.models.settings import Settings
+from shiftlab.models.stgat.settings import StgatSettings
 
 if TYPE_CHECKING:
     from shiftlab.models.forecaster import Forecaster, Shape
@@ -40,6 +42,11 @@ MODELS = {
     "erm": Entry("erm.model:Erm", ErmSettings),
     "erm-screened": Entry("erm.model:Erm", ErmSettings, {"channels": "screened"}),
     "blind": Entry("erm.model:Erm", ErmSettings, {"channels": "none"}),
+    "stgat": Entry("stgat.model:Stgat", StgatSettings),
+    "counterfactual": Entry("stgat.model:Stgat", StgatSettings, {"counterfactual": True}),
+    "invariant": Entry("stgat.model:Stgat", StgatSettings, {"risk": "irm"}),
+    "vrex": Entry("stgat.model:Stgat", StgatSettings, {"risk": "vrex"}),
+    "modular": Entry("modular.model:Modular", ModularSettings),
     "constant-velocity": Entry("constant_velocity.model:ConstantVelocity", Settings),
 }
 

@@ -27,6 +27,11 @@ def summed_distance(a: Tensor, b: Tensor) -> Tensor:
     return distance(a, b, floor=1e-3).sum(-1)
 
 
+def mean_square(a: Tensor, b: Tensor) -> Tensor:
+    """Return the mean over the steps of the squared distance."""
+    return (a - b).square().sum(-1).mean(-1)
+
+
 def squared_moves(a: Tensor, b: Tensor) -> Tensor:
     """Return the summed squared error of the moves of two tracks that leave from one point."""
     gap = a - b

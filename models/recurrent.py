@@ -120,3 +120,19 @@ class MoveDecoder(nn.Module):
         }
         inputs = nn.functional.pad((first - self.out(state))[None], (0, 0, 0, 0, 0, steps - 1))
         return run_lstm(self.lstm, inputs, state, folded, readout=self.out)
+
+    def roll_out_difference(
+        self, state: Tensor, other: Tensor, first: Tensor, steps: int
+    ) -> Tensor:
+        """As `roll_out`, from two states that get the same inputs. Their difference is read out."""
+        count, parts = len(state), []
+        rows, padding = (ROWS_AT_ONCE // 2, -count % ROW_MULTIPLE) if state.is_cpu else (count, 0)
+        padded = (nn.functional.pad(each, (0, 0, 0, padding)) for each in (state, other, first))
+        for one, two, move in zip(*(each.split(rows) for each in padded), strict=True):
+            hidden, moves = torch.cat([one, two])[None], []
+            cell = torch.zeros_like(hidden)
+            for _ in range(steps):
+                _, (hidden, cell) = self.lstm(move.repeat(1, 2, 1), (hidden, cell))
+                moves.append(move := self.out(torch.sub(*hidden[0].chunk(2))))
+            parts.append(torch.stack(moves))
+        return torch.cat(parts, dim=1)[:, :count]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -27,6 +27,7 @@ class Range(BaseModel):
         return self
 
 
+Risk = Literal["erm", "irm", "vrex", "groupdro"]
 Space = Mapping[str, Range | list[Any]]
 """Settings to search, each with its range or its choices."""
 
@@ -66,6 +67,10 @@ class Training(Settings):
     lr: float = Field(6e-3, gt=0)
     """The peak learning rate."""
     weight_decay: float = Field(0.02, ge=0)
+    risk: Risk = "erm"
+    """How the training domains' losses are combined."""
+    penalty: float | None = Field(None, ge=0)
+    """λ of `irm` and `vrex`, by default 1, or the step of `groupdro`, by default 0.01."""
 
     def total_steps(self, scenes: int) -> int:
         return self.epochs * math.ceil(scenes / self.batch) if self.epochs else self.steps

@@ -17,6 +17,7 @@ from torch import Tensor
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.channels import Channels
 from shiftlab.models.forecaster import Shape, Statistics
+from shiftlab.models.ruler import mean_step
 from shiftlab.models.settings import Backbone
 
 EDGE_WIDTH = 10
@@ -79,8 +80,7 @@ class Viewer(Statistics):
         self.register_buffer("step_length", torch.tensor(1.0))
 
     def fit(self, train: Batch) -> None:
-        mean = train.past.positions.diff(dim=1).norm(dim=-1).mean()
-        self.step_length.copy_(torch.where(mean > 0, mean, 1))
+        self.step_length.copy_(mean_step(train))
 
     def plain(self, past: Past) -> View:
         return self._view(past, torch.view_as_complex(past.positions), None, None)

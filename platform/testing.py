@@ -61,7 +61,7 @@ class Subject:
     def trained(self, domains: Sequence[Scenes], **training: Any) -> Forecaster:
         model = self.prepared(domains)
         if isinstance(model.settings, Training):
-            settings = model.settings.model_copy(update={"epochs": None, **training})
+            settings = model.settings.model_copy(update={"epochs": None, "risk": "erm", **training})
             fit(model, Batch.of(domains), settings)
         return model
 

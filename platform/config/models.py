@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -67,7 +67,7 @@ class ModelPlan:
             inherited.pop("epochs", None)
         for key, value in entry.implied.items():
             if given.get(key, value) != value:
-                raise ShiftlabError(f"{section}.{key}: {kind} always has {key}: {value}")
+                raise ShiftlabError(f"{section}.{key}: {name} always has {key}: {value}")
         required = [
             key for key, field in entry.settings.model_fields.items() if field.is_required()
         ]
@@ -133,16 +133,18 @@ def check_name(name: str, section: str = "models") -> None:
 
 def _identify(name: str, given: dict[str, Any], stored: bool) -> tuple[str, Entry, Code | None]:
     if "model" not in given:
-        return (kind := kind_named(name)), MODELS[kind], None
+        entry = MODELS[kind := kind_named(name)]
+        number = re.match(r"-(\d+(\.\d+)?)(-|$)", name.removeprefix(kind))
+        if number and "risk" in entry.implied:  # as in invariant-3
+            entry = replace(entry, implied={**entry.implied, "penalty": float(number[1])})
+        return kind, entry, None
     check_name(name)
     if name in MODELS:
         raise ShiftlabError(
             f"models: {name} is a built-in model. Write NAME: {{model: FILE.py:CLASS}}"
         )
     if stored:
-        settings = (
-            _UncheckedTraining if given.keys() >= Training.model_fields.keys() else _Unchecked
-        )
+        settings = _UncheckedTraining if given.keys() >= {"steps", "batch", "lr"} else _Unchecked
         return str(given["model"]), Entry("", settings), None
     from shiftlab.own.importing import entry_of
 

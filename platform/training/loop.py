@@ -14,6 +14,7 @@ from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.models.settings import Training
 from shiftlab.training.device import random_state, set_random_state
+from shiftlab.training.risks import Objective
 from shiftlab.training.team import ALONE, Team
 
 WARM_UP_SHARE = 0.1
@@ -55,6 +56,7 @@ class Loop:
         self.optimiser = torch.optim.AdamW(
             groups, betas=(0.9, 0.99), weight_decay=settings.weight_decay, fused=True
         )
+        self.objective = Objective(settings, model.shape.domains, scenes, team)
         self.step = 0
         self._unseen = torch.arange(0)
         """The scenes that this epoch has yet to show, in order."""
@@ -71,20 +73,22 @@ class Loop:
             self.model.train()
             summed = self.scenes.future.new_zeros(())
             for step, batch in zip(steps, batches, strict=False):
+                progress = (step + 0.5) / total
                 for group in self.optimiser.param_groups:
-                    group["lr"] = self.settings.lr * one_cycle((step + 0.5) / total)
+                    group["lr"] = self.settings.lr * one_cycle(progress)
                 part, share = self.team.shard(batch)
-                loss = self.model.loss(part).per_scene.mean() * share
+                loss, value = self.objective(self.model.loss(part), part, share, progress)
                 self.optimiser.zero_grad()
                 loss.backward()
                 self.team.sum_gradients(self.parameters)
                 nn.utils.clip_grad_norm_(self.parameters, LONGEST_GRADIENT, foreach=True)
                 self.optimiser.step()
-                summed += loss.detach()
+                summed += value
             self.model.eval()
             self.team.follow_leader(self.model.buffers())  # such as running means
             self.step = steps.stop
-            yield Stage(self.step / total, self.team.sum(summed).item() / len(steps))
+            if self.objective.is_settled(self.step / total):
+                yield Stage(self.step / total, self.team.sum(summed).item() / len(steps))
 
     def state(self) -> dict[str, Any]:
         """Return, at a pause, all that the rest of the training depends on, as nested tensors."""
@@ -94,6 +98,7 @@ class Loop:
             "random": random_state(self.scenes.future.device),
             "step": torch.tensor(self.step),
             "unseen": self._unseen,
+            "domains": self.objective.state,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -102,13 +107,15 @@ class Loop:
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
         set_random_state(state["random"], self.scenes.future.device)
         self.step, self._unseen = int(state["step"]), state["unseen"]
+        if "domains" in state:
+            self.objective.state = state["domains"].to(self.scenes.future.device)
 
     def _batches(self) -> Iterator[Batch]:
         size = self.settings.batch
         while True:
             if not len(self._unseen):
                 # A model that draws noise by itself leaves the members' generators out of step.
-                self._unseen = self.team.leaders(torch.randperm(len(self.scenes)))
+                self._unseen = self.team.leaders(self.objective.epoch(self.scenes, size))
             gathered = self.scenes.select(self._unseen[: size * BATCHES_AT_ONCE].numpy())
             for batch in gathered.split(size):
                 self._unseen = self._unseen[size:]

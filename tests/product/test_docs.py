@@ -26,7 +26,7 @@ def test_the_example_sweep_file_does_what_its_comments_say():
     [
         ("sweeps.md", [SweepFile, Search]),
         ("data.md shifts.md files.md", [*SOURCES.values(), Place]),
-        ("models.md grin.md", [entry.settings for entry in MODELS.values()]),
+        ("models.md grin.md baselines.md", [entry.settings for entry in MODELS.values()]),
     ],
 )
 def test_every_key_is_documented(name, classes):

@@ -1,0 +1,1 @@
+"""The modular forecaster of Liu et al. (CVPR 2022)."""

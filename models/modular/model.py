@@ -1,0 +1,107 @@
+"""The modular forecaster of Liu et al. (CVPR 2022).
+
+An invariant encoder reads the past. A style encoder reads whole example tracks of a domain, and
+their mean code is the domain's style; a contrastive loss keeps the domains' codes apart. Two
+residual blocks, the modulator, mix the style into the decoder. Adaptation tunes only those.
+
+A test domain has no examples, as they would be its futures. So a draw takes a random blend of the
+training domains' styles, until `calibrate` has brought examples of the domain at hand.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from shiftlab.models.backbone import mlp
+from shiftlab.models.batch import Batch, Past
+from shiftlab.models.forecaster import Forecaster, Loss, Shape
+from shiftlab.models.losses import mean_square
+from shiftlab.models.modular.settings import ModularSettings
+from shiftlab.models.ruler import Ruler
+
+EXAMPLES = 64
+"""Tracks that stand for a domain."""
+TEMPERATURE = 0.1
+SPAN = 4
+"""Positions go in and come out in so many of the ruler's units, which brings them near 1."""
+
+
+class Modular(Forecaster):
+    settings: ModularSettings
+    examples: Tensor
+    """[domains, EXAMPLES, (O + T) * 4]"""
+    default_among = ("default",)
+
+    def __init__(self, settings: ModularSettings, shape: Shape) -> None:
+        super().__init__(settings, shape)
+        hidden, style, track = settings.hidden, settings.style_dim, shape.observe + shape.predict
+        self.ruler = Ruler()
+        self.encoder = mlp(shape.observe * (4 + len(shape.channels)), hidden, hidden, hidden)
+        self.style_encoder = mlp(4 * track, hidden, style)
+        self.projection = mlp(style, style, style)
+        self.modulator = nn.ModuleList(mlp(hidden + style, hidden, hidden) for _ in range(2))
+        self.decoder = nn.ModuleList(
+            [mlp(hidden, hidden, hidden), mlp(hidden, hidden, 2 * shape.predict)]
+        )
+        self.register_buffer("examples", torch.zeros(shape.domains, EXAMPLES, 4 * track))
+
+    def prepare(self, train: Batch) -> None:
+        super().prepare(train)
+        tracks = self._whole_tracks(train)
+        for domain in range(self.shape.domains):
+            self.examples[domain] = _evenly(tracks[train.domain == domain])
+
+    def calibrate(self, scenes: Batch) -> None:
+        self.examples[:] = _evenly(self._whole_tracks(scenes))
+
+    def adaptable(self) -> dict[str, list[nn.Parameter]]:
+        return {"default": list(self.modulator.parameters()), "full": list(self.parameters())}
+
+    def loss(self, batch: Batch) -> Loss:
+        past, codes = batch.past, self.style_encoder(self.examples)
+        forecasts = self._decode(past, codes.mean(1)[batch.domain, None])
+        target = (batch.future - past.positions[:, -1:]) / (SPAN * self.ruler.unit)
+        error = past.scene_mean(mean_square(forecasts[:, 0], target))
+        return Loss(
+            error + self.settings.contrast * contrast(self.projection(codes)), forecasts, target
+        )
+
+    def sample(self, past: Past, k: int) -> Tensor:
+        shares = past.scene_noise(k, self.shape.domains, fill=Tensor.exponential_) ** 2
+        styles = (shares / shares.sum(-1, keepdim=True)) @ self.style_encoder(self.examples).mean(1)
+        offsets = self._decode(past, styles[past.scene]) * (SPAN * self.ruler.unit)
+        return past.positions[:, -1:] + offsets.transpose(0, 1)
+
+    def _decode(self, past: Past, styles: Tensor) -> Tensor:
+        """Map styles [A, K, D] to futures [A, K, T, 2], measured from each agent's last place."""
+        seen = torch.cat([self._with_neighbour(past.positions, past), past.features.flatten(1)], 1)
+        state = self.encoder(seen)[:, None].expand(-1, styles.shape[1], -1)
+        for modulate, decode in zip(self.modulator, self.decoder, strict=True):
+            state = decode(state + modulate(torch.cat([state, styles], dim=-1)))
+        futures: Tensor = state.unflatten(-1, (-1, 2))
+        return futures
+
+    def _whole_tracks(self, batch: Batch) -> Tensor:
+        return self._with_neighbour(torch.cat([batch.past.positions, batch.future], 1), batch.past)
+
+    def _with_neighbour(self, tracks: Tensor, past: Past) -> Tensor:
+        """Put tracks [A, N, 2] beside the nearest neighbour's, from the agent's place: [A, 4N]."""
+        away = past.neighbours[:, 0]
+        nearest = tracks[torch.arange(len(away), device=away.device) + away]
+        pair = torch.cat([tracks, nearest], dim=1) - past.positions[:, -1:]
+        return pair.flatten(1) / (SPAN * self.ruler.unit)
+
+
+def contrast(codes: Tensor) -> Tensor:
+    """Return the supervised contrastive loss of codes [domains, N, D] (Khosla et al., 2020)."""
+    domains, count, _ = codes.shape
+    points = nn.functional.normalize(codes.flatten(0, 1), dim=1)
+    itself = torch.eye(len(points), dtype=torch.bool, device=codes.device)
+    chances = (points @ points.T / TEMPERATURE).masked_fill(itself, -1e9).log_softmax(1)
+    alike = chances.masked_fill(itself, 0).view(domains, count, domains, count).diagonal(0, 0, 2)
+    return -alike.sum() / (domains * count * (count - 1))
+
+
+def _evenly(tracks: Tensor) -> Tensor:
+    return tracks[torch.arange(EXAMPLES, device=tracks.device) * len(tracks) // EXAMPLES]

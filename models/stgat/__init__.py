@@ -1,0 +1,1 @@
+"""STGAT, and the baselines that are built on it."""
