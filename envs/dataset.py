@@ -82,6 +82,8 @@ class Dataset:
     splits: Splits
     collision: float | None = None
     """The distance at which agents collide, if there is one."""
+    validate_on: int = 6000
+    """About how many agents of a domain a check scores."""
 
     def domain(self, name: str) -> Domain:
         """Return the test domain of this name, which need not be one of `test_domains`.

@@ -63,6 +63,8 @@ class Source(BaseModel):
     """Steps that it forecasts."""
     best_of: int = Field(20, ge=1, le=1000)
     """The K of best-of-K. It belongs to the protocol and is never searched."""
+    validate_on: int = Field(6000, ge=1)
+    """Each domain's validation scenes are thinned to about this many agents."""
     collision: float | None = Field(None, gt=0)
     """Agents that come this close collide. By default 0.2 m, if the unit is a length."""
     alpha: Alpha | None = None
@@ -108,7 +110,7 @@ class Source(BaseModel):
 
         train, validation = shifted(splits.train), shifted(splits.validation)
         collision = self.collision_in(next(iter(splits.test.values())).unit)
-        return Dataset(train, validation, tuple(tested), splits, collision)
+        return Dataset(train, validation, tuple(tested), splits, collision, self.validate_on)
 
     def collision_in(self, unit: str) -> float | None:
         return self.collision or (COLLISION / METRES[unit] if unit in METRES else None)

@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
+from shiftlab.models.baselines import settings as rival
 from shiftlab.models.erm.settings import ErmSettings
 from shiftlab.models.gcrl.settings import GcrlSettings
 from shiftlab.models.grin.settings import GrinSettings
-from shiftlab.models.modular.settings import ModularSettings
 from shiftlab.models.settings import Settings
-from shiftlab.models.stgat.settings import StgatSettings
 
 if TYPE_CHECKING:
     from shiftlab.models.forecaster import Forecaster, Shape
@@ -42,11 +41,15 @@ MODELS = {
     "erm": Entry("erm.model:Erm", ErmSettings),
     "erm-screened": Entry("erm.model:Erm", ErmSettings, {"channels": "screened"}),
     "blind": Entry("erm.model:Erm", ErmSettings, {"channels": "none"}),
-    "stgat": Entry("stgat.model:Stgat", StgatSettings),
-    "counterfactual": Entry("stgat.model:Stgat", StgatSettings, {"counterfactual": True}),
-    "invariant": Entry("stgat.model:Stgat", StgatSettings, {"risk": "irm"}),
-    "vrex": Entry("stgat.model:Stgat", StgatSettings, {"risk": "vrex"}),
-    "modular": Entry("modular.model:Modular", ModularSettings),
+    "stgat": Entry("baselines.stgat:Stgat", rival.StgatSettings),
+    "counterfactual": Entry("baselines.stgat:Stgat", rival.StgatSettings, {"counterfactual": True}),
+    "invariant": Entry("baselines.stgat:Stgat", rival.StgatSettings, {"risk": "irm"}),
+    "vrex": Entry("baselines.stgat:Stgat", rival.StgatSettings, {"risk": "vrex"}),
+    "modular": Entry("baselines.modular:Modular", rival.ModularSettings),
+    "nri": Entry("baselines.nri:Nri", rival.NriSettings),
+    "dnri": Entry("baselines.dnri:Dnri", rival.DnriSettings),
+    "fqa": Entry("baselines.fqa:Fqa", rival.FqaSettings),
+    "social-gan": Entry("baselines.social_gan:SocialGan", rival.SocialGanSettings),
     "constant-velocity": Entry("constant_velocity.model:ConstantVelocity", Settings),
 }
 

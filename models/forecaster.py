@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from torch import Tensor, nn
 
 from shiftlab.envs.scenes import Scenes
 from shiftlab.models.batch import Batch, Past
+from shiftlab.models.graph import Graph
 from shiftlab.models.settings import Settings
 
 
@@ -44,6 +45,8 @@ class Loss:
     """[A, K, T, 2], in whatever frame the model works in."""
     target: Tensor | None = None
     """[A, T, 2]: the true future in that frame."""
+    adversaries: Mapping[str, Tensor] = field(default_factory=dict)
+    """[S] for each of `Forecaster.adversaries`: what that part alone minimises."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,11 @@ class Relations:
     """[E, heads]"""
     signed: bool
     """Whether a weight is positive for attraction and negative for repulsion, or an attention."""
+
+    @classmethod
+    def on(cls, graph: Graph, weights: Tensor, signed: bool) -> Relations:
+        real = graph.listener != graph.speaker
+        return cls(graph.listener[real], graph.speaker[real], weights[real], signed)
 
 
 class Statistics(nn.Module, ABC):
@@ -120,6 +128,10 @@ class Forecaster(nn.Module, ABC):
         """Return k futures [k, A, T, 2] that are chosen to cover the likely ones together."""
         return self.sample(past, k)
 
+    def has_diverse_sets(self) -> bool:
+        """Tell whether `diverse` is anything but `sample`."""
+        return type(self).diverse is not Forecaster.diverse
+
     def negative_elbo(self, batch: Batch, draws: int) -> Tensor | None:
         """Return estimates [S, draws] of a bound on -log p(future | past), if the model has one."""
         return None
@@ -127,6 +139,10 @@ class Forecaster(nn.Module, ABC):
     def relations(self, past: Past) -> Relations | None:
         """Return the relations between agents, if the model infers any."""
         return None
+
+    def adversaries(self) -> dict[str, nn.Module]:
+        """Name the parts that have an optimiser and a loss of their own, as a discriminator has."""
+        return {}
 
     def prepare(self, train: Batch) -> None:
         """Fit statistics to all training scenes, once, before the first step."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any, Literal
 
 import torch
@@ -27,6 +28,20 @@ def layer(
         return fused
     outputs = nn.functional.linear(inputs, weight, bias)
     return outputs.relu_() if activation == "relu" else outputs
+
+
+class Rectified(nn.ModuleList):
+    """Linear layers of these widths over the last axis, each with a ReLU after it."""
+
+    def __init__(self, *widths: int) -> None:
+        super().__init__(nn.Linear(*pair) for pair in pairwise(widths))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        rows = inputs.flatten(0, -2)
+        for linear in self.children():
+            assert isinstance(linear, nn.Linear)
+            rows = layer(rows, linear.weight, linear.bias, "relu")
+        return rows.view(*inputs.shape[:-1], rows.shape[1])
 
 
 class _OneDnn(torch.autograd.Function):

@@ -15,11 +15,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from shiftlab.envs.scenes import Ints, members_of, offsets_of
 from shiftlab.models.batch import Past, nearest, to_device
 from shiftlab.models.blocks import Blocks, take
+from shiftlab.models.fused import Rectified
+
+EDGES_AT_ONCE = 8192
+"""A CPU works on copies of a graph in groups that stay in its cache."""
 
 
 def connect(past: Past, neighbours: int | None = None) -> Graph:
@@ -29,13 +33,13 @@ def connect(past: Past, neighbours: int | None = None) -> Graph:
     sparse = neighbours is not None and others.max() > neighbours
     degrees = np.minimum(others, neighbours) if neighbours else others
     listener, slot = members_of(degrees)
-    if neighbours and sparse:
-        speaker = _nearest_rows(past, neighbours).flatten()[
+    rows = np.repeat(offsets_of(sizes)[:-1], sizes)[listener] + slot
+    speaker = past.from_host(rows + (rows >= listener))
+    if neighbours and sparse:  # a small scene keeps its order, whatever else is in the batch
+        near = _nearest_rows(past, neighbours).flatten()[
             past.from_host(listener * neighbours + slot)
         ]
-    else:
-        rows = np.repeat(offsets_of(sizes)[:-1], sizes)[listener] + slot
-        speaker = past.from_host(rows + (rows >= listener))
+        speaker = near.where(past.from_host(others[listener] > neighbours), speaker)
     uneven = sparse or sizes.min() < sizes.max()
     return (DglGraph if uneven and speaker.is_cpu and _dgl() else DenseGraph)(degrees, speaker)
 
@@ -59,12 +63,31 @@ class Graph(ABC):
         """Add up [E, ...] over the edges of each listener, to [A, ...]."""
 
     @abstractmethod
+    def max(self, values: Tensor) -> Tensor:
+        """Take the largest of [E, ...] over the edges of each listener. Without any, it is zero."""
+
+    @abstractmethod
     def softmax(self, scores: Tensor) -> Tensor:
         """Turn [E, ...] into weights that sum to one over the edges of each listener."""
 
     @abstractmethod
     def add(self, listening: Tensor, speaking: Tensor) -> Tensor:
         """Return `listening[listener] + speaking[speaker]`."""
+
+    @cached_property
+    def slot(self) -> Tensor:
+        """[E]: the number of each edge among those of its listener."""
+        edges = torch.arange(len(self.listener), device=self.listener.device)
+        return edges - torch.searchsorted(self.listener, self.listener)
+
+    def ends(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the values of each edge's listener, and of its speaker."""
+        return take(values, self.listener), take(values, self.speaker)
+
+    def groups(self, copies: int) -> list[int]:
+        """Divide so many copies of the graph into groups to work on at once."""
+        size = max(1, EDGES_AT_ONCE // len(self.listener)) if self.listener.is_cpu else copies
+        return [min(size, copies - done) for done in range(0, copies, size)]
 
     def dot(self, listening: Tensor, speaking: Tensor) -> Tensor:
         """Return the dot product of the two ends of each edge, along the last axis."""
@@ -104,6 +127,10 @@ class DenseGraph(Graph):
     def sum(self, values: Tensor) -> Tensor:
         return self._by_listener(values, 0).sum(1)
 
+    def max(self, values: Tensor) -> Tensor:
+        largest = self._by_listener(values, -torch.inf).max(1).values
+        return largest if self._spare is None else largest.masked_fill(largest == -torch.inf, 0)
+
     def softmax(self, scores: Tensor) -> Tensor:
         return self._by_listener(scores, -1e30).softmax(1).flatten(0, 1)
 
@@ -137,6 +164,11 @@ class DglGraph(Graph):
     def sum(self, values: Tensor) -> Tensor:
         return self._apply("copy_e_sum", values)
 
+    def max(self, values: Tensor) -> Tensor:
+        # Unmasked, DGL hands a lone agent's gradient to the first edge.
+        lone = self._tensor(self._degrees).view(-1, *[1] * (values.dim() - 1)) == 0
+        return self._apply("copy_e_max", values).masked_fill(lone, 0)
+
     def softmax(self, scores: Tensor) -> Tensor:
         return self._apply("edge_softmax", scores)
 
@@ -150,6 +182,20 @@ class DglGraph(Graph):
         function = getattr(_dgl().ops, operator)
         result: Tensor = function(self._graph, *(each.contiguous() for each in values))
         return result
+
+
+class Reconsider(nn.Module):
+    """Passes values [E, ..., width] from edges to their listeners, and from both ends back."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.agents = nn.Sequential(Rectified(width, width), nn.Linear(width, 2 * width))
+        self.edges = Rectified(width, width)
+
+    def forward(self, graph: Graph, values: Tensor) -> Tensor:
+        ends = self.agents(graph.mean(values)).chunk(2, dim=-1)
+        again: Tensor = self.edges(graph.add(*ends).add_(values).relu_())
+        return again
 
 
 @cache

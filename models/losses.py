@@ -57,6 +57,15 @@ def winners(errors: Tensor, past: Past, firsts: Sequence[int] = ()) -> tuple[Ten
     return best(past.scene_mean(errors))[past.scene], best(errors)
 
 
+def best_noise(
+    decode: Callable[[Tensor], Tensor], noise: Tensor, target: Tensor, past: Past
+) -> Tensor:
+    """Return the one [A, 1, D] of K draws whose forecast has the scene's least squared error."""
+    with torch.no_grad():
+        best, _ = winners(mean_square(decode(noise), target[:, None]), past)
+    return noise.take_along_dim(best[..., None], dim=1)
+
+
 def nested_sets(k: int) -> list[int]:
     return [count for count in NESTED if count < k]
 

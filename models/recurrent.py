@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from shiftlab.models.batch import Past
 from shiftlab.models.blocks import Blocks, take
+from shiftlab.models.fused import layer
 
 ROWS_AT_ONCE = 1024
 ROW_MULTIPLE = 64
@@ -38,6 +39,16 @@ def run_lstm(
         for start, part in zip(starts, parts, strict=True)
     ]
     return torch.cat([readout(states) for states in outputs], dim=1)[:, :count]
+
+
+def lstm_step(lstm: nn.LSTM, inputs: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    """Advance [N, H] by one step. The module's own kernel takes twice as long to train that way."""
+    own = dict(lstm.named_parameters())
+    weight = torch.cat([own["weight_ih_l0"], own["weight_hh_l0"]], dim=1)
+    gates = layer(torch.cat([inputs, hidden], 1), weight, own["bias_ih_l0"] + own["bias_hh_l0"])
+    enter, keep, _, show = gates.sigmoid().chunk(4, dim=1)
+    cell = (keep * cell).addcmul(enter, gates.chunk(4, dim=1)[2].contiguous().tanh())
+    return show * cell.tanh(), cell
 
 
 class GraphAttention(nn.Module):
@@ -107,6 +118,23 @@ class MoveDecoder(nn.Module):
         """Map states [N, width] and given inputs [T, N, 2] to moves [T, N, 2]."""
         return run_lstm(self.lstm, inputs, state, readout=self.out)
 
+    def forecast(
+        self, code: Tensor, noise: Tensor, last: Tensor, steps: int, blank: int = 0
+    ) -> Tensor:
+        """Start from codes [A, C], noise [A, K, D] and the last moves, to moves [A, K, steps, 2].
+
+        With `blank`, the state for a code whose first so many numbers are zero is subtracted.
+        """
+        agents, k, _ = noise.shape
+        state = torch.cat([code[:, None].expand(-1, k, -1), noise], dim=-1).flatten(0, 1)
+        first = last.repeat_interleave(k, dim=0)
+        if blank:
+            other = nn.functional.pad(state[:, blank:], (blank, 0))
+            moves = self._roll_out_difference(state, other, first, steps)
+        else:
+            moves = self.roll_out(state, first, steps)
+        return moves.transpose(0, 1).reshape(agents, k, steps, 2)
+
     def roll_out(self, state: Tensor, first: Tensor, steps: int) -> Tensor:
         """Start from the input `first` [N, 2], and feed each move back in, to [steps, N, 2].
 
@@ -121,7 +149,7 @@ class MoveDecoder(nn.Module):
         inputs = nn.functional.pad((first - self.out(state))[None], (0, 0, 0, 0, 0, steps - 1))
         return run_lstm(self.lstm, inputs, state, folded, readout=self.out)
 
-    def roll_out_difference(
+    def _roll_out_difference(
         self, state: Tensor, other: Tensor, first: Tensor, steps: int
     ) -> Tensor:
         """As `roll_out`, from two states that get the same inputs. Their difference is read out."""

@@ -80,6 +80,10 @@ def check_outputs(model: Forecaster, batch: Batch, k: int = 2) -> None:
         loss = model.loss(batch)
         _expect(isinstance(loss, Loss), f"loss returned a {type(loss).__name__}, not a Loss")
         _expect_shape("Loss.per_scene", loss.per_scene, scenes=len(batch))
+        for name in model.adversaries():
+            _expect_shape(
+                f"Loss.adversaries[{name!r}]", loss.adversaries.get(name), scenes=len(batch)
+            )
         if loss.forecasts is not None:
             _expect_shape("Loss.target", loss.target, agents=agents, steps=steps, xy=2)
             _expect_shape(

@@ -1,5 +1,5 @@
 # GCRL's table of the α shift on ETH-UCY, with its baselines. Nothing is searched.
-# Each training gets the steps that take about 100 s on one core.
+# Each training gets the steps that take about two minutes on one core.
 name: robustness
 data:
   source: eth-ucy

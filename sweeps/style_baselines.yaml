@@ -1,5 +1,5 @@
 # GCRL's plot of the style shift, with its baselines. Nothing is searched.
-# Each training gets the steps that take about 50 s on one core.
+# Each training gets the steps that take about a minute on one core.
 name: style_baselines
 data:
   source: orca

@@ -51,6 +51,9 @@ class Grin(LatentForecaster):
         swapped = replace(encoded, prior=encoded.prior | (swap or {}))
         return self._forecast(swapped, k, self.networks.cover)
 
+    def has_diverse_sets(self) -> bool:
+        return type(self.networks).cover is not Networks.cover
+
     def vary(self, past: Past, k: int, name: str) -> Tensor:
         """Return k futures that differ only in the latent `name`. The other stays at its mean."""
 
@@ -68,10 +71,7 @@ class Grin(LatentForecaster):
         encoded = self.networks.encode(past)
         graph = encoded.graph
         weights = self.networks.relations(graph, encoded.prior["zg"].mean[:, None])[:, 0]
-        real = graph.listener != graph.speaker
-        return Relations(
-            graph.listener[real], graph.speaker[real], weights[real], self.networks.signed
-        )
+        return Relations.on(graph, weights, self.networks.signed)
 
     def negative_elbo(self, batch: Batch, draws: int) -> Tensor | None:
         """The ablations have none: a latent without a KL term is no part of an ELBO."""

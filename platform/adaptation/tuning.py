@@ -26,6 +26,7 @@ EFFORTS = {
     "all": THOROUGH,
     "full": (120, 0.3),
     "scratch": (600, 1.0),
+    "modulator": (400, 0.3),
 }
 """Steps, and the learning rate as a share of the one that the model was trained with."""
 

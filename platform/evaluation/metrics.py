@@ -57,7 +57,7 @@ def score_samplers(model: Forecaster, scenes: Batch, k: int, seed: int) -> dict[
     independent = score(model.sample, scenes, k, seed)
     single = score(model.diverse, scenes, 1, seed)
     return {
-        **score(model.diverse, scenes, k, seed),
+        **(score(model.diverse, scenes, k, seed) if model.has_diverse_sets() else independent),
         **{f"{name}@iid": value for name, value in independent.items()},
         **{f"{name}@1": value for name, value in single.items()},
     }

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Forecaster
@@ -21,6 +21,8 @@ WARM_UP_SHARE = 0.1
 LONGEST_GRADIENT = 5.0
 BATCHES_AT_ONCE = 100
 """So many are gathered in one copy, from which each step takes a slice."""
+MAIN = ""
+"""The name of the optimiser that has all parameters but the adversaries'."""
 
 
 @dataclass(frozen=True)
@@ -49,13 +51,16 @@ class Loop:
         model.requires_grad_(False)
         for parameter in self.parameters:
             parameter.requires_grad_(True)
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in self.parameters if p.dim() > 1]},
-            {"params": [p for p in self.parameters if p.dim() <= 1], "weight_decay": 0.0},
-        ]
-        self.optimiser = torch.optim.AdamW(
-            groups, betas=(0.9, 0.99), weight_decay=settings.weight_decay, fused=True
-        )
+        apart = {
+            id(p): name for name, part in model.adversaries().items() for p in part.parameters()
+        }
+        shares = {
+            name: [p for p in self.parameters if apart.get(id(p), MAIN) == name]
+            for name in dict.fromkeys([MAIN, *apart.values()])
+        }
+        self.shares = {name: own for name, own in shares.items() if own}
+        """The parameters of each optimiser."""
+        self.optimisers = {name: _adamw(own, settings) for name, own in self.shares.items()}
         self.objective = Objective(settings, model.shape.domains, scenes, team)
         self.step = 0
         self._unseen = torch.arange(0)
@@ -73,17 +78,7 @@ class Loop:
             self.model.train()
             summed = self.scenes.future.new_zeros(())
             for step, batch in zip(steps, batches, strict=False):
-                progress = (step + 0.5) / total
-                for group in self.optimiser.param_groups:
-                    group["lr"] = self.settings.lr * one_cycle(progress)
-                part, share = self.team.shard(batch)
-                loss, value = self.objective(self.model.loss(part), part, share, progress)
-                self.optimiser.zero_grad()
-                loss.backward()
-                self.team.sum_gradients(self.parameters)
-                nn.utils.clip_grad_norm_(self.parameters, LONGEST_GRADIENT, foreach=True)
-                self.optimiser.step()
-                summed += value
+                summed += self._step(batch, (step + 0.5) / total)
             self.model.eval()
             self.team.follow_leader(self.model.buffers())  # such as running means
             self.step = steps.stop
@@ -94,7 +89,7 @@ class Loop:
         """Return, at a pause, all that the rest of the training depends on, as nested tensors."""
         return {
             "model": self.model.state_dict(),
-            "optimiser": self.optimiser.state_dict()["state"],
+            **{f"optimiser{n}": each.state_dict()["state"] for n, each in self.optimisers.items()},
             "random": random_state(self.scenes.future.device),
             "step": torch.tensor(self.step),
             "unseen": self._unseen,
@@ -103,12 +98,33 @@ class Loop:
 
     def restore(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
-        moments = {int(index): values for index, values in state["optimiser"].items()}
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        for name, optimiser in self.optimisers.items():
+            moments = {int(index): values for index, values in state[f"optimiser{name}"].items()}
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
         set_random_state(state["random"], self.scenes.future.device)
         self.step, self._unseen = int(state["step"]), state["unseen"]
         if "domains" in state:
             self.objective.state = state["domains"].to(self.scenes.future.device)
+
+    def _step(self, batch: Batch, progress: float) -> Tensor:
+        """Let each optimiser lower its own loss, all from one forward pass. Return the main one."""
+        part, share = self.team.shard(batch)
+        loss = self.model.loss(part)
+        main, value = self.objective(loss, part, share, progress)
+        for parameter in self.parameters:
+            parameter.grad = None
+        for left, (name, own) in zip(
+            range(len(self.shares))[::-1], self.shares.items(), strict=True
+        ):
+            lowered = main if name == MAIN else loss.adversaries[name].mean() * share
+            lowered.backward(inputs=own, retain_graph=left > 0)
+        self.team.sum_gradients(self.parameters)
+        for name, optimiser in self.optimisers.items():
+            nn.utils.clip_grad_norm_(self.shares[name], LONGEST_GRADIENT, foreach=True)
+            for group in optimiser.param_groups:
+                group["lr"] = self.settings.lr * one_cycle(progress)
+            optimiser.step()
+        return value
 
     def _batches(self) -> Iterator[Batch]:
         size = self.settings.batch
@@ -130,6 +146,16 @@ def fit(
 ) -> None:
     """Train in this process, without a pause."""
     next(Loop(model, scenes, settings, parameters).run())
+
+
+def _adamw(parameters: Sequence[nn.Parameter], settings: Training) -> torch.optim.AdamW:
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in parameters if p.dim() > 1]},
+        {"params": [p for p in parameters if p.dim() <= 1], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(
+        groups, betas=(0.9, 0.99), weight_decay=settings.weight_decay, fused=True
+    )
 
 
 def one_cycle(share: float) -> float:

@@ -35,8 +35,6 @@ from shiftlab.training.jobs import CHECKS, Broken, Check, Event, Finished, Job
 from shiftlab.training.loop import Loop
 from shiftlab.training.team import ALONE, Team
 
-VALIDATION_AGENTS = 6000
-"""Each domain's validation scenes are thinned to about this many, so that a check stays cheap."""
 SECONDS_BETWEEN_CHECKPOINTS = 1.0
 
 
@@ -53,7 +51,7 @@ class Workbench:
 
     @cached_property
     def _validation_scenes(self) -> list[Scenes]:
-        return [scenes.thinned(VALIDATION_AGENTS) for scenes in self.dataset.validation.values()]
+        return [each.thinned(self.dataset.validate_on) for each in self.dataset.validation.values()]
 
     @cached_property
     def _validation(self) -> list[Batch]:
@@ -66,7 +64,7 @@ class Workbench:
     @cached_property
     def _oracle(self) -> list[Batch]:
         tests = map(self.dataset.test, self.dataset.test_domains)
-        return [Batch.of([scenes.thinned(VALIDATION_AGENTS)], self.device) for scenes in tests]
+        return [Batch.of([each.thinned(self.dataset.validate_on)], self.device) for each in tests]
 
     @cached_property
     def _exams(self) -> list[Exam]:

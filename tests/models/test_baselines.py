@@ -10,8 +10,8 @@ from support import prepared, trained
 
 from shiftlab.adaptation.tuning import Adapter
 from shiftlab.evaluation.metrics import score
+from shiftlab.models.baselines.modular import TEMPERATURE, contrast
 from shiftlab.models.batch import Batch
-from shiftlab.models.modular.model import TEMPERATURE, contrast
 from shiftlab.testing import forecast, walkers
 from shiftlab.training.device import repeatable
 

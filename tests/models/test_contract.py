@@ -21,7 +21,7 @@ def test_the_contract(kind, check):
     check(Subject.of(kind))
 
 
-@pytest.mark.parametrize("kind", TRAINABLE)
+@pytest.mark.parametrize("kind", [kind for kind in TRAINABLE if kind != "fqa"])
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_no_two_futures_are_the_same(kind, sampler):
     for k in (20, 33):

@@ -29,22 +29,26 @@ def by_graph(graph, a, b):
     scores = graph.dot(a, b)
     weights = graph.softmax(scores)
     messages = graph.add(a, b).flatten(1).sin()
-    return graph.weigh(weights, messages), graph.mean(messages)
+    return graph.weigh(weights, messages), torch.cat([graph.mean(messages), graph.max(messages)], 1)
 
 
 def by_loops(speakers, a, b):
-    weighed, means = torch.zeros(len(a), 2, 6), torch.zeros(len(a), 6)
+    weighed, means = torch.zeros(len(a), 2, 6), torch.zeros(len(a), 12)
     for i, row in enumerate(speakers):
         if row:
             weights = torch.stack([(a[i] * b[j]).sum(-1) for j in row]).softmax(0)
             messages = torch.stack([(a[i] + b[j]).flatten().sin() for j in row])
-            weighed[i], means[i] = weights.T @ messages, messages.mean(0)
+            weighed[i], means[i] = (
+                weights.T @ messages,
+                torch.cat([messages.mean(0), messages.amax(0)]),
+            )
     return weighed + 0 * (a + b).sum(), means
 
 
 @pytest.mark.parametrize("backend", [DenseGraph, pytest.param(DglGraph, marks=needs_dgl)])
 @given(sizes=scene_sizes, neighbours=st.sampled_from([None, 1, 3]), copies=st.integers(1, 2))
 def test_operators_agree_with_loops_in_values_and_gradients(backend, sizes, neighbours, copies):
+    sizes = sizes + [2] * (backend is DglGraph)  # it never serves a graph without edges
     scenes = walkers(sizes)
     found = connect(Batch.of([scenes]).past, neighbours)
     graph = backend(found._degrees, found._speakers).repeat(copies)

@@ -24,6 +24,7 @@ from shiftlab.training.team import ALONE, Team
 KINDS = [kind for kind, entry in MODELS.items() if issubclass(entry.settings, Training)]
 CASES = [(kind, {}) for kind in KINDS] + [("gcrl", {"style": 1}), ("erm", {"risk": "groupdro"})]
 CASES += [("grin", {"deterministic": "both"})]  # unused weights
+CASES += [("nri", {"burn_in": 2})]
 # Batches of five scenes leave one over, so that in every third step a worker has none.
 DOMAINS = [walkers([1, 9, 2, 2, 3, 14]), walkers([4, 1, 1, 6, 2], seed=1)]
 

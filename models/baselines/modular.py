@@ -14,10 +14,10 @@ import torch
 from torch import Tensor, nn
 
 from shiftlab.models.backbone import mlp
+from shiftlab.models.baselines.settings import ModularSettings
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Forecaster, Loss, Shape
 from shiftlab.models.losses import mean_square
-from shiftlab.models.modular.settings import ModularSettings
 from shiftlab.models.ruler import Ruler
 
 EXAMPLES = 64
@@ -31,7 +31,7 @@ class Modular(Forecaster):
     settings: ModularSettings
     examples: Tensor
     """[domains, EXAMPLES, (O + T) * 4]"""
-    default_among = ("default",)
+    default_among = ("default", "modulator")
 
     def __init__(self, settings: ModularSettings, shape: Shape) -> None:
         super().__init__(settings, shape)
@@ -56,7 +56,8 @@ class Modular(Forecaster):
         self.examples[:] = _evenly(self._whole_tracks(scenes))
 
     def adaptable(self) -> dict[str, list[nn.Parameter]]:
-        return {"default": list(self.modulator.parameters()), "full": list(self.parameters())}
+        own = list(self.modulator.parameters())
+        return {"default": own, "modulator": own, "full": list(self.parameters())}
 
     def loss(self, batch: Batch) -> Loss:
         past, codes = batch.past, self.style_encoder(self.examples)

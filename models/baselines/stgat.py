@@ -10,14 +10,14 @@ would be forecast without the agent's history is thus taken away.
 from __future__ import annotations
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from shiftlab.models.baselines.settings import StgatSettings
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Forecaster, Loss, Shape
-from shiftlab.models.losses import mean_square, winners
+from shiftlab.models.losses import best_noise, mean_square
 from shiftlab.models.recurrent import MoveDecoder, StgatEncoder
 from shiftlab.models.ruler import Ruler
-from shiftlab.models.stgat.settings import StgatSettings
 
 
 class Stgat(Forecaster):
@@ -35,9 +35,8 @@ class Stgat(Forecaster):
         code, last = self._encode(past)
         target = batch.future.diff(dim=1, prepend=past.positions[:, -1:]) / self.ruler.unit
         noise = past.scene_noise(settings.k, settings.noise)[past.scene]
-        with torch.no_grad():
-            best, _ = winners(mean_square(self._decode(code, last, noise), target[:, None]), past)
-        moves = self._decode(code, last, noise.take_along_dim(best[..., None], dim=1))
+        best = best_noise(lambda each: self._decode(code, last, each), noise, target, past)
+        moves = self._decode(code, last, best)
         return Loss(past.scene_mean(mean_square(moves[:, 0], target)), moves, target)
 
     def sample(self, past: Past, k: int) -> Tensor:
@@ -52,13 +51,5 @@ class Stgat(Forecaster):
 
     def _decode(self, code: Tensor, last: Tensor, noise: Tensor) -> Tensor:
         """Map noise [A, K, D] to moves [A, K, T, 2]."""
-        agents, k, _ = noise.shape
-        state = torch.cat([code[:, None].expand(-1, k, -1), noise], dim=-1).flatten(0, 1)
-        first, steps = last.repeat_interleave(k, dim=0), self.shape.predict
-        if self.settings.counterfactual:
-            own = StgatEncoder.WIDTH // 2
-            blanked = nn.functional.pad(state[:, own:], (own, 0))
-            moves = self.decoder.roll_out_difference(state, blanked, first, steps)
-        else:
-            moves = self.decoder.roll_out(state, first, steps)
-        return moves.transpose(0, 1).reshape(agents, k, steps, 2)
+        blank = StgatEncoder.WIDTH // 2 * self.settings.counterfactual
+        return self.decoder.forecast(code, noise, last, self.shape.predict, blank)

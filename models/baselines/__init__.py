@@ -1,0 +1,1 @@
+"""The rivals in the papers of GCRL and GRIN, one file each."""

@@ -1,0 +1,84 @@
+"""Social GAN (Gupta et al., CVPR 2018).
+
+The generator reads each agent with an LSTM, and max-pools its neighbours' memories with their
+relative states. An LSTM decoder starts from both, and from noise that the scene shares. The
+discriminator, an LSTM with an optimiser of its own, tells true tracks from generated ones.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from shiftlab.models.baselines.settings import SocialGanSettings
+from shiftlab.models.batch import Batch, Past
+from shiftlab.models.forecaster import Forecaster, Loss, Shape
+from shiftlab.models.fused import Rectified
+from shiftlab.models.graph import connect
+from shiftlab.models.losses import best_noise, mean_square
+from shiftlab.models.recurrent import MoveDecoder, run_lstm
+from shiftlab.models.ruler import StateRuler
+
+
+class SocialGan(Forecaster):
+    settings: SocialGanSettings
+
+    def __init__(self, settings: SocialGanSettings, shape: Shape) -> None:
+        super().__init__(settings, shape)
+        hidden = settings.hidden
+        self.ruler = StateRuler(settings.history)
+        self.encoder = nn.LSTM(4 + len(shape.channels), hidden)
+        self.pool = Rectified(StateRuler.PAIR + hidden, 2 * hidden, hidden)
+        self.context = nn.Sequential(
+            Rectified(2 * hidden, 2 * hidden), nn.Linear(2 * hidden, hidden)
+        )
+        self.decoder = MoveDecoder(hidden + settings.noise)
+        self.discriminator = Discriminator(hidden)
+
+    def adversaries(self) -> dict[str, nn.Module]:
+        return {"discriminator": self.discriminator}
+
+    def loss(self, batch: Batch) -> Loss:
+        """The squared error of the moves for each scene's best of K, and a free draw's verdict."""
+        past, settings, (code, last) = batch.past, self.settings, self._encode(batch.past)
+        true = self.ruler.track(batch)[..., :2].diff(dim=1)
+        seen, target = true.tensor_split([-self.shape.predict], dim=1)
+        noise = past.scene_noise(settings.k, settings.noise)[past.scene]
+        best = best_noise(lambda each: self._decode(code, last, each), noise, target, past)
+        moves, free = self._decode(code, last, torch.cat([best, noise[:, :1]], dim=1)).unbind(1)
+
+        real, fake = self.discriminator(torch.cat([true, torch.cat([seen, free], dim=1)])).chunk(2)
+        fooling = nn.functional.softplus(-fake)
+        telling = nn.functional.softplus(-real) + nn.functional.softplus(fake)
+        own = past.scene_mean(mean_square(moves, target) + settings.adversarial * fooling)
+        return Loss(own, moves[:, None], target, {"discriminator": past.scene_mean(telling)})
+
+    def sample(self, past: Past, k: int) -> Tensor:
+        noise = past.scene_noise(k, self.settings.noise)[past.scene]
+        moves = self._decode(*self._encode(past), noise) * self.ruler.step
+        return past.positions[:, -1:] + moves.cumsum(2).transpose(0, 1)
+
+    def _encode(self, past: Past) -> tuple[Tensor, Tensor]:
+        """Return the context [A, hidden] and the last velocity [A, 2]. Channels go in raw."""
+        graph = connect(past, self.settings.neighbours)
+        states = self.ruler.seen(past)
+        steps = torch.cat([self.ruler.own(states), past.features[:, -states.shape[1] :]], dim=-1)
+        memory = run_lstm(self.encoder, steps.transpose(0, 1))[-1]
+        pairs = torch.cat([self.ruler.pairs(graph, states[:, -1]), graph.ends(memory)[1]], dim=1)
+        return self.context(torch.cat([memory, graph.max(self.pool(pairs))], 1)), states[:, -1, 2:]
+
+    def _decode(self, code: Tensor, last: Tensor, noise: Tensor) -> Tensor:
+        """Map noise [A, K, D] to moves [A, K, T, 2]."""
+        return self.decoder.forecast(code, noise, last, self.shape.predict)
+
+
+class Discriminator(nn.Module):
+    def __init__(self, hidden: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(2, hidden)
+        self.judge = nn.Sequential(Rectified(hidden, 2 * hidden), nn.Linear(2 * hidden, 1))
+
+    def forward(self, moves: Tensor) -> Tensor:
+        """Map whole tracks [A, N, 2] to the log odds [A] that they are real."""
+        odds: Tensor = self.judge(run_lstm(self.lstm, moves.transpose(0, 1))[-1])
+        return odds[:, 0]

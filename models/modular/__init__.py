@@ -1,1 +1,0 @@
-"""The modular forecaster of Liu et al. (CVPR 2022)."""

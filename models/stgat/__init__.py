@@ -1,1 +1,0 @@
-"""STGAT, and the baselines that are built on it."""

@@ -1,0 +1,18 @@
+# The charged column of GRIN's Table 1, with its baselines. Nothing is searched.
+# Each training gets the steps that take about two minutes on one core.
+name: charged_baselines
+data:
+  source: charged
+  scenes: 10000
+  validate_on: 500
+models:
+  grin: {steps: 1300, k: 100}
+  grin-paper: {steps: 1900, batch: 16, lr: 3e-3}
+  nri: {steps: 2800}
+  dnri: {steps: 1300}
+  fqa: {steps: 1700}
+  social-gan: {steps: 3500}
+baselines: [constant-velocity]
+search:
+  trials: 0
+seeds: 2

@@ -1,0 +1,19 @@
+# The NBA columns of GRIN's Table 1, with its baselines. Nothing is searched.
+# Each training gets the steps that take about two minutes on one core.
+name: nba_baselines
+data:
+  source: nba
+  validate_on: 500
+models:
+  grin: {steps: 1100, batch: 16, k: 100}
+  grin-paper: {steps: 1700, batch: 16, lr: 3e-3}
+  nri: {steps: 2400, windows: 1, burn_in: 3}
+  dnri: {steps: 1400, history: 5, burn_in: 2}
+  fqa: {steps: 2000, history: 5}
+  social-gan: {steps: 4800}
+baselines: [constant-velocity]
+training:
+  batch: 8
+search:
+  trials: 0
+seeds: 2
