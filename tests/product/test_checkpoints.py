@@ -7,7 +7,7 @@ from shiftlab.training.jobs import Job
 from shiftlab.training.workbench import Workbench
 
 
-@pytest.mark.parametrize("kind", ["gcrl", "grin", "modular"])
+@pytest.mark.parametrize("kind", ["gcrl", "grin", "modular", "social-gan"])
 def test_a_job_goes_on_from_any_checkpoint_to_the_very_same_model(kind, crowds, monkeypatch):
     monkeypatch.setattr(workbench, "SECONDS_BETWEEN_CHECKPOINTS", 0)
     bench = Workbench(replace(crowds, test_domains=crowds.test_domains[:1]), 5)

@@ -95,6 +95,7 @@ def test_trials_on_ray_train_are_stopped_fail_and_lose_a_worker_without_a_deadlo
         "models.gcrl.lr=[0.006, 0.004, 0.002, 1e-7, 1e30]",
         "training.steps=120",
         "search.trials=9",
+        "models.social-gan={steps: 10}",
     )
     with nodes({"num_cpus": 1}, {"num_cpus": 1}) as (cluster, _):
         joined = "sweep", "ood", *arguments, "--out", "run", "--address", cluster.address
@@ -119,13 +120,11 @@ def test_trials_on_ray_train_are_stopped_fail_and_lose_a_worker_without_a_deadlo
             lambda: not titled("ray::RayTrainWorker.*") and not titled("ray::TrainController.*")
         )
 
-    alone = shiftlab.train("run/best.yaml", "workers=1", out="alone").set_index(
-        ["domain", "metric"]
-    )
-    team = shiftlab.report("run").set_index(["domain", "metric"])
-    key = "alpha=64", "joint_ade"
+    tables = shiftlab.train("run/best.yaml", "workers=1", out="alone"), shiftlab.report("run")
+    alone, team = (table.set_index(["model", "domain", "metric"]).sort_index() for table in tables)
     assert list(team.index) == list(alone.index)
-    assert team.value[key] == pytest.approx(alone.value[key], rel=0.02)
+    for key in [(model, "alpha=64", "joint_ade") for model in ("gcrl", "social-gan")]:
+        assert team.value[key] == pytest.approx(alone.value[key], rel=0.02)
 
 
 def test_declared_gpus_are_shared_by_small_jobs_and_given_back_to_the_callers_ray(hungry):
