@@ -13,10 +13,11 @@ from functools import cached_property
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 from torch import Tensor
 
 from shiftlab.envs.scenes import Floats, Ints, Scenes, offsets_of, rows_of
+from shiftlab.models.blocks import to_device
+from shiftlab.models.neighbours import nearest
 
 NEIGHBOURS = 6
 NEW_DOMAIN = -1
@@ -129,7 +130,7 @@ class Batch:
 
         seen, future = halves(positions)
         before, after = (None, None) if scenes.velocities is None else halves(scenes.velocities)
-        neighbours = torch.tensor(nearest(here - centre, sizes, NEIGHBOURS), device=device)
+        neighbours = nearest(torch.from_numpy(here - centre), sizes, NEIGHBOURS).to(device)
         origin = single(centre * scenes.anchored)
         past = Past(seen, single(scenes.features), neighbours, sizes, origin, before)
         return cls(past, future, torch.tensor(domain, device=device), after)
@@ -174,22 +175,3 @@ class Batch:
     def _take(self, rows: Tensor | slice, sizes: Ints) -> Batch:
         measured = None if self.measured is None else self.measured[rows]
         return Batch(self.past.take(rows, sizes), self.future[rows], self.domain[rows], measured)
-
-
-def to_device(array: NDArray[np.generic], device: torch.device) -> Tensor:
-    """Send an array to a device without waiting for it, which CUDA promises for pinned memory."""
-    tensor = torch.from_numpy(array)
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
-
-
-def nearest(points: Floats, sizes: Ints, count: int) -> Ints:
-    """Return how many rows away each agent's nearest neighbours are, [A, count]; 0 for none.
-
-    One tree finds them all, in which scenes are layers far apart.
-    """
-    reach = 4 * np.abs(points).max() + 1
-    layered = np.column_stack([points, np.repeat(np.arange(len(sizes)), sizes) * 2 * reach])
-    _, found = KDTree(layered).query(layered, count + 1, distance_upper_bound=reach)
-    away = np.where(found < len(points), found - np.arange(len(points))[:, None], 0)
-    others_first = np.argsort(away == 0, axis=1, kind="stable")[:, :count]
-    return np.take_along_axis(away, others_first, axis=1)

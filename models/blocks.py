@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from shiftlab.envs.scenes import offsets_of
-from shiftlab.models.batch import Past
+from shiftlab.envs.scenes import Ints, offsets_of
 
 
 class Blocks:
@@ -17,8 +17,8 @@ class Blocks:
     a crowd does not make a pair pay for its padding.
     """
 
-    def __init__(self, past: Past) -> None:
-        sizes, starts = past.sizes, offsets_of(past.sizes)[:-1]
+    def __init__(self, sizes: Ints, device: torch.device) -> None:
+        starts = offsets_of(sizes)[:-1]
         group = np.ceil(np.log2(np.maximum(sizes, 4)))
         self.rows: list[Tensor] = []
         self.present: list[Tensor] = []
@@ -30,9 +30,9 @@ class Blocks:
             rows = starts[members, None] + slots * present
             slot_of_agent[rows[present]] = slots_so_far + np.flatnonzero(present)
             slots_so_far += present.size
-            self.rows.append(past.from_host(rows))
-            self.present.append(past.from_host(present))
-        self.slot_of_agent = past.from_host(slot_of_agent)
+            self.rows.append(to_device(rows, device))
+            self.present.append(to_device(present, device))
+        self.slot_of_agent = to_device(slot_of_agent, device)
 
     def pad(self, values: Tensor) -> list[Tensor]:
         """Spread [A, ...] over the blocks. Empty slots repeat an agent of their scene."""
@@ -49,3 +49,9 @@ class Blocks:
 def take(values: Tensor, rows: Tensor) -> Tensor:
     """Return `values[rows]`. Of torch's ways to do so, this has the fastest backward pass."""
     return torch.nn.functional.embedding(rows, values.flatten(1)).view(-1, *values.shape[1:])
+
+
+def to_device(array: NDArray[np.generic], device: torch.device) -> Tensor:
+    """Send an array to a device without waiting for it, which CUDA promises for pinned memory."""
+    tensor = torch.from_numpy(array)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)

@@ -23,7 +23,8 @@ def layer(
 
     On some processors oneDNN is twice as fast as the library behind torch's own linear layer.
     """
-    if _ONEDNN and inputs.is_cpu and inputs.dtype == torch.float32 and len(inputs) >= FEWEST_ROWS:
+    fits = inputs.is_cpu and inputs.dtype == torch.float32 and len(inputs) >= FEWEST_ROWS
+    if fits and _ONEDNN and torch.backends.mkldnn.enabled:
         fused: Tensor = _OneDnn.apply(inputs, weight, bias, activation)  # type: ignore[no-untyped-call]
         return fused
     outputs = nn.functional.linear(inputs, weight, bias)

@@ -18,9 +18,10 @@ import torch
 from torch import Tensor, nn
 
 from shiftlab.envs.scenes import Ints, members_of, offsets_of
-from shiftlab.models.batch import Past, nearest, to_device
-from shiftlab.models.blocks import Blocks, take
+from shiftlab.models.batch import Past
+from shiftlab.models.blocks import take, to_device
 from shiftlab.models.fused import Rectified
+from shiftlab.models.neighbours import nearest
 
 EDGES_AT_ONCE = 8192
 """A CPU works on copies of a graph in groups that stay in its cache."""
@@ -36,9 +37,8 @@ def connect(past: Past, neighbours: int | None = None) -> Graph:
     rows = np.repeat(offsets_of(sizes)[:-1], sizes)[listener] + slot
     speaker = past.from_host(rows + (rows >= listener))
     if neighbours and sparse:  # a small scene keeps its order, whatever else is in the batch
-        near = _nearest_rows(past, neighbours).flatten()[
-            past.from_host(listener * neighbours + slot)
-        ]
+        away = nearest(past.positions[:, -1].detach(), sizes, neighbours).flatten()
+        near = past.from_host(listener) + away[past.from_host(listener * neighbours + slot)]
         speaker = near.where(past.from_host(others[listener] > neighbours), speaker)
     uneven = sparse or sizes.min() < sizes.max()
     return (DglGraph if uneven and speaker.is_cpu and _dgl() else DenseGraph)(degrees, speaker)
@@ -207,27 +207,3 @@ def _dgl() -> Any:
     import dgl
 
     return dgl
-
-
-def _nearest_rows(past: Past, count: int) -> Tensor:
-    """Return the rows [A, count] of each agent's nearest neighbours, at the last observed step."""
-    here = past.positions[:, -1].detach()
-    if here.is_cpu:
-        away = nearest(here.double().nan_to_num(0, 0, 0).numpy(), past.sizes, count)
-        return torch.from_numpy(away + np.arange(len(away))[:, None])
-    return nearest_by_blocks(past, count)
-
-
-def nearest_by_blocks(past: Past, count: int) -> Tensor:
-    """Compare all pairs. An accelerator does that sooner than it could wait for the host's tree."""
-    blocks, found = Blocks(past), []
-    for points, rows, present in zip(
-        blocks.pad(past.positions[:, -1].detach()), blocks.rows, blocks.present, strict=True
-    ):
-        gaps = (points[:, :, None] - points[:, None]).square().sum(-1)
-        gaps = gaps.masked_fill(~present[:, None] | (rows[:, :, None] == rows[:, None]), torch.inf)
-        slots = gaps.topk(min(count, rows.shape[1]), largest=False).indices
-        found.append(
-            torch.nn.functional.pad(rows[:, :1, None] + slots, (0, count - slots.shape[2]))
-        )
-    return blocks.unpad(found)

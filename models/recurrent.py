@@ -100,7 +100,7 @@ class StgatEncoder(nn.Module):
 
     def forward(self, steps: Tensor, past: Past) -> Tensor:
         """Map [A, O, inputs] to [A, WIDTH]."""
-        blocks = Blocks(past)
+        blocks = Blocks(past.sizes, steps.device)
         own = run_lstm(self.motion, steps.transpose(0, 1)).transpose(0, 1).contiguous()
         social = self.second(nn.functional.elu(self.first(own, past, blocks)), past, blocks)
         return torch.cat([own[:, -1], run_lstm(self.interaction, social.transpose(0, 1))[-1]], 1)

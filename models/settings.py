@@ -1,30 +1,38 @@
-"""The base classes of model settings. Settings import no torch, so they are checked at once."""
+"""The base classes of model settings.
+
+They are plain dataclasses. So a sweep file is checked without torch, and models run without the
+library that checks it.
+"""
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, Self
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any, ClassVar, Literal, TypeVar, dataclass_transform
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+T = TypeVar("T")
 
 
-class Range(BaseModel):
+def bounded(default: T, **bounds: float) -> T:
+    """Declare a setting that a sweep file must keep within `ge`, `gt` and `le`."""
+    return field(default=default, metadata=bounds)
+
+
+@dataclass(frozen=True)
+class Range:
     """An interval to search, with both ends included."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     low: int | float
     high: int | float
     log: bool = False
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def __post_init__(self) -> None:
         if self.low >= self.high:
             raise ValueError("low must be less than high")
         if self.log and self.low <= 0:
             raise ValueError("a log range must start above zero")
-        return self
 
 
 Risk = Literal["erm", "irm", "vrex", "groupdro"]
@@ -32,23 +40,45 @@ Space = Mapping[str, Range | list[Any]]
 """Settings to search, each with its range or its choices."""
 
 
-class Settings(BaseModel):
-    """What a sweep file can set for a model."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+@dataclass(frozen=True, init=False)
+class Settings:
+    """What a sweep file can set for a model. Every subclass is a frozen dataclass."""
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """For each value of a `preset` setting, the defaults that it replaces."""
     searched: ClassVar[Space] = {}
     """The ranges of a search. A preset has none, as it stands for published values."""
 
-    @model_validator(mode="before")
+    def __init_subclass__(cls) -> None:
+        for name, value in vars(cls).items():
+            plain = isinstance(value, int | float | str) and not name.startswith("_")
+            if plain and name not in inspect.get_annotations(cls):
+                raise TypeError(f"the setting {name} needs a type: {name}: {type(value).__name__}")
+        if taken := inspect.get_annotations(cls).keys() & {"names", "space", "with_preset"}:
+            raise TypeError(f"a setting cannot be named {taken.pop()}")
+        dataclass(frozen=True, init=False, kw_only=True)(cls)
+
+    def __init__(self, **given: Any) -> None:
+        values = self.with_preset(given)
+        for setting in fields(self):
+            if (value := values.pop(setting.name, setting.default)) is MISSING:
+                raise TypeError(f"the setting {setting.name} has no value")
+            object.__setattr__(self, setting.name, value)
+        if values:
+            raise TypeError(f"unknown settings: {', '.join(values)}")
+
     @classmethod
-    def _apply_preset(cls, given: Any) -> Any:
+    def with_preset(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Add the values of the preset that they name."""
         preset = dict(cls.presets.get(str(given.get("preset")), {}))
         if "steps" in given:
             preset.pop("epochs", None)
         return {**preset, **given}
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [setting.name for setting in fields(cls)]
 
     def space(self) -> Space:
         """Return what a sweep searches unless its file says otherwise."""
@@ -58,18 +88,18 @@ class Settings(BaseModel):
 class Training(Settings):
     """Settings of the training loop: AdamW on a one-cycle schedule."""
 
-    steps: int = Field(3000, ge=1)
+    steps: int = bounded(3000, ge=1)
     """Optimiser steps. The cost of training is thus the same for any amount of data."""
-    epochs: int | None = Field(None, ge=1)
+    epochs: int | None = bounded(None, ge=1)
     """Passes over the training scenes. If set, it takes the place of `steps`."""
-    batch: int = Field(32, ge=1)
+    batch: int = bounded(32, ge=1)
     """Scenes in a step."""
-    lr: float = Field(6e-3, gt=0)
+    lr: float = bounded(6e-3, gt=0)
     """The peak learning rate."""
-    weight_decay: float = Field(0.02, ge=0)
+    weight_decay: float = bounded(0.02, ge=0)
     risk: Risk = "erm"
     """How the training domains' losses are combined."""
-    penalty: float | None = Field(None, ge=0)
+    penalty: float | None = bounded(None, ge=0)
     """λ of `irm` and `vrex`, by default 1, or the step of `groupdro`, by default 0.01."""
 
     def total_steps(self, scenes: int) -> int:
@@ -79,15 +109,15 @@ class Training(Settings):
 class Backbone(Training):
     """Settings of the default network, which GCRL, GRIN and their baselines share."""
 
-    hidden: int = Field(96, ge=8, le=4096)
+    hidden: int = bounded(96, ge=8, le=4096)
     """The width of an encoder. A decoder is twice as wide."""
-    k: int = Field(20, ge=1, le=1000)
+    k: int = bounded(20, ge=1, le=1000)
     """The K of the min-of-K loss."""
-    guess: float = Field(0.1, ge=0)
+    guess: float = bounded(0.1, ge=0)
     """The weight of the first forecast's own error beside it. More sharpens the single guess."""
     mirror: bool = True
     """Train on mirrored scenes too."""
-    zoom: float = Field(2.0, ge=1)
+    zoom: float = bounded(2.0, ge=1)
     """Train on scenes that are scaled by up to this factor, in both directions. 1 turns it off."""
-    jitter: float = Field(0.3, ge=0)
+    jitter: float = bounded(0.3, ge=0)
     """The most noise that training adds to observed positions, in mean step lengths."""

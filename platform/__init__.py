@@ -23,6 +23,7 @@ if __name__ == "platform":
 
 _HOMES = {
     "commands.adapt": ["adapt"],
+    "commands.bench": ["bench"],
     "commands.data": ["data"],
     "commands.draw": ["draw"],
     "commands.evaluate": ["evaluate"],
@@ -39,6 +40,7 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from shiftlab.commands.adapt import adapt as adapt
+    from shiftlab.commands.bench import bench as bench
     from shiftlab.commands.data import data as data
     from shiftlab.commands.draw import draw as draw
     from shiftlab.commands.evaluate import evaluate as evaluate

@@ -1,5 +1,9 @@
 """Errors whose message is all that a user needs to see."""
 
+import reprlib
+from collections.abc import Iterable
+from difflib import get_close_matches
+
 from shiftlab.envs.errors import DataError
 
 
@@ -8,3 +12,22 @@ class ShiftlabError(Exception):
 
 
 USER_ERRORS = (ShiftlabError, DataError)
+
+
+def brief(value: object) -> str:
+    """Quote a value of any size or depth in a few words."""
+    quoting = reprlib.Repr()
+    quoting.maxlevel = 2
+    return quoting.repr(value)
+
+
+def unknown(what: str, name: object, valid: Iterable[str]) -> str:
+    """Say that a name is unknown, with the nearest valid one and the others.
+
+    >>> unknown("key", "trails", ["seed", "trials"])
+    "unknown key 'trails'. Did you mean 'trials'? Valid: seed, trials"
+    """
+    valid = list(valid)
+    text = name if isinstance(name, str) else brief(name)
+    nearest = "".join(f" Did you mean {n!r}?" for n in get_close_matches(text.lower(), valid, 1))
+    return f"unknown {what} {brief(name)}.{nearest} Valid: {', '.join(valid) or 'none'}"

@@ -9,7 +9,7 @@ def test_my_model():
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,8 +18,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from shiftlab.config.checking import check_settings
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.shifts import alpha_shift
+from shiftlab.envs.walkers import walkers
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS, Entry
 from shiftlab.models.forecaster import Forecaster, Loss, Shape
@@ -54,14 +56,15 @@ class Subject:
 
     def prepared(self, domains: Sequence[Scenes]) -> Forecaster:
         """Return it untrained, with its statistics fitted to the domains."""
-        model = self.entry.build(self.settings, Shape.of(domains))
+        settings = check_settings(self.entry.settings, {**self.entry.implied, **self.settings})
+        model = self.entry.build(asdict(settings), Shape.of(domains))
         model.prepare(Batch.of(domains))
         return model.eval()
 
     def trained(self, domains: Sequence[Scenes], **training: Any) -> Forecaster:
         model = self.prepared(domains)
         if isinstance(model.settings, Training):
-            settings = model.settings.model_copy(update={"epochs": None, "risk": "erm", **training})
+            settings = replace(model.settings, **{"epochs": None, "risk": "erm", **training})
             fit(model, Batch.of(domains), settings)
         return model
 
@@ -94,14 +97,6 @@ def check_outputs(model: Forecaster, batch: Batch, k: int = 2) -> None:
             _expect_shape(
                 f"The result of {sampler}", futures, k=k, agents=agents, steps=steps, xy=2
             )
-
-
-def walkers(sizes: Sequence[int], seed: int = 0, observe: int = 8, predict: int = 12) -> Scenes:
-    """Return scenes of these sizes, of random walks with drift."""
-    rng, agents = np.random.default_rng(seed), sum(sizes)
-    moves = rng.normal(0, 0.1, (agents, observe + predict, 2)) + rng.normal(0, 0.4, (agents, 1, 2))
-    positions = rng.normal(0, 3, (agents, 1, 2)) + moves.cumsum(1)
-    return Scenes.episodes(positions, np.array(sizes), observe, f"walkers-{seed}")
 
 
 def two_domains() -> list[Scenes]:

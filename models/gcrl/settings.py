@@ -3,26 +3,24 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
-from pydantic import Field
-
-from shiftlab.models.settings import Backbone, Range, Space
+from shiftlab.models.settings import Backbone, Range, Space, bounded
 
 
 class GcrlSettings(Backbone):
     preset: Literal["default", "paper"] = "default"
     """`paper` has the published networks, and changes the defaults below to the published ones."""
-    z_dim: int = Field(16, ge=2, le=1024)
+    z_dim: int = bounded(16, ge=2, le=1024)
     """Dimensions of Z, the latent that is the same in every domain."""
-    s_dim: int = Field(16, ge=2, le=1024)
+    s_dim: int = bounded(16, ge=2, le=1024)
     """Dimensions of S, the latent that varies with the domain."""
-    components: int = Field(5, ge=1, le=1000)
+    components: int = bounded(5, ge=1, le=1000)
     """Components of the mixture prior on S."""
     objective: Literal["decoupled", "coupled"] = "decoupled"
-    draws: int = Field(1, ge=1, le=1000)
+    draws: int = bounded(1, ge=1, le=1000)
     """M, the draws of (s, z) that estimate the objective."""
-    beta: float = Field(0.01, ge=0)
+    beta: float = bounded(0.01, ge=0)
     """The weight of the reconstruction and prior terms. At 1, the latents tend to collapse."""
-    style: float = Field(0.0, ge=0)
+    style: float = bounded(0.0, ge=0)
     """The weight of a term that gathers S by training domain. The paper uses no domain labels."""
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {

@@ -58,7 +58,7 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
     def __init__(self, settings: GrinSettings, shape: Shape) -> None:
         super().__init__(settings, shape)
         hidden, za, zg, steps = settings.hidden, settings.za_dim, settings.zg_dim, shape.predict
-        unscaled = settings.model_copy(update={"zoom": 1, "jitter": 0})  # an arena has one size
+        unscaled = replace(settings, zoom=1, jitter=0)  # an arena has one size
         self.viewer = Viewer(unscaled if shape.anchored else settings, shape, "screened")
         self.intention = IntentionEncoder(shape, 2 * self.viewer.channels.width, hidden)
         self.relation = RelationEncoder(hidden, zg)

@@ -3,29 +3,27 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
-from pydantic import Field
-
-from shiftlab.models.settings import Backbone, Range, Space
+from shiftlab.models.settings import Backbone, Range, Space, bounded
 
 
 class GrinSettings(Backbone):
     preset: Literal["default", "paper"] = "default"
     """`paper` has the published networks, and changes the defaults below to the published ones."""
-    steps: int = Field(1500, ge=1)
+    steps: int = bounded(1500, ge=1)
     """Half of the usual, as a step rolls out a graph network and costs several times as much."""
-    za_dim: int = Field(16, ge=1, le=1024)
+    za_dim: int = bounded(16, ge=1, le=1024)
     """Dimensions of z_A, an agent's private intention."""
-    zg_dim: int = Field(8, ge=1, le=1024)
+    zg_dim: int = bounded(8, ge=1, le=1024)
     """Dimensions of z_G, from which the relations between agents follow."""
     deterministic: Literal["none", "zg", "za", "both"] = "none"
     """Latents that are fixed at their prior's mean and have no KL term, as in the ablations."""
     loss: Literal["future", "sequence"] = "sequence"
     """Train the decoder on the future alone, or on the observed steps too."""
-    beta: float = Field(0.1, ge=0)
+    beta: float = bounded(0.1, ge=0)
     """The weight of the ELBO beside the default's min-of-K distance."""
-    neighbours: int | None = Field(10, ge=1)
+    neighbours: int | None = bounded(10, ge=1)
     """An agent listens to at most this many nearest others. With none, it listens to all."""
-    refresh: int | None = Field(None, ge=1)
+    refresh: int | None = bounded(None, ge=1)
     """Infer the latents and the graph anew after this many forecast steps."""
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {

@@ -11,11 +11,10 @@ from statistics import fmean
 import numpy as np
 
 from shiftlab.adaptation.tuning import Adapter, methods_of
-from shiftlab.config.checking import unknown
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.domain import Domain
 from shiftlab.envs.scenes import Scenes
-from shiftlab.errors import ShiftlabError
+from shiftlab.errors import ShiftlabError, unknown
 from shiftlab.evaluation.metrics import score, score_samplers
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Forecaster

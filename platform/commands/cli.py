@@ -249,6 +249,29 @@ def identify(run: RunFolder = None, model: Models = None, trust_code: TrustCode 
 
 
 @app.command()
+def bench(
+    parts: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[PART]...",
+            help="simulate, read, train, sample, metrics, adapt or trials.  [default: all]",
+        ),
+    ] = None,
+    model: Models = None,
+    agents: Annotated[int, typer.Option(metavar="N", help="Agents in a scene.")] = 5,
+    observe: Annotated[int, typer.Option(metavar="N", help="Steps that are seen.")] = 8,
+    predict: Annotated[int, typer.Option(metavar="N", help="Steps that are forecast.")] = 12,
+    json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Also save the JSON.")] = None,
+) -> None:
+    """Time each part of Shiftlab on this machine, at two sizes."""
+    from shiftlab.commands.bench import bench
+
+    sizes = {"agents": agents, "observe": observe, "predict": predict}
+    bench(*parts or (), model=model or (), as_json=json, out=out, **sizes)
+
+
+@app.command()
 def cluster(file: Annotated[Path, typer.Argument(metavar="FILE", help="As cluster.yaml")]) -> None:
     """Check a cluster file before `ray up`. No machine is contacted."""
     from shiftlab.cluster.launch import check_cluster_file

@@ -6,11 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from shiftlab.config.checking import unknown
 from shiftlab.config.paths import model_name
 from shiftlab.dashboard.terminal import say, terminal
 from shiftlab.envs.dataset import LATE, LEFT_OUT, Dataset
-from shiftlab.errors import ShiftlabError
+from shiftlab.errors import ShiftlabError, unknown
 from shiftlab.runs.added import Added
 from shiftlab.runs.finding import latest_run
 from shiftlab.runs.folder import Run

@@ -2,33 +2,20 @@
 
 from __future__ import annotations
 
-import reprlib
-from collections.abc import Iterable
-from difflib import get_close_matches
+from dataclasses import MISSING, fields
+from functools import cache
 from types import NoneType
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic_core import ErrorDetails
 
-from shiftlab.errors import ShiftlabError
+from shiftlab.errors import ShiftlabError, brief, unknown
+from shiftlab.models.settings import Range, Settings
 
 Model = TypeVar("Model", bound=BaseModel)
+Plain = TypeVar("Plain", bound=Settings | Range)
 _ALTERNATIVES = ("int", "float", "str", "bool", "constrained-int", "[key]")
-_brief = reprlib.Repr()
-_brief.maxlevel = 2
-
-
-def unknown(what: str, name: object, valid: Iterable[str]) -> str:
-    """Say that a name is unknown, with the nearest valid one and the others.
-
-    >>> unknown("key", "trails", ["seed", "trials"])
-    "unknown key 'trails'. Did you mean 'trials'? Valid: seed, trials"
-    """
-    valid = list(valid)
-    text = name if isinstance(name, str) else _brief.repr(name)
-    nearest = "".join(f" Did you mean {n!r}?" for n in get_close_matches(text.lower(), valid, 1))
-    return f"unknown {what} {_brief.repr(name)}.{nearest} Valid: {', '.join(valid) or 'none'}"
 
 
 def check(model: type[Model], values: dict[str, Any], section: str = "") -> Model:
@@ -41,6 +28,31 @@ def check(model: type[Model], values: dict[str, Any], section: str = "") -> Mode
             names = [str(part) for part in detail["loc"] if part not in _ALTERNATIVES]
             by_key.setdefault(".".join(filter(None, [section, *names])), _cause(model, detail))
         raise ShiftlabError("\n".join(f"{key}: {cause}" for key, cause in by_key.items())) from None
+
+
+def check_settings(kind: type[Plain], values: dict[str, Any], section: str = "") -> Plain:
+    """Do as `check` does, for a model's settings or a range."""
+    given = kind.with_preset(values) if issubclass(kind, Settings) else values
+    checked: Any = kind
+    try:
+        made: Plain = checked(**dict(check(_schema(checked), given, section)))
+    except ValueError as error:
+        raise ShiftlabError(f"{section}: {error} (got {brief(values)})") from None
+    return made
+
+
+@cache
+def _schema(kind: type) -> type[BaseModel]:
+    types = get_type_hints(kind, include_extras=True)
+    definitions: dict[str, Any] = {
+        each.name: (
+            types[each.name],
+            Field(... if each.default is MISSING else each.default, **each.metadata),
+        )
+        for each in fields(kind)
+    }
+    config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=())
+    return create_model(kind.__name__, __config__=config, **definitions)
 
 
 def _cause(model: type[BaseModel], detail: ErrorDetails) -> str:
@@ -60,4 +72,4 @@ def _cause(model: type[BaseModel], detail: ErrorDetails) -> str:
             cause = "should hold keys with values"
         case _:
             cause = detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    return f"{cause} (got {_brief.repr(detail['input'])})"
+    return f"{cause} (got {brief(detail['input'])})"

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from shiftlab.config.checking import check, unknown
+from shiftlab.config.checking import check
 from shiftlab.config.models import MOST_TRIALS, ModelPlan, check_name, kind_named
 from shiftlab.config.paths import with_tables_held, with_whole_paths
 from shiftlab.config.reading import find_sweep, override, read_yaml
@@ -17,7 +17,7 @@ from shiftlab.config.selection import Rules, under_rules
 from shiftlab.envs.catalog import SOURCES
 from shiftlab.envs.files import Files
 from shiftlab.envs.source import Source
-from shiftlab.errors import ShiftlabError
+from shiftlab.errors import ShiftlabError, unknown
 
 MOST_AT_ONCE = 1000
 
@@ -103,7 +103,7 @@ class Experiment:
         if "selection" in file.search.model_fields_set:  # the names now say it
             others = Search(**file.search.model_dump(exclude={"selection"}, exclude_unset=True))
             file = file.model_copy(update={"models": entries, "search": others})
-        known = dict.fromkeys(k for m in models.values() for k in type(m.settings).model_fields)
+        known = dict.fromkeys(k for m in models.values() for k in m.settings.names())
         for key in file.training:
             if key not in known:
                 raise ShiftlabError(f"training.{key}: {unknown('key', key, known)}")

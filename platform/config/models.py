@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import MISSING, asdict, dataclass, fields, replace
+from keyword import iskeyword
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
-from shiftlab.config.checking import check, unknown
-from shiftlab.errors import ShiftlabError
+from shiftlab.config.checking import check, check_settings
+from shiftlab.errors import ShiftlabError, unknown
 from shiftlab.models.catalog import MODELS, Entry, kind_of
 from shiftlab.models.settings import Range, Settings, Space, Training
 from shiftlab.own.code import Code
@@ -19,16 +20,6 @@ MOST_TRIALS = 100_000
 
 class _Budget(BaseModel):
     trials: int = Field(ge=0, le=MOST_TRIALS)
-
-
-class _Unchecked(Settings):
-    """The stored settings of a user's model, whose class is in code that has not been run."""
-
-    model_config = ConfigDict(extra="allow")
-
-
-class _UncheckedTraining(Training):
-    model_config = ConfigDict(extra="allow")
 
 
 @dataclass(frozen=True)
@@ -62,23 +53,21 @@ class ModelPlan:
         kind, entry, code = _identify(name, given, stored)
         given.pop("model", None)
         trials = check(_Budget, {"trials": given.pop("trials", trials)}, section).trials
-        inherited = {k: v for k, v in shared.items() if k in entry.settings.model_fields}
+        inherited = {k: v for k, v in shared.items() if k in entry.settings.names()}
         if "steps" in given:
             inherited.pop("epochs", None)
         for key, value in entry.implied.items():
             if given.get(key, value) != value:
                 raise ShiftlabError(f"{section}.{key}: {name} always has {key}: {value}")
-        required = [
-            key for key, field in entry.settings.model_fields.items() if field.is_required()
-        ]
+        required = [each.name for each in fields(entry.settings) if each.default is MISSING]
         if required:
             raise ShiftlabError(
                 f"{section}: the setting {required[0]} needs a default in its class"
             )
-        check(entry.settings, _fixed(inherited), "training")
+        check_settings(entry.settings, _fixed(inherited), "training")
         given = {**inherited, **given, **entry.implied}
         fixed = _fixed(given)
-        defaults = check(entry.settings, fixed, section)
+        defaults = check_settings(entry.settings, fixed, section)
 
         usual = dict(defaults.space())
         if code and isinstance(defaults, Training) and entry.settings.searched is Settings.searched:
@@ -92,8 +81,8 @@ class ModelPlan:
             where = section if key in own else "training"
             space[key] = _span(entry.settings, key, given[key], where)
         starts = {key: _start(span, getattr(defaults, key, None)) for key, span in space.items()}
-        settings = check(entry.settings, {**fixed, **starts}, section)
-        for key, value in settings.model_dump().items():
+        settings = check_settings(entry.settings, {**fixed, **starts}, section)
+        for key, value in asdict(settings).items():
             if type(value) not in (bool, int, float, str, type(None)) or key in ("model", "trials"):
                 raise ShiftlabError(
                     f"{section}.{key}: a setting must be a number, a word, a flag or None, and "
@@ -113,7 +102,7 @@ class ModelPlan:
     def resolved(self) -> dict[str, Any]:
         """Return an entry that means the same, with nothing left to defaults."""
         spans = {key: _written(span) for key, span in self.space.items()}
-        return {**self.origin(), **self.settings.model_dump(), **spans, "trials": self.trials}
+        return {**self.origin(), **asdict(self.settings), **spans, "trials": self.trials}
 
 
 def kind_named(name: str, section: str = "models") -> str:
@@ -144,16 +133,24 @@ def _identify(name: str, given: dict[str, Any], stored: bool) -> tuple[str, Entr
             f"models: {name} is a built-in model. Write NAME: {{model: FILE.py:CLASS}}"
         )
     if stored:
-        settings = _UncheckedTraining if given.keys() >= {"steps", "batch", "lr"} else _Unchecked
-        return str(given["model"]), Entry("", settings), None
+        return str(given["model"]), Entry("", _stand_in(given)), None
     from shiftlab.own.importing import entry_of
 
     code = Code.read(given["model"])
     return str(code), entry_of(code), code
 
 
+def _stand_in(given: dict[str, Any]) -> type[Settings]:
+    """Return a class for the stored settings of a user's model, whose code has not been run."""
+    base = Training if given.keys() >= {"steps", "batch", "lr"} else Settings
+    own = [key for key in given if key not in (*base.names(), "model", "trials")]
+    own = [key for key in own if key.isidentifier() and not (iskeyword(key) or key[0] == "_")]
+    namespace = {"__annotations__": dict.fromkeys(own, Any), **dict.fromkeys(own)}
+    return type("Stored", (base,), namespace)
+
+
 def _written(span: Range | list[Any]) -> dict[str, Any] | list[Any]:
-    return span.model_dump() if isinstance(span, Range) else span
+    return asdict(span) if isinstance(span, Range) else span
 
 
 def _fixed(values: dict[str, Any]) -> dict[str, Any]:
@@ -164,13 +161,13 @@ def _span(settings: type[Settings], key: str, given: Any, section: str) -> Range
     """Check choices or a range, and give their values the setting's own type."""
 
     def typed(value: Any) -> Any:
-        return getattr(check(settings, {key: value}, section), key)
+        return getattr(check_settings(settings, {key: value}, section), key)
 
     if key == "preset":
         raise ShiftlabError(f"{section}.preset: cannot be searched. List one model for each preset")
     if isinstance(given, dict):
-        span = check(Range, given, f"{section}.{key}")
-        return span.model_copy(update={"low": typed(span.low), "high": typed(span.high)})
+        span = check_settings(Range, given, f"{section}.{key}")
+        return replace(span, low=typed(span.low), high=typed(span.high))
     if not given:
         raise ShiftlabError(f"{section}.{key}: the list of choices is empty")
     return list(dict.fromkeys(map(typed, given)))

@@ -14,8 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from shiftlab.config.checking import unknown
-from shiftlab.errors import ShiftlabError
+from shiftlab.errors import ShiftlabError, unknown
 from shiftlab.models.catalog import Entry
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.models.settings import Settings, Training

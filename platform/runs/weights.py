@@ -13,6 +13,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 
+from shiftlab.config.checking import check_settings
 from shiftlab.errors import ShiftlabError
 from shiftlab.models.catalog import MODELS, Entry
 from shiftlab.models.forecaster import Forecaster, Shape
@@ -23,7 +24,7 @@ from shiftlab.runs.folder import Run
 
 
 def dump_model(model: Forecaster, kind: str) -> bytes:
-    header = {"kind": kind, "settings": model.settings.model_dump(), "shape": asdict(model.shape)}
+    header = {"kind": kind, "settings": asdict(model.settings), "shape": asdict(model.shape)}
     state = model.state_dict().items()  # copied, as the format refuses tied weights
     tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in state}
     return save(tensors, {"shiftlab": json.dumps(header)})
@@ -35,8 +36,10 @@ def load_model(
     """Rebuild a built-in model, or a user's `own`, for forecasting. No code from the file runs."""
     with _reading(path):
         header = _header(path)
+        entry = own or MODELS[header["kind"]]
+        settings = check_settings(entry.settings, header["settings"])
         with torch.random.fork_rng(devices=[]):
-            model = (own or MODELS[header["kind"]]).build(header["settings"], header["shape"])
+            model = entry.build(asdict(settings), header["shape"])
         model.load_state_dict(load_file(path))
     return model.to(device).eval()
 
@@ -73,7 +76,7 @@ def _header(path: Path) -> dict[str, Any]:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (SafetensorError, KeyError, ValueError, RuntimeError) as error:
+    except (SafetensorError, KeyError, ValueError, RuntimeError, ShiftlabError) as error:
         raise ShiftlabError(
             f"{path} is damaged ({error}). Delete it, and run the command that made it again"
         ) from error

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from shiftlab.config.experiment import Experiment
@@ -237,6 +237,4 @@ class Schedule:
 
 
 def _job(model: ModelPlan, chosen: dict[str, Any], seed: int, trial: int | None) -> Job:
-    return Job(
-        model.name, seed, trial, model.kind, model.settings.model_dump() | chosen, model.code
-    )
+    return Job(model.name, seed, trial, model.kind, asdict(model.settings) | chosen, model.code)

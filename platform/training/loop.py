@@ -78,7 +78,7 @@ class Loop:
             self.model.train()
             summed = self.scenes.future.new_zeros(())
             for step, batch in zip(steps, batches, strict=False):
-                summed += self._step(batch, (step + 0.5) / total)
+                summed += self.take_step(batch, (step + 0.5) / total)
             self.model.eval()
             self.team.follow_leader(self.model.buffers())  # such as running means
             self.step = steps.stop
@@ -106,7 +106,7 @@ class Loop:
         if "domains" in state:
             self.objective.state = state["domains"].to(self.scenes.future.device)
 
-    def _step(self, batch: Batch, progress: float) -> Tensor:
+    def take_step(self, batch: Batch, progress: float) -> Tensor:
         """Let each optimiser lower its own loss, all from one forward pass. Return the main one."""
         part, share = self.team.shard(batch)
         loss = self.model.loss(part)

@@ -12,7 +12,8 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from shiftlab.envs.scenes import offsets_of
-from shiftlab.models.batch import Batch, to_device
+from shiftlab.models.batch import Batch
+from shiftlab.models.blocks import to_device
 
 T = TypeVar("T")
 

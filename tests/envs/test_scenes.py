@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from shiftlab.envs.errors import DataError
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.tracks import Tracks
+from shiftlab.envs.walkers import walkers
 from shiftlab.envs.windows import Cutter
-from shiftlab.testing import walkers
 
 moments = st.lists(st.tuples(st.sampled_from("ab"), st.integers(-50, 50)), min_size=1, max_size=8)
 

@@ -10,7 +10,7 @@ from shiftlab.envs.domain import Domain
 from shiftlab.envs.errors import DataError
 from shiftlab.envs.orca import Orca
 from shiftlab.envs.shifts import alpha_shift, cue_shift
-from shiftlab.testing import walkers
+from shiftlab.envs.walkers import walkers
 
 
 @pytest.mark.parametrize(("observe", "predict"), [(8, 12), (10, 3), (2, 1)])

@@ -9,10 +9,11 @@ import torch
 from support import prepared, trained
 
 from shiftlab.adaptation.tuning import Adapter
+from shiftlab.envs.walkers import walkers
 from shiftlab.evaluation.metrics import score
 from shiftlab.models.baselines.modular import TEMPERATURE, contrast
 from shiftlab.models.batch import Batch
-from shiftlab.testing import forecast, walkers
+from shiftlab.testing import forecast
 from shiftlab.training.device import repeatable
 
 SCENES = walkers([3, 1, 5])

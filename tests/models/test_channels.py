@@ -8,9 +8,9 @@ import torch
 from support import prepared, trained
 
 from shiftlab.envs.shifts import alpha_shift
+from shiftlab.envs.walkers import walkers
 from shiftlab.evaluation.metrics import score
 from shiftlab.models.batch import Batch
-from shiftlab.testing import walkers
 
 STRENGTHS = [1, 2, 4, 8]
 

@@ -8,10 +8,10 @@ from torch.distributions import Normal
 from torch.nn.functional import elu, instance_norm, leaky_relu
 
 from shiftlab.envs.shifts import alpha_shift
+from shiftlab.envs.walkers import walkers
 from shiftlab.models import recurrent
 from shiftlab.models.batch import Batch
 from shiftlab.models.gcrl.prior import FlowPrior
-from shiftlab.testing import walkers
 from shiftlab.training.device import repeatable
 
 SIZES = [2, 5, 3, 9]

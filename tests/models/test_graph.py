@@ -6,11 +6,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shiftlab.envs.walkers import walkers
 from shiftlab.models import graph as module
 from shiftlab.models.batch import Batch
 from shiftlab.models.fused import FEWEST_ROWS, layer
-from shiftlab.models.graph import DenseGraph, DglGraph, connect, nearest_by_blocks
-from shiftlab.testing import walkers
+from shiftlab.models.graph import DenseGraph, DglGraph, connect
+from shiftlab.models.neighbours import by_blocks, by_tree
 
 needs_dgl = pytest.mark.skipif(module._dgl() is None, reason="DGL is not installed")
 scene_sizes = st.lists(st.integers(1, 9), min_size=1, max_size=5)
@@ -71,12 +72,13 @@ def test_dgl_serves_ragged_and_sparse_graphs_on_a_cpu(monkeypatch):
     assert backend([2, 5]) is DenseGraph
 
 
-@given(scene_sizes)
-def test_an_accelerator_finds_the_same_neighbours(sizes):
+@pytest.mark.parametrize("find", [by_tree, by_blocks])
+@given(sizes=scene_sizes)
+def test_a_tree_and_a_comparison_of_all_pairs_find_the_nearest(find, sizes):
     scenes = walkers(sizes)
-    found = nearest_by_blocks(Batch.of([scenes]).past, 3).tolist()
-    for row, expected in zip(found, speakers_of(scenes, 3), strict=True):
-        assert row[: len(expected)] == expected
+    found = find(torch.from_numpy(scenes.positions[:, 7]), scenes.sizes, 3).tolist()
+    for row, (away, speakers) in enumerate(zip(found, speakers_of(scenes, 3), strict=True)):
+        assert away == [speaker - row for speaker in speakers] + [0] * (3 - len(speakers))
 
 
 def test_a_crowd_has_as_many_edges_as_agents_times_neighbours():

@@ -10,12 +10,12 @@ from support import prepared, trained
 from torch.utils.flop_counter import FlopCounterMode
 
 from shiftlab.envs.charged import Charged
+from shiftlab.envs.walkers import walkers
 from shiftlab.evaluation.exam import Exam
 from shiftlab.models import graph
 from shiftlab.models.batch import Batch
 from shiftlab.models.grin.dynamics import Arena, PairLaw
 from shiftlab.models.losses import student_surprise
-from shiftlab.testing import walkers
 from shiftlab.training.device import repeatable
 
 both_presets = pytest.mark.parametrize("kind", ["grin", "grin-paper"])

@@ -8,9 +8,9 @@ import torch
 from support import prepared
 from torch.distributions import Normal, kl_divergence
 
+from shiftlab.envs.walkers import walkers
 from shiftlab.models.batch import Batch
 from shiftlab.models.grin import paper
-from shiftlab.testing import walkers
 
 OBSERVE, PREDICT, ZA, ZG, K = 5, 3, 3, 2, 4
 

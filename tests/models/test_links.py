@@ -7,9 +7,9 @@ from support import prepared, trained
 
 from shiftlab.envs.crowds import Crowds
 from shiftlab.envs.shifts import cue_shift
+from shiftlab.envs.walkers import walkers
 from shiftlab.evaluation.metrics import score
 from shiftlab.models.batch import Batch
-from shiftlab.testing import walkers
 
 
 def domain(seed, link, size=0.4, wobble=0.0):

@@ -10,11 +10,12 @@ import torch
 from support import prepared, trained
 
 from shiftlab.envs.scenes import Scenes
+from shiftlab.envs.walkers import walkers
 from shiftlab.evaluation.metrics import score
 from shiftlab.models.batch import Batch
 from shiftlab.models.graph import connect
 from shiftlab.models.recurrent import lstm_step
-from shiftlab.testing import forecast, walkers
+from shiftlab.testing import forecast
 from shiftlab.training.device import repeatable
 from shiftlab.training.loop import LONGEST_GRADIENT, fit, one_cycle
 

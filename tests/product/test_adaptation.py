@@ -18,13 +18,13 @@ from shiftlab.commands import adapt as adapt_module
 from shiftlab.config.experiment import Experiment
 from shiftlab.envs.eth_ucy import EthUcy
 from shiftlab.envs.shifts import alpha_shift
+from shiftlab.envs.walkers import walkers
 from shiftlab.errors import USER_ERRORS
 from shiftlab.evaluation.metrics import score
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS
 from shiftlab.runs.folder import Run
 from shiftlab.runs.weights import load_model
-from shiftlab.testing import walkers
 
 
 def changed_parts(before, after):

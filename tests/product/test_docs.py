@@ -8,6 +8,7 @@ from shiftlab.config.experiment import Experiment, Search, SweepFile
 from shiftlab.envs.catalog import SOURCES
 from shiftlab.envs.places import Place
 from shiftlab.models.catalog import MODELS
+from shiftlab.models.settings import Settings
 
 
 def page(name):
@@ -32,4 +33,5 @@ def test_the_example_sweep_file_does_what_its_comments_say():
 def test_every_key_is_documented(name, classes):
     text = "".join(map(page, name.split()))
     mentioned = {word for code in re.findall(r"`([\w.]+)`", text) for word in code.split(".")}
-    assert {key for each in classes for key in each.model_fields} <= mentioned
+    keys = (each.names() if issubclass(each, Settings) else each.model_fields for each in classes)
+    assert set().union(*keys) <= mentioned

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from support import prepared
 
 from shiftlab.dashboard.summary import findings
+from shiftlab.envs.walkers import walkers
 from shiftlab.evaluation import metrics
 from shiftlab.evaluation.metrics import score
 from shiftlab.evaluation.probes import probe
@@ -14,7 +15,6 @@ from shiftlab.models.constant_velocity.model import ConstantVelocity
 from shiftlab.models.forecaster import Shape
 from shiftlab.models.settings import Settings
 from shiftlab.runs.folder import Run
-from shiftlab.testing import walkers
 
 
 def test_two_agents_whose_best_samples_differ():

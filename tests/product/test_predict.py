@@ -16,11 +16,11 @@ from support import command, tracks_table
 import shiftlab
 from shiftlab.commands.predict import predict_file
 from shiftlab.envs.errors import DataError
+from shiftlab.envs.walkers import walkers
 from shiftlab.errors import ShiftlabError
 from shiftlab.evaluation.collisions import collides
 from shiftlab.evaluation.metrics import summed_errors
 from shiftlab.models.batch import Batch
-from shiftlab.testing import walkers
 
 pytestmark = pytest.mark.filterwarnings("ignore:Skipped")
 

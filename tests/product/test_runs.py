@@ -12,12 +12,12 @@ from support import SMALL, command, contents
 import shiftlab
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.scenes import Scenes
+from shiftlab.envs.walkers import walkers
 from shiftlab.errors import ShiftlabError
 from shiftlab.runs.files import file_name
 from shiftlab.runs.finding import latest_run
 from shiftlab.runs.folder import Run
 from shiftlab.runs.store import this_process
-from shiftlab.testing import walkers
 from shiftlab.training.jobs import Job
 from shiftlab.training.workbench import Workbench
 

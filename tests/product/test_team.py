@@ -12,11 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import prepared
 
+from shiftlab.envs.walkers import walkers
 from shiftlab.evaluation.metrics import score
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS
 from shiftlab.models.settings import Training
-from shiftlab.testing import walkers
 from shiftlab.training.device import repeatable
 from shiftlab.training.loop import Loop
 from shiftlab.training.team import ALONE, Team

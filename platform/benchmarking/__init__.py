@@ -1,0 +1,1 @@
+"""What `shiftlab bench` times, and how."""
