@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+from importlib.util import find_spec
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -11,6 +13,16 @@ from torch import Tensor, nn
 _ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 FEWEST_ROWS = 256
 """Below this, setting up the kernel costs more than it saves."""
+
+
+@cache
+def installed(*packages: str) -> bool:
+    return all(find_spec(name) for name in packages)
+
+
+def may_fuse(values: Tensor) -> bool:
+    """Tell whether the CPU's special kernels serve. Turning off oneDNN turns off all of them."""
+    return values.is_cpu and values.dtype == torch.float32 and bool(torch.backends.mkldnn.enabled)
 
 
 def layer(
@@ -23,8 +35,7 @@ def layer(
 
     On some processors oneDNN is twice as fast as the library behind torch's own linear layer.
     """
-    fits = inputs.is_cpu and inputs.dtype == torch.float32 and len(inputs) >= FEWEST_ROWS
-    if fits and _ONEDNN and torch.backends.mkldnn.enabled:
+    if _ONEDNN and len(inputs) >= FEWEST_ROWS and may_fuse(inputs):
         fused: Tensor = _OneDnn.apply(inputs, weight, bias, activation)  # type: ignore[no-untyped-call]
         return fused
     outputs = nn.functional.linear(inputs, weight, bias)

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from functools import cache
-from importlib.util import find_spec
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from shiftlab.envs.scenes import Ints
 from shiftlab.models.blocks import Blocks
+from shiftlab.models.fused import installed
 
 
 def nearest(points: Tensor, sizes: Ints, count: int) -> Tensor:
     """Return how many rows away the nearest others of points [A, 2] are, [A, count]; 0 for none."""
-    tree = points.is_cpu and _has_scipy()
+    tree = points.is_cpu and installed("scipy")
     return by_tree(points, sizes, count) if tree else by_blocks(points, sizes, count)
 
 
@@ -43,8 +41,3 @@ def by_blocks(points: Tensor, sizes: Ints, count: int) -> Tensor:
         away = (least.indices - slots[:, None]) * least.values.isfinite()
         found.append(torch.nn.functional.pad(away, (0, count - away.shape[2])))
     return blocks.unpad(found)
-
-
-@cache
-def _has_scipy() -> bool:
-    return find_spec("scipy") is not None

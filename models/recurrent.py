@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from importlib import import_module
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from shiftlab.models.batch import Past
 from shiftlab.models.blocks import Blocks, take
-from shiftlab.models.fused import layer
+from shiftlab.models.fused import installed, layer, may_fuse
 
+FEWEST_ROWS = 64
 ROWS_AT_ONCE = 1024
 ROW_MULTIPLE = 64
 
@@ -20,25 +22,26 @@ def run_lstm(
     inputs: Tensor,
     state: Tensor | None = None,
     weights: dict[str, Tensor] | None = None,
-    readout: Callable[[Tensor], Tensor] = lambda states: states,
+    readout: nn.Linear | None = None,
 ) -> Tensor:
-    """Run over inputs [T, N, I] from a state [N, H], with some `weights` replaced, to [T, N, ...].
+    """Run over inputs [T, N, I] from a state [N, H], with `weights` replaced, to [T, N, ...]."""
+    state = inputs.new_zeros(inputs.shape[1], lstm.hidden_size) if state is None else state
+    if kernel := _kernel("lstm", state):
+        own = dict(lstm.named_parameters()) | (weights or {})
+        bias = (own["bias_ih_l0"] + own["bias_hh_l0"])[:, None]
+        weight = torch.cat([own["weight_hh_l0"], own["weight_ih_l0"], bias], dim=1)
+        matrix = torch.eye(lstm.hidden_size) if readout is None else readout.weight
+        outputs: Tensor = kernel.Lstm.apply(inputs.mT, state.T, weight, matrix).mT
+        return outputs if readout is None else outputs + readout.bias
+    start = state[None].contiguous(), torch.zeros_like(state[None])
+    outputs = torch.func.functional_call(lstm, weights or {}, (inputs, start))[0]
+    return outputs if readout is None else readout(outputs)
 
-    A CPU compiles a kernel for each N and slows down once the work outgrows its cache. So there the
-    sequences are padded to a few recurring sizes, and run in groups.
-    """
-    count = inputs.shape[1]
-    rows, padding = (ROWS_AT_ONCE, -count % ROW_MULTIPLE) if inputs.is_cpu else (count, 0)
-    state = inputs.new_zeros(count, lstm.hidden_size) if state is None else state
-    starts, parts = (
-        nn.functional.pad(values, (0, 0, 0, padding)).split(rows, dim=1)
-        for values in (state[None], inputs)
-    )
-    outputs = [
-        torch.func.functional_call(lstm, weights or {}, (part, (start, torch.zeros_like(start))))[0]
-        for start, part in zip(starts, parts, strict=True)
-    ]
-    return torch.cat([readout(states) for states in outputs], dim=1)[:, :count]
+
+def _kernel(name: str, rows: Tensor) -> Any:
+    """Return a module of `kernels`, where it is worth loading."""
+    worth = len(rows) >= FEWEST_ROWS and may_fuse(rows) and installed("scipy", "threadpoolctl")
+    return import_module(f"shiftlab.models.kernels.{name}") if worth else None
 
 
 def lstm_step(lstm: nn.LSTM, inputs: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
@@ -54,6 +57,8 @@ def lstm_step(lstm: nn.LSTM, inputs: Tensor, hidden: Tensor, cell: Tensor) -> tu
 class GraphAttention(nn.Module):
     """Graph attention among the agents of each scene, at each step on its own."""
 
+    FLOOR = 1e-5
+
     def __init__(self, inputs: int, heads: int, width: int) -> None:
         super().__init__()
         self.heads = heads
@@ -61,20 +66,29 @@ class GraphAttention(nn.Module):
         self.scorers = nn.Parameter(nn.init.xavier_uniform_(torch.empty(2 * heads, width)))
         self.bias = nn.Parameter(torch.zeros(width))
 
-    def forward(self, states: Tensor, past: Past, blocks: Blocks) -> Tensor:
+    def forward(self, states: Tensor, past: Past) -> Tensor:
         """Map [A, O, inputs] to [A, O, heads * width]. Inputs are standardised in each scene."""
-        states = states - take(past.scene_mean(states), past.scene)
-        states = states * take((past.scene_mean(states * states) + 1e-5).rsqrt(), past.scene)
+        if kernel := _kernel("attention", states):
+            flat = kernel.Standardise.apply(past.sizes, states.flatten(1), self.FLOOR)
+            states = flat.view(states.shape)
+        else:
+            states = states - take(past.scene_mean(states), past.scene)
+            scales = (past.scene_mean(states * states) + self.FLOOR).rsqrt()
+            states = states * take(scales, past.scene)
 
         # A score is linear in the state, so each scorer is folded into the value weights.
         weights = self.values.weight.unflatten(0, (self.heads, -1))
         scorers = torch.einsum("shw,hwi->shi", self.scorers.unflatten(0, (2, -1)), weights)
         scores = nn.functional.linear(states, scorers.flatten(0, 1)).unflatten(-1, (2, -1))
         # The weights of a listener sum to one, so the bias can join the values.
-        values = nn.functional.linear(states, self.values.weight, self.bias.repeat(self.heads))
-        values = values.unflatten(-1, (self.heads, -1))
+        values = layer(states.flatten(0, 1), self.values.weight, self.bias.repeat(self.heads))
+        values = values.view(*states.shape[:2], self.heads, -1)
+        if kernel:
+            layers = values.flatten(1, 2).transpose(0, 1), scores.permute(2, 1, 3, 0).flatten(1, 2)
+            mixed: Tensor = kernel.Attention.apply(past.sizes, *layers)
+            return mixed.transpose(0, 1).reshape(*states.shape[:2], -1)
 
-        results = []
+        blocks, results = Blocks(past.sizes, states.device), []
         for value, score, present in zip(
             blocks.pad(values), blocks.pad(scores), blocks.present, strict=True
         ):
@@ -100,9 +114,8 @@ class StgatEncoder(nn.Module):
 
     def forward(self, steps: Tensor, past: Past) -> Tensor:
         """Map [A, O, inputs] to [A, WIDTH]."""
-        blocks = Blocks(past.sizes, steps.device)
         own = run_lstm(self.motion, steps.transpose(0, 1)).transpose(0, 1).contiguous()
-        social = self.second(nn.functional.elu(self.first(own, past, blocks)), past, blocks)
+        social = self.second(nn.functional.elu(self.first(own, past)), past)
         return torch.cat([own[:, -1], run_lstm(self.interaction, social.transpose(0, 1))[-1]], 1)
 
 

@@ -1,0 +1,50 @@
+"""The compiled loops against torch's own layers."""
+
+import numpy as np
+import pytest
+import torch
+
+from shiftlab.envs.walkers import walkers
+from shiftlab.models import recurrent
+from shiftlab.models.batch import Batch
+from shiftlab.models.kernels.lstm import _tanh
+
+
+def assert_same_both_ways(compute, inputs, monkeypatch):
+    found = []
+    for fewest in (1, 10**9):
+        monkeypatch.setattr(recurrent, "FEWEST_ROWS", fewest)
+        output = compute()
+        found.append([output, *torch.autograd.grad(output.sin().sum(), inputs)])
+    for ours, theirs in zip(*found, strict=True):
+        torch.testing.assert_close(
+            ours, theirs, rtol=0, atol=1e-4 * (1 + theirs.abs().max().item())
+        )
+
+
+def test_tanh():
+    points = np.linspace(-20, 20, 4001, dtype=np.float32)
+    assert [_tanh(x) for x in points] == pytest.approx(np.tanh(points), abs=1e-6)
+    assert np.isnan(_tanh(np.float32("nan")))
+
+
+@pytest.mark.parametrize(("steps", "count", "hidden"), [(1, 1, 1), (5, 64, 16), (9, 150, 7)])
+@pytest.mark.parametrize("read_out", [False, True])
+def test_the_lstm_and_its_gradients(steps, count, hidden, read_out, monkeypatch):
+    lstm, readout = torch.nn.LSTM(3, hidden), torch.nn.Linear(hidden, 2) if read_out else None
+    inputs = (5 * torch.randn(steps, count, 3)).requires_grad_()
+    state = torch.randn(count, hidden, requires_grad=True)
+    tensors = [inputs, state, *lstm.parameters(), *(readout.parameters() if read_out else ())]
+    assert_same_both_ways(
+        lambda: recurrent.run_lstm(lstm, inputs, state, readout=readout), tensors, monkeypatch
+    )
+
+
+@pytest.mark.parametrize("sizes", [[1], [3, 1, 40, 2]])
+@pytest.mark.parametrize("sharpness", [1, 100])
+def test_attention_and_its_gradients(sizes, sharpness, monkeypatch):
+    attention, past = recurrent.GraphAttention(6, 3, 5), Batch.of([walkers(sizes)]).past
+    attention.scorers.data *= sharpness
+    states = torch.randn(sum(sizes), 4, 6, requires_grad=True)
+    tensors = [states, *attention.parameters()]
+    assert_same_both_ways(lambda: attention(states, past), tensors, monkeypatch)
