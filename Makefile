@@ -17,6 +17,7 @@ test: install
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	cd $(VENV) && bin/lint-imports ../pyproject.toml --no-cache
 	cd $(VENV) && bin/mypy --config-file ../pyproject.toml -p shiftlab
 
 install: $(INSTALLED)

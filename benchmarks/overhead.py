@@ -10,7 +10,7 @@ from multiprocessing import get_context
 from statistics import fmean
 
 from shiftlab.config.experiment import Experiment
-from shiftlab.training.jobs import Job
+from shiftlab.runs.jobs import Job
 from shiftlab.training.workbench import Workbench
 
 SETTINGS = (

@@ -1,18 +1,19 @@
-"""The sources that `data.source` can name."""
+"""The sources that `data.source` can name. Each one's code is imported when it is named."""
 
-from shiftlab.envs.charged import Charged
-from shiftlab.envs.crowds import Crowds
-from shiftlab.envs.eth_ucy import EthUcy
-from shiftlab.envs.files import Files
-from shiftlab.envs.nba import Nba
-from shiftlab.envs.orca import Orca
+from pkgutil import resolve_name
+
 from shiftlab.envs.source import Source
 
-SOURCES: dict[str, type[Source]] = {
-    "files": Files,
-    "crowds": Crowds,
-    "eth-ucy": EthUcy,
-    "charged": Charged,
-    "nba": Nba,
-    "orca": Orca,
+SOURCES = {
+    "files": "files:Files",
+    "crowds": "crowds:Crowds",
+    "eth-ucy": "eth_ucy:EthUcy",
+    "charged": "charged:Charged",
+    "nba": "nba:Nba",
+    "orca": "orca:Orca",
 }
+
+
+def source_class(name: str) -> type[Source]:
+    found: type[Source] = resolve_name(f"shiftlab.envs.{SOURCES[name]}")
+    return found

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftlab.models.batch import Past
-from shiftlab.models.constant_velocity.model import extrapolate
+from shiftlab.models.constant_velocity import extrapolate
 from shiftlab.models.forecaster import Shape
 from shiftlab.models.losses import min_of_k, nested_sets, summed_distance, weigh_sets
 from shiftlab.models.settings import Backbone

@@ -21,16 +21,21 @@ if TYPE_CHECKING:
 class Entry:
     forecaster: str | type[Forecaster]
     """The class, or `module:name` within this package."""
-    settings: type[Settings]
+    declared: type[Settings] | None = None
+    """Its settings, if they can be had without the class, and so without loading torch."""
     implied: Mapping[str, Any] = field(default_factory=dict)
     """Settings that the name stands for."""
 
+    @property
+    def settings(self) -> type[Settings]:
+        return self.declared or self._class().settings_class()
+
     def build(self, values: Mapping[str, Any], shape: Shape) -> Forecaster:
+        return self._class()(self.settings(**{**self.implied, **values}), shape)
+
+    def _class(self) -> type[Forecaster]:
         own = self.forecaster
-        forecaster: type[Forecaster] = (
-            resolve_name(f"shiftlab.models.{own}") if isinstance(own, str) else own
-        )
-        return forecaster(self.settings(**{**self.implied, **values}), shape)
+        return resolve_name(f"shiftlab.models.{own}") if isinstance(own, str) else own
 
 
 MODELS = {
@@ -50,7 +55,7 @@ MODELS = {
     "dnri": Entry("baselines.dnri:Dnri", rival.DnriSettings),
     "fqa": Entry("baselines.fqa:Fqa", rival.FqaSettings),
     "social-gan": Entry("baselines.social_gan:SocialGan", rival.SocialGanSettings),
-    "constant-velocity": Entry("constant_velocity.model:ConstantVelocity", Settings),
+    "constant-velocity": Entry("constant_velocity:ConstantVelocity", Settings),
 }
 
 

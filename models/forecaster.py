@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
 from shiftlab.envs.scenes import Scenes
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.graph import Graph
-from shiftlab.models.settings import Settings
+from shiftlab.models.settings import Settings, Training
 
 
 @dataclass(frozen=True)
@@ -84,11 +85,13 @@ class Relations:
     """[E, heads]"""
     signed: bool
     """Whether a weight is positive for attraction and negative for repulsion, or an attention."""
+    head: str = "attention, head"
+    """What to call a column of unsigned weights, before its number."""
 
     @classmethod
-    def on(cls, graph: Graph, weights: Tensor, signed: bool) -> Relations:
+    def on(cls, graph: Graph, weights: Tensor, **meaning: Any) -> Relations:
         real = graph.listener != graph.speaker
-        return cls(graph.listener[real], graph.speaker[real], weights[real], signed)
+        return cls(graph.listener[real], graph.speaker[real], weights[real], **meaning)
 
 
 class Statistics(nn.Module, ABC):
@@ -115,6 +118,16 @@ class Forecaster(nn.Module, ABC):
     def __init__(self, settings: Settings, shape: Shape) -> None:
         super().__init__()
         self.settings, self.shape = settings, shape
+
+    @classmethod
+    def settings_class(cls) -> Any:
+        """Return its nested class `Settings`, or else the type that it declares for `settings`."""
+        for base in cls.__mro__[: cls.__mro__.index(Forecaster)]:
+            if "Settings" in vars(base):
+                return vars(base)["Settings"]
+            if "settings" in inspect.get_annotations(base):
+                return inspect.get_annotations(base, eval_str=True)["settings"]
+        return Training
 
     @abstractmethod
     def loss(self, batch: Batch) -> Loss:

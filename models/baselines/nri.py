@@ -81,7 +81,8 @@ class Nri(Forecaster):
         """Return each type's probability, at the last observed step."""
         graph, seen = connect(past, self.settings.neighbours), self.ruler.seen(past)
         edges = self._infer(graph, seen, None)(1, lambda logits: logits.softmax(-1))
-        return Relations.on(graph, edges(self.burn_in, seen[:, -1:])[0][:, 0], signed=False)
+        chances = edges(self.burn_in, seen[:, -1:])[0][:, 0]
+        return Relations.on(graph, chances, signed=False, head="probability of type")
 
     def _encoder(self) -> nn.Module:
         return Encoder(self.settings)

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from shiftlab.models.backbone import mlp
 from shiftlab.models.batch import Batch, Past
-from shiftlab.models.constant_velocity.model import extrapolate
+from shiftlab.models.constant_velocity import extrapolate
 from shiftlab.models.forecaster import Loss, Posterior, Shape, Statistics
 from shiftlab.models.graph import Graph, connect
 from shiftlab.models.grin.dynamics import MOMENTS, Arena, PairLaw

@@ -47,6 +47,8 @@ class Setup:
     """What the cases are run on."""
 
     models: list[str]
+    scenes: int
+    """In the smaller batch."""
     agents: int
     observe: int
     predict: int

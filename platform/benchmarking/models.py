@@ -22,8 +22,6 @@ from shiftlab.models.settings import Training
 from shiftlab.training.loop import Loop
 
 K = 20
-AGENTS = 160
-"""The smaller size has about this many, in scenes of the size that was asked for."""
 
 
 def train(setup: Setup) -> Iterator[Case]:
@@ -41,7 +39,7 @@ def train(setup: Setup) -> Iterator[Case]:
 
     for kind in setup.models:
         if issubclass(MODELS[kind].settings, Training):
-            yield Case(kind, _few(setup), "scenes", partial(measure, kind))
+            yield Case(kind, setup.scenes, "scenes", partial(measure, kind))
 
 
 def sample(setup: Setup) -> Iterator[Case]:
@@ -58,9 +56,9 @@ def sample(setup: Setup) -> Iterator[Case]:
         return timed(forecast, setup.device)
 
     for kind in setup.models:
-        yield Case(kind, _few(setup), "scenes", partial(measure, kind, "diverse"))
+        yield Case(kind, setup.scenes, "scenes", partial(measure, kind, "diverse"))
         if _ready(setup, kind, 1)[0].has_diverse_sets():
-            yield Case(f"{kind}@iid", _few(setup), "scenes", partial(measure, kind, "sample"))
+            yield Case(f"{kind}@iid", setup.scenes, "scenes", partial(measure, kind, "sample"))
 
 
 def metrics(setup: Setup) -> Iterator[Case]:
@@ -82,7 +80,7 @@ def metrics(setup: Setup) -> Iterator[Case]:
         return timed(metric(*_ready(setup, "constant-velocity", count)), setup.device)
 
     for name, metric in {"ade, fde": errors, "mmd2": mmd, "collision_rate": collisions}.items():
-        yield Case(name, 10 * _few(setup), "scenes", partial(measure, metric))
+        yield Case(name, max(4, 10 * setup.scenes), "scenes", partial(measure, metric))
 
 
 def adapt(setup: Setup) -> Iterator[Case]:
@@ -95,11 +93,7 @@ def adapt(setup: Setup) -> Iterator[Case]:
         return timed(partial(adapter.adapt, new, "default"), setup.device, warm_up)
 
     for kind in [kind for kind in setup.models if issubclass(MODELS[kind].settings, Training)][:1]:
-        yield Case(kind, max(2, _few(setup) // 2), "scenes", partial(measure, kind))
-
-
-def _few(setup: Setup) -> int:
-    return max(1, AGENTS // setup.agents)
+        yield Case(kind, max(2, setup.scenes // 2), "scenes", partial(measure, kind))
 
 
 def _scenes(setup: Setup, count: int, seed: int = 0) -> Scenes:

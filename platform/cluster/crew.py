@@ -19,7 +19,7 @@ from ray.util.placement_group import PlacementGroup
 
 from shiftlab.cluster.supplies import CannotStart, Supplies
 from shiftlab.cluster.trainer import lost_a_process, train_in_trial
-from shiftlab.training.jobs import Broken, Event, Job
+from shiftlab.runs.jobs import Broken, Event, Job
 
 GO_ON = "go on"
 Report = tuple[str, Event] | Exception

@@ -12,8 +12,8 @@ from ray.tune.experiment import Trial
 
 from shiftlab.cluster.worker import Parcel
 from shiftlab.errors import ShiftlabError
+from shiftlab.runs.jobs import Event, Lost
 from shiftlab.search.schedule import Schedule
-from shiftlab.training.jobs import Event, Lost
 
 T = TypeVar("T")
 SECONDS_BETWEEN_COUNTS = 5

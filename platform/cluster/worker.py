@@ -8,7 +8,7 @@ from typing import Any
 from ray import tune
 
 from shiftlab.cluster.supplies import Supplies
-from shiftlab.training.jobs import Job
+from shiftlab.runs.jobs import Job
 
 
 class Parcel:

@@ -32,7 +32,11 @@ PARTS = {
 }
 """The module of `shiftlab.benchmarking` in which each is a function."""
 COLUMNS = ["part", "name", "size", "unit", "seconds", "peak_mb", "matmul_share"]
+AGENTS = 160
+"""The smaller batch has about this many, in scenes of the size that was asked for."""
 MOST_AGENTS = MOST_STEPS = 1000
+MOST_POINTS = 50_000
+"""Of agents × steps. The larger batch of a recurrent model then takes several GB."""
 
 
 def bench(
@@ -67,7 +71,8 @@ def bench(
     rows: list[dict[str, Any]] = []
     skipped: dict[str, str] = {}
     with repeatable(), TemporaryDirectory(prefix="shiftlab-bench-") as folder:
-        setup = Setup(models or list(MODELS), agents, observe, predict, device, Path(folder))
+        sizes = max(1, AGENTS // agents), agents, observe, predict
+        setup = Setup(models or list(MODELS), *sizes, device, Path(folder))
         rate = multiply_rate(device)
         name = torch.cuda.get_device_name() if device.type == "cuda" else "one CPU thread"
         say(console, f"On {name}, which multiplies matrices at {rate / 1e9:,.0f} GFLOP/s")
@@ -108,6 +113,10 @@ def _check(
     ):
         if not least <= value <= most:
             raise ShiftlabError(f"--{option} must be from {least} to {most:,}, not {value}")
+    if (points := max(agents, AGENTS) * (observe + predict)) > MOST_POINTS:
+        raise ShiftlabError(
+            f"The smaller batch would have {points:,} positions, over the limit of {MOST_POINTS:,}"
+        )
     if out is not None and Path(out).exists() and not Path(out).is_file():
         raise ShiftlabError(f"--out: {out} is not a file")
 

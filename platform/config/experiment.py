@@ -14,7 +14,7 @@ from shiftlab.config.models import MOST_TRIALS, ModelPlan, check_name, kind_name
 from shiftlab.config.paths import with_tables_held, with_whole_paths
 from shiftlab.config.reading import find_sweep, override, read_yaml
 from shiftlab.config.selection import Rules, under_rules
-from shiftlab.envs.catalog import SOURCES
+from shiftlab.envs.catalog import SOURCES, source_class
 from shiftlab.envs.files import Files
 from shiftlab.envs.source import Source
 from shiftlab.errors import ShiftlabError, unknown
@@ -109,7 +109,8 @@ class Experiment:
                 raise ShiftlabError(f"training.{key}: {unknown('key', key, known)}")
         if not search:
             models = {n: replace(m, space={}, trials=0) for n, m in models.items()}
-        return cls(file, check(SOURCES[source], file.data | {"source": source}, "data"), models)
+        data = check(source_class(source), file.data | {"source": source}, "data")
+        return cls(file, data, models)
 
     def resolved(self) -> dict[str, Any]:
         """Return a sweep file that spells out everything on which the results depend."""

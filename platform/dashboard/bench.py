@@ -8,7 +8,7 @@ from typing import Any
 
 from rich.text import Text
 
-_LINE = "{:9}{:18}{:>12}{:>9}{:>11}{:>6}{:>7}{:>8}"
+_LINE = "{:9}{:17}{:>12}{:>11}{:>10}{:>6}{:>7}{:>8}"
 
 
 def heading() -> Text:

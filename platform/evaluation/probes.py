@@ -12,7 +12,7 @@ from torch import Tensor
 
 from shiftlab.evaluation.metrics import Sampler, score, slices
 from shiftlab.models.batch import Batch, Past
-from shiftlab.models.constant_velocity.model import extrapolate
+from shiftlab.models.constant_velocity import extrapolate
 from shiftlab.models.forecaster import Forecaster, LatentForecaster, Posterior
 from shiftlab.runs.tables import Row, rows
 

@@ -12,12 +12,11 @@ from importlib import invalidate_caches
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from shiftlab.errors import ShiftlabError, unknown
 from shiftlab.models.catalog import Entry
 from shiftlab.models.forecaster import Forecaster
-from shiftlab.models.settings import Settings, Training
+from shiftlab.models.settings import Settings
 from shiftlab.own.code import Code
 
 _folders: list[TemporaryDirectory[str]] = []
@@ -55,15 +54,9 @@ def entry_of(code: Code) -> Entry:
 
 
 def entry_for(model: type[Forecaster]) -> Entry:
-    """Its settings are a nested class `Settings`, or the type that it declares for `settings`."""
     if missing := sorted(model.__abstractmethods__):
         raise ShiftlabError(f"{model.__name__} lacks the method {' and '.join(missing)}")
-    settings: Any = Training
-    for base in reversed(model.__mro__[: model.__mro__.index(Forecaster)]):
-        if "Settings" in vars(base):
-            settings = vars(base)["Settings"]
-        elif "settings" in inspect.get_annotations(base):
-            settings = inspect.get_annotations(base, eval_str=True)["settings"]
+    settings = model.settings_class()
     if not (isinstance(settings, type) and issubclass(settings, Settings)):
         raise ShiftlabError(f"The settings of {model.__name__} must subclass shiftlab.Training")
     return Entry(model, settings)

@@ -90,7 +90,7 @@ def relations_figure(model: Forecaster, scene: Scenes, title: str) -> Figure | N
     matrices = np.full((found.weights.shape[1], scene.agents, scene.agents), np.nan)
     matrices[:, found.listener, found.speaker] = found.weights.T
     names = [str(agent) for agent in range(scene.agents)]
-    kind = "relation (red attracts, blue repels)" if found.signed else "attention, head {}"
+    kind = "relation (red attracts, blue repels)" if found.signed else found.head + " {}"
     shown = {kind.format(head + 1): (each, found.signed) for head, each in enumerate(matrices)}
     if scene.charges is not None:
         names = [

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from safetensors import SafetensorError, deserialize
 
+from shiftlab.runs.jobs import Job
 from shiftlab.runs.store import Store
-from shiftlab.training.jobs import Job
 
 WRITING_SHARE = 0.2
 """Writing takes at most this share of the driver's time. Jobs wait for the driver."""

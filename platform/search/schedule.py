@@ -15,10 +15,10 @@ from shiftlab.config.models import ModelPlan
 from shiftlab.evaluation.comparing import store_scores
 from shiftlab.runs.checkpoints import Checkpoints
 from shiftlab.runs.folder import Run
+from shiftlab.runs.jobs import Broken, Check, Event, Finished, Job, Lost
 from shiftlab.runs.superseding import supersede
 from shiftlab.runs.tables import rows
 from shiftlab.runs.trials import State, Trial, TrialLog, rank
-from shiftlab.training.jobs import Broken, Check, Event, Finished, Job, Lost
 
 if TYPE_CHECKING:
     from shiftlab.search.study import ModelStudy

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from shiftlab.training.jobs import Check
+from shiftlab.runs.jobs import Check
 
 
 @dataclass

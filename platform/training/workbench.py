@@ -26,12 +26,12 @@ from shiftlab.models.catalog import MODELS
 from shiftlab.models.forecaster import Forecaster, Shape
 from shiftlab.models.settings import Training
 from shiftlab.own.importing import entry_of
+from shiftlab.runs.jobs import CHECKS, Broken, Check, Event, Finished, Job
 from shiftlab.runs.tables import Row
 from shiftlab.runs.weights import dump_model
 from shiftlab.testing import check_outputs
 from shiftlab.training.checkpoint import Checkpoint
 from shiftlab.training.device import default_device, repeatable
-from shiftlab.training.jobs import CHECKS, Broken, Check, Event, Finished, Job
 from shiftlab.training.loop import Loop
 from shiftlab.training.team import ALONE, Team
 

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
+from shiftlab.runs.jobs import Job
 from shiftlab.training import workbench
-from shiftlab.training.jobs import Job
 from shiftlab.training.workbench import Workbench
 
 

@@ -1,13 +1,17 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from support import CHECKOUT
 
+from shiftlab import models
 from shiftlab.config.experiment import Experiment
 from shiftlab.config.reading import shipped_sweeps
 from shiftlab.errors import ShiftlabError
-from shiftlab.models.settings import Range
+from shiftlab.models.catalog import MODELS, Entry
+from shiftlab.models.settings import Range, Training
 
 HEAD = "data: {source: crowds}\n"
 
@@ -144,3 +148,20 @@ def test_a_file_is_checked_before_anything_heavy_is_imported():
     assert "Error: models.gcrl.k: should be greater" in done.stderr
     assert "pydantic" in imported
     assert not imported & {"torch", "ray", "optuna", "pandas", "numba", "scipy"}
+
+
+def test_a_built_in_model_takes_one_file_and_one_line(monkeypatch, tmp_path):
+    shutil.copy(CHECKOUT / "examples/my_model.py", tmp_path / "novel.py")
+    monkeypatch.setattr(models, "__path__", [*models.__path__, str(tmp_path)])
+    monkeypatch.setitem(MODELS, "novel", Entry("novel:MyModel"))
+    plan = Experiment.load("ood", ["models={novel: {noise: 3}}"]).models["novel"]
+    assert (plan.settings.noise, set(plan.space)) == (3, {"hidden", "lr"})
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [({"steps": 5}, "steps needs a type"), ({"__annotations__": {"space": int}}, "named space")],
+)
+def test_a_setting_that_would_be_ignored_or_hide_a_method_is_refused(body, message):
+    with pytest.raises(TypeError, match=message):
+        type("Mine", (Training,), body)

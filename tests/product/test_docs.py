@@ -1,14 +1,21 @@
 import re
+import runpy
+import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 from support import CHECKOUT
+from typer.main import get_command
 
+from shiftlab.commands import experiment
+from shiftlab.commands.cli import app
 from shiftlab.config.experiment import Experiment, Search, SweepFile
-from shiftlab.envs.catalog import SOURCES
+from shiftlab.config.reading import shipped_sweeps
+from shiftlab.envs.catalog import SOURCES, source_class
 from shiftlab.envs.places import Place
 from shiftlab.models.catalog import MODELS
-from shiftlab.models.settings import Settings
+from shiftlab.models.settings import Settings, Training
 
 
 def page(name):
@@ -26,7 +33,7 @@ def test_the_example_sweep_file_does_what_its_comments_say():
     ("name", "classes"),
     [
         ("sweeps.md", [SweepFile, Search]),
-        ("data.md shifts.md files.md", [*SOURCES.values(), Place]),
+        ("data.md shifts.md files.md", [*map(source_class, SOURCES), Place]),
         ("models.md grin.md baselines.md", [entry.settings for entry in MODELS.values()]),
     ],
 )
@@ -35,3 +42,64 @@ def test_every_key_is_documented(name, classes):
     mentioned = {word for code in re.findall(r"`([\w.]+)`", text) for word in code.split(".")}
     keys = (each.names() if issubclass(each, Settings) else each.model_fields for each in classes)
     assert set().union(*keys) <= mentioned
+
+
+PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+
+
+def blocks(path, *languages):
+    found = re.findall(r"^```(\w*)\n(.*?)^```", path.read_text(encoding="utf-8"), re.S | re.M)
+    return [code for language, code in found if language in languages]
+
+
+def commands():
+    """Every command in a block, but for synopses and those on a file that the reader has made."""
+    for path in PAGES:
+        for line in "".join(blocks(path, "", "bash")).replace("\\\n", " ").splitlines():
+            line = re.sub(r"^python -m (platform|shiftlab)\.", "shiftlab ", line)
+            if line.startswith("shiftlab ") and not re.search(
+                r"\[(--|KEY|PART)|\b(FILE|DIR)\b", line
+            ):
+                yield from (shlex.split(part, comments=True)[1:] for part in line.split(" && "))
+
+
+@pytest.mark.parametrize("words", list(commands()), ids=" ".join)
+def test_every_command_is_taken_and_so_are_its_overrides(words, monkeypatch):
+    monkeypatch.chdir(CHECKOUT)
+    with get_command(app).commands[words[0]].make_context(words[0], words[1:]) as context:
+        given = context.params
+    if words[0] in ("sweep", "train") and Path(given["file"]).stem in shipped_sweeps():
+        assert Experiment.load(given["file"], given["overrides"] or ()).models
+    else:
+        assert given
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_every_link_leads_to_its_file_and_heading(path):
+    for target in re.findall(r"\]\((?!http)([^)]+)\)", path.read_text(encoding="utf-8")):
+        file, _, anchor = target.partition("#")
+        linked = path.parent / file if file else path
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_python_examples_run(monkeypatch):
+    """Every training is cut to two steps, and runs without Ray."""
+    monkeypatch.setattr(Training, "total_steps", lambda settings, scenes: 2)
+    monkeypatch.setattr(experiment, "find_spec", lambda name: None)
+    shutil.copy(CHECKOUT / "examples/my_model.py", ".")
+    runpy.run_path(str(CHECKOUT / "examples/make_tracks.py"), run_name="__main__")
+    exec(blocks(CHECKOUT / "docs/python.md", "python")[0], names := {})
+    assert set(names["curves"].shots) == {0, 16, 64}
+
+    shutil.move("runs/frames", "runs/mine")
+    exec(
+        blocks(CHECKOUT / "docs/forecasts.md", "python")[0], names := names | {"tracks": "live.csv"}
+    )
+    assert names["table"].equals(names["forecasts"])
+
+    (models,) = blocks(CHECKOUT / "docs/own-model.md", "yaml")
+    Path("a.yaml").write_text(blocks(CHECKOUT / "docs/files.md", "yaml")[0] + models)
+    assert Experiment.load("a.yaml").models["wide"].settings.hidden == 256

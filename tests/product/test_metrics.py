@@ -11,7 +11,7 @@ from shiftlab.evaluation import metrics
 from shiftlab.evaluation.metrics import score
 from shiftlab.evaluation.probes import probe
 from shiftlab.models.batch import Batch
-from shiftlab.models.constant_velocity.model import ConstantVelocity
+from shiftlab.models.constant_velocity import ConstantVelocity
 from shiftlab.models.forecaster import Shape
 from shiftlab.models.settings import Settings
 from shiftlab.runs.folder import Run

@@ -3,7 +3,6 @@
 import doctest
 import importlib
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -67,18 +66,6 @@ def test_training_and_adaptation_need_no_ray_optuna_or_dgl():
     )
     assert done.returncode == 0, done.stderr
     assert int(done.stdout.split()[-1]) > 0
-
-
-@pytest.mark.parametrize(
-    ("folder", "forbidden"),
-    [
-        ("envs", r"torch|shiftlab\.(?!envs)"),
-        ("models", r"ray|optuna|shiftlab\.(?!models|envs.scenes)"),
-    ],
-)
-def test_imports_go_one_way(folder, forbidden):
-    for path in (CHECKOUT / folder).rglob("*.py"):
-        assert not re.search(rf"^\s*(from|import) ({forbidden})", path.read_text(), re.M), path
 
 
 @pytest.mark.parametrize(

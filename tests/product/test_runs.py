@@ -17,8 +17,8 @@ from shiftlab.errors import ShiftlabError
 from shiftlab.runs.files import file_name
 from shiftlab.runs.finding import latest_run
 from shiftlab.runs.folder import Run
+from shiftlab.runs.jobs import Job
 from shiftlab.runs.store import this_process
-from shiftlab.training.jobs import Job
 from shiftlab.training.workbench import Workbench
 
 QUICK = (*SMALL, "models={erm: {}}", "baselines=[]", "seeds=1")

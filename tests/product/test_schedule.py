@@ -12,9 +12,9 @@ from safetensors.numpy import save
 from shiftlab.config.experiment import Experiment
 from shiftlab.dashboard.live import Dashboard
 from shiftlab.runs.folder import Run
+from shiftlab.runs.jobs import Broken, Check, Finished, Lost
 from shiftlab.runs.tables import rows
 from shiftlab.search.schedule import Schedule
-from shiftlab.training.jobs import Broken, Check, Finished, Lost
 
 DIVERGED = Broken("diverged", "the loss is nan")
 

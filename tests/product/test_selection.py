@@ -10,9 +10,9 @@ from shiftlab.config.experiment import Experiment
 from shiftlab.dashboard.summary import oracle_losses
 from shiftlab.errors import ShiftlabError
 from shiftlab.models.batch import Batch
+from shiftlab.runs.jobs import Job
 from shiftlab.runs.tables import rows
 from shiftlab.training import workbench
-from shiftlab.training.jobs import Job
 from shiftlab.training.workbench import Workbench
 
 TINY = {"steps": 10, "hidden": 8, "channels": "all"}

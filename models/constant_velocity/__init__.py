@@ -1,1 +1,0 @@
-"""The forecast that needs no training."""

@@ -1,0 +1,103 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import shiftlab
+from shiftlab.benchmarking import measure, sources
+from shiftlab.envs.files import Files
+from shiftlab.models.recurrent import run_lstm
+
+BARE = """
+import importlib.metadata as metadata, re, sys
+
+def needed(name):
+    plain = [r for r in metadata.requires(name) or () if ";" not in r]
+    others = (needed(re.match(r"[\\w.-]+", r)[0]) for r in plain)
+    return {name.lower().replace("_", "-")}.union(*others)
+
+kept = set().union(*map(needed, "torch numpy numba pandas rich typer pyyaml safetensors".split()))
+for module, owners in metadata.packages_distributions().items():
+    if not {*kept, "shiftlab"} & {owner.lower().replace("_", "-") for owner in owners}:
+        sys.modules[module] = None
+from shiftlab.commands.cli import main
+import shiftlab.commands.bench as command
+def without_pydantic(*parts, bench=command.bench, **options):  # which only newer typers bring
+    sys.modules["pydantic"] = None
+    bench(*parts, **options)
+command.bench = without_pydantic
+from shiftlab.benchmarking import measure
+measure.LEAST_SECONDS, command.AGENTS = 0, 4
+main("bench")
+"""
+
+
+def test_the_models_are_timed_with_eight_packages_and_the_rest_is_named_as_skipped():
+    models = [f"--model={name}" for name in ("erm", "gcrl-paper", "grin", "social-gan", "dnri")]
+    parts = ["simulate", "read", "train", "sample", "metrics", "adapt", "trials"]
+    options = "--agents=2", "--predict=2", "--json", "--out=saved.json"
+    command = [sys.executable, "-c", BARE, *parts, *models, *options]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout)
+    assert found == json.loads(Path("saved.json").read_text())
+    assert found["skipped"] == dict.fromkeys(["simulate", "read", "trials"], "needs pydantic")
+    trained = [row for row in found["results"] if row["part"] == "train"]
+    assert [row["size"] for row in trained] == [2, 20] * 5
+    assert all(row["matmul_share"] > 0 for row in trained)
+    assert {row["part"] for row in found["results"]} == {"train", "sample", "metrics", "adapt"}
+
+
+def test_the_table_has_a_line_for_each_simulator_and_leaves_no_file(capsys, monkeypatch):
+    monkeypatch.setattr(measure, "LEAST_SECONDS", 0)
+    table = shiftlab.bench("Simulate")
+    assert list(table.name) == ["crowds"] * 2 + ["orca"] * 2 + ["charged"] * 2
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) == 5
+    assert max(map(len, lines)) <= 80
+    assert not os.listdir()
+
+
+@pytest.mark.parametrize("name", sources.FORMATS)
+def test_every_reader_is_timed_on_the_same_tracks(name):
+    def first_track(file, write):
+        write(sources._table(2000), Path(file))
+        scenes = next(iter(Files(train=file).load().train.values()))
+        return scenes.agents, scenes.positions[0]
+
+    (agents, track), expected = (first_track(*sources.FORMATS[each]) for each in (name, "CSV"))
+    assert agents == expected[0]
+    assert np.allclose(track, expected[1], atol=1e-4)
+
+
+def test_operations_are_counted_inside_the_fused_kernels():
+    lstm, inputs = torch.nn.LSTM(3, 8), torch.randn(5, 100, 3)
+    assert measure.flops_of(lambda: run_lstm(lstm, inputs)) == 2 * 5 * 100 * (3 + 8) * 32
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can reset a process's peak")
+def test_peak_memory_is_that_of_the_work_alone():
+    np.ones(40_000_000).sum()
+    assert measure.timed(lambda: np.ones(10_000_000).sum()).peak_bytes == pytest.approx(
+        8e7, rel=0.1
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "message"),
+    [
+        (["trian"], {}, "Did you mean 'train'"),
+        ([], {"model": "gcr"}, "Did you mean 'gcrl'"),
+        ([], {"agents": 0}, "--agents must be from 1"),
+        ([], {"agents": 1000, "predict": 1000}, "over the limit"),
+        ([], {"out": "."}, "is not a file"),
+    ],
+)
+def test_bad_options_are_refused(arguments, options, message):
+    with pytest.raises(shiftlab.ShiftlabError, match=message):
+        shiftlab.bench(*arguments, **options)
