@@ -8,6 +8,8 @@ import subprocess
 import sys
 import time
 from contextlib import chdir, redirect_stdout
+from importlib import import_module
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -25,7 +27,7 @@ SHAPES = {  # agents at a time, frames, observe, predict
 }
 SWEEP = """
 data: {{source: files, train: a.parquet, test: b.parquet, observe: {}, predict: {}}}
-models: {{gcrl: {{steps: 20}}}}
+models: {{gcrl: {{steps: 10}}}}
 baselines: []
 seeds: 1
 """
@@ -33,7 +35,7 @@ VERBS = {
     "data a.parquet": lambda: shiftlab.data("a.parquet"),
     "train s.yaml --out run": lambda: shiftlab.train("s.yaml", out="twin"),
     "evaluate": shiftlab.evaluate,
-    "adapt --data b.parquet --shots 16": lambda: shiftlab.adapt(data="b.parquet", shots=[16]),
+    "adapt --data b.parquet --shots 8": lambda: shiftlab.adapt(data="b.parquet", shots=[8]),
     "predict b.parquet --out out.csv": lambda: shiftlab.load().predict("b.parquet"),
     "report": shiftlab.report,
     "draw": shiftlab.draw,
@@ -59,6 +61,19 @@ def command(line):
     return time.perf_counter() - started, usage.ru_maxrss / 2**20
 
 
+def twins():
+    """Return the seconds of each call, in a process that has already imported Shiftlab."""
+    for module in ("training.workbench", "reporting.page", "pictures.figures", "commands.data"):
+        import_module(f"shiftlab.{module}")
+    times = []
+    for twin in VERBS.values():
+        started = time.perf_counter()
+        with redirect_stdout(None):
+            twin()
+        times.append(time.perf_counter() - started)
+    return times
+
+
 def main():
     for name in sys.argv[1:] or SHAPES:
         agents, frames, observe, predict = SHAPES[name]
@@ -66,16 +81,12 @@ def main():
             tracks(agents, frames, 0).to_parquet("a.parquet")
             tracks(agents, max(frames // 10, 3 * (observe + predict)), 1).to_parquet("b.parquet")
             Path("s.yaml").write_text(SWEEP.format(observe, predict))
-            for line, twin in VERBS.items():
-                seconds, memory = command(line)
-                started = time.perf_counter()
-                with redirect_stdout(None):
-                    twin()
-                called = time.perf_counter() - started
-                verb = line.split()[0]
-                print(
-                    f"{name:16}{verb:9}{seconds:5.1f} s {memory:4.1f} GB, in Python {called:5.2f} s"
-                )
+            commands = list(map(command, VERBS))
+            with get_context("spawn").Pool(1) as pool:
+                calls = pool.apply(twins)
+        for line, (seconds, memory), call in zip(VERBS, commands, calls, strict=True):
+            verb = line.split()[0]
+            print(f"{name:16}{verb:9}{seconds:5.1f} s {memory:4.1f} GB, in Python {call:5.2f} s")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftlab.models.batch import Past
+from shiftlab.models.blocks import Blocks
 from shiftlab.models.constant_velocity import extrapolate
 from shiftlab.models.forecaster import Shape
 from shiftlab.models.losses import min_of_k, nested_sets, summed_distance, weigh_sets
@@ -62,6 +63,8 @@ class Heads(nn.Module):
     """
 
     BLUR = 0.15
+    MIXED_AT_ONCE = 1_000_000
+    """So many mixed weights stay in a CPU's cache."""
 
     def __init__(self, settings: Backbone, shape: Shape, inputs: int) -> None:
         super().__init__()
@@ -90,14 +93,32 @@ class Heads(nn.Module):
         picks = (clocks / self.odds.softmax(0)).argmin(1)  # the first to ring is a draw by the odds
         noise = past.scene_noise(k, self.k).flatten(0, 1) * self.BLUR / self.k**0.5
         weights = nn.functional.one_hot(picks, self.k) + noise - noise.mean(1, keepdim=True)
-        weights = weights.view(-1, code.shape[1], k // code.shape[1], self.k)[past.scene]
-        heads = self.net(code).view(*code.shape[:2], self.k, -1)
-        return self._place(weights @ heads, view)
+        weights = weights.view(-1, k, self.k)
+        if code.shape[1] > 1:
+            return self._place(self._mix_first(code, weights, past), view)
+        return self._place(weights[past.scene] @ self.net(code).view(len(code), self.k, -1), view)
 
     def cover(self, code: Tensor, view: View, k: int) -> Tensor:
         """Map a code [A, 1, D] to [A, k, T, 2]: the first k heads, and past K, draws."""
         heads: Tensor = self(code, view)[:, :k]
         return heads if k <= self.k else torch.cat([heads, self.draw(code, view, k - self.k)], 1)
+
+    def _mix_first(self, code: Tensor, weights: Tensor, past: Past) -> Tensor:
+        """Decode codes [A, k, D] with heads that are mixed by weights [S, k, K], to [A, k, 2T].
+
+        A scene shares its weights. So the last layer is mixed once, and no agent needs all heads.
+        """
+        blocks, found = Blocks(past.sizes, code.device), []
+        matrix, bias = (each.view(self.k, -1) for each in self.net[-1].parameters())
+        fitting = max(1, self.MIXED_AT_ONCE // (code.shape[1] * matrix.shape[1]))
+        for hidden, rows in zip(blocks.pad(self.net[:-1](code)), blocks.rows, strict=True):
+            count, parts = fitting if code.is_cpu else len(rows), []
+            shares = weights[past.scene[rows[:, 0]]]
+            for own, share in zip(hidden.split(count), shares.split(count), strict=True):
+                mixed = (share @ matrix).unflatten(-1, (-1, hidden.shape[-1]))
+                parts.append(own.transpose(1, 2) @ mixed.mT + (share @ bias)[:, :, None])
+            found.append(torch.cat(parts).transpose(1, 2))
+        return blocks.unpad(found)
 
     def _place(self, departures: Tensor, view: View) -> Tensor:
         """Add departures, which count for more the later they are, to the straight line."""

@@ -11,7 +11,7 @@ models:
   nri: {steps: 2800}
   dnri: {steps: 1300}
   fqa: {steps: 1700}
-  social-gan: {steps: 3500}
+  social-gan: {steps: 6200}
 baselines: [constant-velocity]
 search:
   trials: 0

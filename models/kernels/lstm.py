@@ -14,14 +14,14 @@ from shiftlab.models.kernels import Singles, run
 
 LANES = 64
 """Sequences that advance together, as the innermost axis, so that the processor vectorises them."""
-ONE, HALF, SATURATED = np.float32(1), np.float32(0.5), np.float32(8)
+ONE, HALF, SATURATED = np.float32(1), np.float32(0.5), np.float32(7.5)
 compiled = njit(cache=True, error_model="numpy", fastmath={"contract"})
 
 
 def _lambert() -> tuple[tuple[np.float32, ...], ...]:
     """Cut tanh(x) / x = 1 / (1 + x² / (3 + x² / (5 + ...))) to two polynomials in x²."""
     above, below = Polynomial([0]), Polynomial([1])
-    for odd in range(27, 0, -2):
+    for odd in range(21, 0, -2):
         above, below = below, odd * below + Polynomial([0, 1]) * above
     return tuple(tuple(np.float32(each.coef[::-1] / below.coef[0])) for each in (above, below))  # type: ignore[arg-type]
 

@@ -14,11 +14,13 @@ from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.models.settings import Training
 from shiftlab.training.device import random_state, set_random_state
+from shiftlab.training.optimiser import Optimiser
 from shiftlab.training.risks import Objective
 from shiftlab.training.team import ALONE, Team
 
 WARM_UP_SHARE = 0.1
-LONGEST_GRADIENT = 5.0
+AGENTS_AT_ONCE = 2000
+"""With more in a forward pass, its values fall out of a CPU's cache."""
 BATCHES_AT_ONCE = 100
 """So many are gathered in one copy, from which each step takes a slice."""
 MAIN = ""
@@ -58,9 +60,9 @@ class Loop:
             name: [p for p in self.parameters if apart.get(id(p), MAIN) == name]
             for name in dict.fromkeys([MAIN, *apart.values()])
         }
-        self.shares = {name: own for name, own in shares.items() if own}
-        """The parameters of each optimiser."""
-        self.optimisers = {name: _adamw(own, settings) for name, own in self.shares.items()}
+        self.optimisers = {
+            name: Optimiser(own, settings.weight_decay) for name, own in shares.items() if own
+        }
         self.objective = Objective(settings, model.shape.domains, scenes, team)
         self.step = 0
         self._unseen = torch.arange(0)
@@ -89,7 +91,7 @@ class Loop:
         """Return, at a pause, all that the rest of the training depends on, as nested tensors."""
         return {
             "model": self.model.state_dict(),
-            **{f"optimiser{n}": each.state_dict()["state"] for n, each in self.optimisers.items()},
+            **{f"optimiser{n}": each.state for n, each in self.optimisers.items()},
             "random": random_state(self.scenes.future.device),
             "step": torch.tensor(self.step),
             "unseen": self._unseen,
@@ -99,8 +101,7 @@ class Loop:
     def restore(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
         for name, optimiser in self.optimisers.items():
-            moments = {int(index): values for index, values in state[f"optimiser{name}"].items()}
-            optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
+            optimiser.restore(state[f"optimiser{name}"])
         set_random_state(state["random"], self.scenes.future.device)
         self.step, self._unseen = int(state["step"]), state["unseen"]
         if "domains" in state:
@@ -108,23 +109,27 @@ class Loop:
 
     def take_step(self, batch: Batch, progress: float) -> Tensor:
         """Let each optimiser lower its own loss, all from one forward pass. Return the main one."""
-        part, share = self.team.shard(batch)
-        loss = self.model.loss(part)
-        main, value = self.objective(loss, part, share, progress)
         for parameter in self.parameters:
             parameter.grad = None
-        for left, (name, own) in zip(
-            range(len(self.shares))[::-1], self.shares.items(), strict=True
-        ):
-            lowered = main if name == MAIN else loss.adversaries[name].mean() * share
-            lowered.backward(inputs=own, retain_graph=left > 0)
+        total, random = batch.future.new_zeros(()), torch.get_rng_state()
+        for part, share in self.team.shards(batch, self._pieces(batch)):
+            torch.set_rng_state(random)  # each piece takes its rows of the whole batch's noise
+            loss = self.model.loss(part)
+            main, value = self.objective(loss, part, share, progress)
+            for done, (name, optimiser) in enumerate(self.optimisers.items(), start=1):
+                own = main if name == MAIN else loss.adversaries[name].mean() * share
+                own.backward(inputs=optimiser.parameters, retain_graph=done < len(self.optimisers))
+            total += value
         self.team.sum_gradients(self.parameters)
-        for name, optimiser in self.optimisers.items():
-            nn.utils.clip_grad_norm_(self.shares[name], LONGEST_GRADIENT, foreach=True)
-            for group in optimiser.param_groups:
-                group["lr"] = self.settings.lr * one_cycle(progress)
-            optimiser.step()
-        return value
+        for optimiser in self.optimisers.values():
+            optimiser.step(self.settings.lr * one_cycle(progress))
+        return total
+
+    def _pieces(self, batch: Batch) -> int:
+        """A CPU takes a large batch in pieces, unless the objective has to see it whole."""
+        if self.settings.risk != "erm" or not batch.future.is_cpu:
+            return 1
+        return math.ceil(len(batch.future) / self.team.size / AGENTS_AT_ONCE)
 
     def _batches(self) -> Iterator[Batch]:
         size = self.settings.batch
@@ -146,16 +151,6 @@ def fit(
 ) -> None:
     """Train in this process, without a pause."""
     next(Loop(model, scenes, settings, parameters).run())
-
-
-def _adamw(parameters: Sequence[nn.Parameter], settings: Training) -> torch.optim.AdamW:
-    groups: list[dict[str, Any]] = [
-        {"params": [p for p in parameters if p.dim() > 1]},
-        {"params": [p for p in parameters if p.dim() <= 1], "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(
-        groups, betas=(0.9, 0.99), weight_decay=settings.weight_decay, fused=True
-    )
 
 
 def one_cycle(share: float) -> float:

@@ -39,6 +39,13 @@ class Team:
         part = batch.shard(first, end) if end > first else batch.shard(0, 1)
         return part, (end - first) / len(batch)
 
+    def shards(self, batch: Batch, pieces: int) -> list[tuple[Batch, float]]:
+        """Return this member's scenes in at most so many pieces, each as `shard` would."""
+        pieces = min(pieces, len(batch))
+        ranks = range(self.rank * pieces, (self.rank + 1) * pieces)
+        found = [Team(rank, self.size * pieces).shard(batch) for rank in ranks]
+        return [(part, share) for part, share in found if share] or found[:1]
+
     def sum_gradients(self, parameters: Sequence[nn.Parameter]) -> None:
         """Add up the gradients in one exchange. `DistributedDataParallel` would take several.
 

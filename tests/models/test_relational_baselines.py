@@ -17,7 +17,8 @@ from shiftlab.models.graph import connect
 from shiftlab.models.recurrent import lstm_step
 from shiftlab.testing import forecast
 from shiftlab.training.device import repeatable
-from shiftlab.training.loop import LONGEST_GRADIENT, fit, one_cycle
+from shiftlab.training.loop import fit, one_cycle
+from shiftlab.training.optimiser import LONGEST_GRADIENT
 
 SCENES = walkers([3, 1, 4])
 SPEAKERS = [[1, 2], [0, 2], [0, 1], [], [5, 6, 7], [4, 6, 7], [4, 5, 7], [4, 5, 6]]

@@ -17,6 +17,7 @@ from shiftlab.evaluation.metrics import score
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS
 from shiftlab.models.settings import Training
+from shiftlab.training import loop
 from shiftlab.training.device import repeatable
 from shiftlab.training.loop import Loop
 from shiftlab.training.team import ALONE, Team
@@ -36,10 +37,10 @@ def doubled(values):
     return replace(values, **{name: value.double() for name, value in floats.items()})
 
 
-def outcomes(team):
+def outcomes(team, cases=CASES):
     batch, found = Batch.of(DOMAINS), []
     batch = replace(doubled(batch), past=doubled(batch.past))
-    for kind, settings in CASES:
+    for kind, settings in cases:
         with repeatable(3):
             model = prepared(kind, DOMAINS, steps=6, batch=5, **settings).double()
             before = torch.nn.utils.parameters_to_vector(model.parameters()).detach()
@@ -67,6 +68,15 @@ def test_two_workers_give_the_update_and_the_validation_of_one(tmp_path, monkeyp
         assert one[1] == pytest.approx(alone[1], rel=1e-7), case
         for ours, theirs in zip(one[2], alone[2], strict=True):
             assert ours == pytest.approx(theirs, rel=1e-6), case
+
+
+@pytest.mark.parametrize("kind", ["gcrl", "grin", "dnri", "social-gan"])
+def test_a_batch_in_pieces_gives_the_update_of_the_whole(kind, monkeypatch):
+    whole = outcomes(ALONE, [(kind, {})])[0]
+    monkeypatch.setattr(loop, "AGENTS_AT_ONCE", 5)
+    pieces = outcomes(ALONE, [(kind, {})])[0]
+    assert 0 < np.abs(pieces[0] - whole[0]).max() < 1e-8
+    assert pieces[1] == pytest.approx(whole[1], rel=1e-7)
 
 
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=12), st.integers(2, 9))
