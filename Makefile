@@ -12,7 +12,7 @@ run: install
 	$(BIN)/python -m platform.sweep sweeps/ood.yaml
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ models:
     steps: 2000  # a step of GRIN costs four times as much as one of the others
 baselines: [erm, erm-screened, blind, constant-velocity]
 training:
-  steps: 5000
+  steps: 2500
 search:
   trials: 20
 seeds: 3

@@ -14,6 +14,7 @@ import torch
 from hypothesis import settings
 from moto.server import ThreadedMotoServer
 from support import SMALL, tracks_table
+from threadpoolctl import threadpool_limits
 
 import shiftlab
 from shiftlab.envs.crowds import Crowds
@@ -21,6 +22,11 @@ from shiftlab.envs.eth_ucy import RECORDINGS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+# Files are tested side by side, and a thread that waits for a busy core spins meanwhile.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+threadpool_limits(1)
 
 
 @pytest.fixture(autouse=True)

@@ -99,8 +99,7 @@ def test_grin_keeps_its_mechanism(kind, frozen, monkeypatch):
 def test_scratch_owes_nothing_to_the_source(kind, monkeypatch):
     monkeypatch.setitem(tuning.EFFORTS, "scratch", (2, 1))
     sources = [
-        prepared(kind, [alpha_shift(walkers([2, 3], seed), a) for a in (1, 2)], hidden=16)
-        for seed in (1, 2)
+        prepared(kind, [alpha_shift(walkers([2, 3], seed), a) for a in (1, 2)]) for seed in (1, 2)
     ]
     scenes = alpha_shift(walkers([2, 3]), 64)
     one, other = (tuning.Adapter(each, 20, "cpu").adapt(scenes, "scratch") for each in sources)
@@ -109,14 +108,15 @@ def test_scratch_owes_nothing_to_the_source(kind, monkeypatch):
 
 
 def test_a_comparison_has_every_method_its_cost_and_a_plot(trained_run, monkeypatch, capsys):
-    for method in ("default", "mixture", "weights+s", "all", "full", "scratch"):
+    methods = {"default", "mixture", "weights+s", "all", "full", "scratch"}
+    for method in methods:
         monkeypatch.setitem(tuning.EFFORTS, method, (4, 0.3))
     run = Run(trained_run)
     table = shiftlab.adapt("radius=0.6", trained_run, shots=[8], model="gcrl", compare=True)
     assert "source ADE" in capsys.readouterr().out
     assert set(table.domain) == {"alpha=1,radius=0.6"}
     found = table[table.seed == 0].set_index(["method", "shots", "metric"]).value.sort_index()
-    assert set(table.method) == set(tuning.EFFORTS)
+    assert set(table.method) == methods
     assert ("scratch", 0) not in found.index
     assert found["scratch", 8, "joint_ade@source"] > found["default", 0, "joint_ade@source"]
 
