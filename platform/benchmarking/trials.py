@@ -24,7 +24,7 @@ TINY = {
 
 
 def trials(setup: Setup) -> Iterator[Case]:
-    """The wall time of a sweep on a private Ray, less what its trials trained and validated."""
+    """The wall time of a sweep on a private Ray, less its trials' own, divided among them."""
     import_module("ray")
 
     def measure(count: int) -> Measured:
@@ -32,6 +32,6 @@ def trials(setup: Setup) -> Iterator[Case]:
         with chdir(setup.folder), redirect_stdout(io.StringIO()):
             sweep(TINY, f"search.trials={count}", out=out, address="local")
         wall = time.perf_counter() - started
-        return Measured(wall - pd.read_csv(out / "trials.csv").seconds.sum())
+        return Measured((wall - pd.read_csv(out / "trials.csv").seconds.sum()) / count)
 
-    yield Case("overhead", 5, "trials", measure)
+    yield Case("overhead of one", 5, "trials", measure)
