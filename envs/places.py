@@ -91,4 +91,9 @@ def files_at(pattern: str) -> list[Path]:
         raise DataError(f"There is no {'table in' if root == path else 'file'} {path}")
     if len(found) > MOST_FILES:
         raise DataError(f"{path} stands for over {MOST_FILES:,} files. Join them into fewer")
-    return sorted(found, key=lambda file: re.sub(r"\d+", lambda d: d[0].zfill(30), os.fspath(file)))
+    return sorted(found, key=lambda file: natural_key(os.fspath(file)))
+
+
+def natural_key(text: str) -> str:
+    """Return what sorts P9 before P10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(30), text)

@@ -35,8 +35,7 @@ def run_lstm(
         return outputs if readout is None else outputs + readout.bias
     start = state[None].contiguous(), torch.zeros_like(state[None])
     outputs = torch.func.functional_call(lstm, weights or {}, (inputs, start))[0]
-    outputs = outputs if readout is None else readout(outputs)
-    return outputs
+    return outputs if readout is None else readout.forward(outputs)
 
 
 def _kernel(name: str, rows: Tensor) -> Any:

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shiftlab.envs.errors import DataError
+from shiftlab.envs.places import natural_key
 from shiftlab.envs.scenes import Floats, Ints
 from shiftlab.envs.tables.table import Column, Table
 
@@ -123,8 +124,8 @@ class Cells:
         self.refuse(index, _numpy(pc.is_in(keys, pa.array(["", "nan"])))[codes], "but is needed")
         try:
             natural = keys.cast(pa.float64())
-        except pa.ArrowInvalid:  # P9 comes before P10
-            natural = pa.array([re.sub(r"\d+", _padded, key) for key in keys.to_pylist()])
+        except pa.ArrowInvalid:
+            natural = pa.array([natural_key(key) for key in keys.to_pylist()])
         written = _trimmed(names) if self.is_text(index) else names
         table = pa.table({"natural": natural, "key": keys, "written": written})
         order = _numpy(pc.sort_indices(table, [(n, "ascending") for n in table.column_names]))
@@ -201,7 +202,3 @@ def _trimmed(text: Column) -> Column:
 def _keys(names: Column) -> Column:
     text = _trimmed(names.cast(pa.string())).fill_null("")
     return pc.replace_substring_regex(text, _WHOLE, r"\1")
-
-
-def _padded(digits: re.Match[str]) -> str:
-    return digits[0].zfill(30)

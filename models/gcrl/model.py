@@ -73,6 +73,9 @@ class Gcrl(LatentForecaster):
         posteriors = {**self.networks.encode(view), **(swap or {})}
         return view.frame.leave(self.networks.cover(_joined(posteriors), view, k))
 
+    def has_diverse_sets(self) -> bool:
+        return self.settings.preset != "paper"
+
     def posteriors(self, past: Past) -> dict[str, Posterior]:
         return self.networks.encode(self.networks.view(past))
 

@@ -52,7 +52,7 @@ class Grin(LatentForecaster):
         return self._forecast(swapped, k, self.networks.cover)
 
     def has_diverse_sets(self) -> bool:
-        return type(self.networks).cover is not Networks.cover
+        return self.settings.preset != "paper"
 
     def vary(self, past: Past, k: int, name: str) -> Tensor:
         """Return k futures that differ only in the latent `name`. The other stays at its mean."""

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shiftlab.commands.opening import (
-    adapted_paths,
     added_file,
     check_reading,
     choose_models,
     in_each_split,
     listed,
     load_data,
+    model_paths,
     one_table,
     open_run,
 )
@@ -69,15 +69,15 @@ def _evaluate(
     dataset = added.dataset if added else load_data(folder)
     domains = list(map(dataset.domain, asked)) or list(dataset.test_domains)
     if adapted is None:
-        paths = {(m, m, s): folder.model_path(m, s) for m, seeds in models.items() for s in seeds}
+        paths = model_paths(folder, models)
     else:
         try:
             target = dataset.target(adapted)
-        except DataError:  # it is in other data than these, or `adapted_paths` will object
+        except DataError:  # it is in other data than these, or `model_paths` will object
             if not (added or added_files(folder)):
                 raise
             target = Domain(adapted)
-        paths = adapted_paths(folder, models, str(target))
+        paths = model_paths(folder, models, str(target))
         if added and added.is_same_as(folder, target.place):
             target = Domain(added.name)
         domains = [dataset.unseen(each, target) for each in domains]

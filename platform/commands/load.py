@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shiftlab.commands.opening import adapted_paths, choose_models, open_run
+from shiftlab.commands.opening import choose_models, model_paths, open_run
 from shiftlab.errors import ShiftlabError
 
 if TYPE_CHECKING:
@@ -32,11 +32,7 @@ def load(
             f"{folder} has models for each held-out place. Give one split, as in "
             f"--run {folder}/splits/{places[0]}"
         )
-    models = choose_models(folder, model or ())
-    if adapted is None:
-        paths = {(m, m, s): folder.model_path(m, s) for m, seeds in models.items() for s in seeds}
-    else:
-        paths = adapted_paths(folder, models, adapted)
+    paths = model_paths(folder, choose_models(folder, model or ()), adapted)
     first = next(iter(paths))[0]
     seeds = {own: (label, path) for (name, label, own), path in paths.items() if name == first}
     if seed is not None and seed not in seeds:

@@ -47,10 +47,15 @@ def choose_models(run: Run, names: str | Sequence[str]) -> dict[str, list[int]]:
     return {name: trained[name] for name in names or trained}
 
 
-def adapted_paths(
-    run: Run, models: dict[str, list[int]], domain: str
+def model_paths(
+    run: Run, models: dict[str, list[int]], domain: str | None = None
 ) -> dict[tuple[str, str, int], Path]:
-    """Return the weights from the most scenes, by model, its name in tables, and seed."""
+    """Return weights by model, its name in tables, and seed.
+
+    With a domain, they are those that were adapted to it on the most scenes.
+    """
+    if domain is None:
+        return {(m, m, s): run.model_path(m, s) for m, seeds in models.items() for s in seeds}
     table = run.adaptation.read()
     table = table[(table.method == "default") & (table.shots > 0)]
     known, paths = ", ".join(table.domain.unique()), {}

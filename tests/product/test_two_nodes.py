@@ -26,6 +26,7 @@ from support import (
 import shiftlab
 from shiftlab.cluster.embedded import private_home, private_settings
 from shiftlab.cluster.janitor import scratch_folder
+from shiftlab.cluster.process import environment
 from shiftlab.errors import ShiftlabError
 
 ONE_MODEL = (*SMALL, "models={gcrl: {}}", "baselines=[]", "seeds=1")
@@ -35,7 +36,8 @@ QUICK_TO_MOURN = {"health_check_period_ms": 500, "health_check_initial_delay_ms"
 @contextmanager
 def nodes(*sizes):
     """The first is the head."""
-    with scratch_folder() as scratch, private_settings():
+    with scratch_folder() as scratch, private_settings(), environment(RAY_TMPDIR=str(scratch)):
+        (scratch / "ray").mkdir()  # where a head notes its address
         cluster = Cluster(shutdown_at_exit=False)
 
         def add(**size):
