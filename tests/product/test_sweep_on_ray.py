@@ -111,8 +111,10 @@ def test_a_full_disk_is_named_and_what_was_stored_goes_on():
     if not shutil.which("unshare") or subprocess.run([*private, "true"]).returncode:
         pytest.skip("no private mounts here")
     arguments = "train", "ood", *SMALL, "models={erm: {}}", "baselines=[]", "seeds=5", "parallel=2"
+    shiftlab.train(*arguments[1:], "seeds=1", out="begun")  # or a checkpoint may fill it first
     script = (
-        'mkdir disk; mount -t tmpfs -o size=500k none disk; "$@" --out disk/run; cp -r disk/run .'
+        "mkdir disk; mount -t tmpfs -o size=500k none disk; cp -r begun disk/run; "
+        '"$@" --out disk/run; cp -r disk/run .'
     )
     shiftlab_ = [sys.executable, "-m", "shiftlab", *arguments]
     done = subprocess.run([*private, "sh", "-c", script, "-", *shiftlab_], capture_output=True)
