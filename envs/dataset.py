@@ -10,6 +10,7 @@ from shiftlab.envs.errors import DataError
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.shifts import CHANNELS, SHIFTS
 
+VALIDATION_AGENTS = 6000
 LATE = "-late"
 """After the name of a recorded place, this stands for its later half."""
 LEFT_OUT = {
@@ -82,7 +83,7 @@ class Dataset:
     splits: Splits
     collision: float | None = None
     """The distance at which agents collide, if there is one."""
-    validate_on: int = 6000
+    validate_on: int = VALIDATION_AGENTS
     """About how many agents of a domain a check scores."""
 
     def domain(self, name: str) -> Domain:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from shiftlab.envs.dataset import Dataset, Splits
+from shiftlab.envs.dataset import VALIDATION_AGENTS, Dataset, Splits
 from shiftlab.envs.domain import LARGEST_SHIFT, Domain
 from shiftlab.envs.errors import DataError
 from shiftlab.envs.scenes import Scenes
@@ -63,7 +63,7 @@ class Source(BaseModel):
     """Steps that it forecasts."""
     best_of: int = Field(20, ge=1, le=1000)
     """The K of best-of-K. It belongs to the protocol and is never searched."""
-    validate_on: int = Field(6000, ge=1)
+    validate_on: int = Field(VALIDATION_AGENTS, ge=1)
     """Each domain's validation scenes are thinned to about this many agents."""
     collision: float | None = Field(None, gt=0)
     """Agents that come this close collide. By default 0.2 m, if the unit is a length."""

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from shiftlab.models.batch import Past
-from shiftlab.models.blocks import Blocks
 from shiftlab.models.constant_velocity import extrapolate
 from shiftlab.models.forecaster import Shape
 from shiftlab.models.losses import min_of_k, nested_sets, summed_distance, weigh_sets
@@ -108,7 +107,7 @@ class Heads(nn.Module):
 
         A scene shares its weights. So the last layer is mixed once, and no agent needs all heads.
         """
-        blocks, found = Blocks(past.sizes, code.device), []
+        blocks, found = past.blocks, []
         matrix, bias = (each.view(self.k, -1) for each in self.net[-1].parameters())
         fitting = max(1, self.MIXED_AT_ONCE // (code.shape[1] * matrix.shape[1]))
         for hidden, rows in zip(blocks.pad(self.net[:-1](code)), blocks.rows, strict=True):

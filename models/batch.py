@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from shiftlab.envs.scenes import Floats, Ints, Scenes, offsets_of, rows_of
-from shiftlab.models.blocks import to_device
+from shiftlab.models.blocks import Blocks, to_device
 from shiftlab.models.neighbours import nearest
 
 NEIGHBOURS = 6
@@ -66,6 +66,10 @@ class Past:
     def scene(self) -> Tensor:
         """[A]: each agent's scene."""
         return self.from_host(np.repeat(np.arange(len(self.sizes)), self.sizes))
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        return Blocks(self.sizes, self.positions.device)
 
     @cached_property
     def _counts(self) -> Tensor:

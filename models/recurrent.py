@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftlab.models.batch import Past
-from shiftlab.models.blocks import Blocks, take
+from shiftlab.models.blocks import take
 from shiftlab.models.fused import installed, layer, may_fuse
 
 FEWEST_ROWS = 64
@@ -88,7 +88,7 @@ class GraphAttention(nn.Module):
             mixed: Tensor = kernel.Attention.apply(past.sizes, *layers)
             return mixed.transpose(0, 1).reshape(*states.shape[:2], -1)
 
-        blocks, results = Blocks(past.sizes, states.device), []
+        blocks, results = past.blocks, []
         for value, score, present in zip(
             blocks.pad(values), blocks.pad(scores), blocks.present, strict=True
         ):

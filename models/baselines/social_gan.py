@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from shiftlab.models.baselines.settings import SocialGanSettings
 from shiftlab.models.batch import Batch, Past
+from shiftlab.models.blocks import take
 from shiftlab.models.forecaster import Forecaster, Loss, Shape
 from shiftlab.models.fused import Rectified
 from shiftlab.models.graph import connect
@@ -64,7 +65,7 @@ class SocialGan(Forecaster):
         states = self.ruler.seen(past)
         steps = torch.cat([self.ruler.own(states), past.features[:, -states.shape[1] :]], dim=-1)
         memory = run_lstm(self.encoder, steps.transpose(0, 1))[-1]
-        pairs = torch.cat([self.ruler.pairs(graph, states[:, -1]), graph.ends(memory)[1]], dim=1)
+        pairs = torch.cat([self.ruler.pairs(graph, states[:, -1]), take(memory, graph.speaker)], 1)
         return self.context(torch.cat([memory, graph.max(self.pool(pairs))], 1)), states[:, -1, 2:]
 
     def _decode(self, code: Tensor, last: Tensor, noise: Tensor) -> Tensor:

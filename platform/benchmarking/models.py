@@ -37,9 +37,8 @@ def train(setup: Setup) -> Iterator[Case]:
 
         return replace(timed(step, setup.device), flops=flops_of(step))
 
-    for kind in setup.models:
-        if issubclass(MODELS[kind].settings, Training):
-            yield Case(kind, setup.scenes, "scenes", partial(measure, kind))
+    for kind in _trainable(setup):
+        yield Case(kind, setup.scenes, "scenes", partial(measure, kind))
 
 
 def sample(setup: Setup) -> Iterator[Case]:
@@ -80,7 +79,7 @@ def metrics(setup: Setup) -> Iterator[Case]:
         return timed(metric(*_ready(setup, "constant-velocity", count)), setup.device)
 
     for name, metric in {"ade, fde": errors, "mmd2": mmd, "collision_rate": collisions}.items():
-        yield Case(name, max(4, 10 * setup.scenes), "scenes", partial(measure, metric))
+        yield Case(name, 10 * setup.scenes, "scenes", partial(measure, metric))
 
 
 def adapt(setup: Setup) -> Iterator[Case]:
@@ -92,8 +91,12 @@ def adapt(setup: Setup) -> Iterator[Case]:
         warm_up = partial(adapter.adapt, _scenes(setup, 1), "default")
         return timed(partial(adapter.adapt, new, "default"), setup.device, warm_up)
 
-    for kind in [kind for kind in setup.models if issubclass(MODELS[kind].settings, Training)][:1]:
+    for kind in _trainable(setup)[:1]:
         yield Case(kind, max(2, setup.scenes // 2), "scenes", partial(measure, kind))
+
+
+def _trainable(setup: Setup) -> list[str]:
+    return [kind for kind in setup.models if issubclass(MODELS[kind].settings, Training)]
 
 
 def _scenes(setup: Setup, count: int, seed: int = 0) -> Scenes:
