@@ -1,5 +1,4 @@
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -135,12 +134,6 @@ def test_damage_and_a_newer_format_are_named(trained_run):
     (trained_run / "run.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(ShiftlabError, match="has format 2"):
         shiftlab.evaluate(trained_run)
-
-
-def test_a_run_of_format_1_opens_and_scores_as_when_it_was_stored():
-    run = shutil.copytree(Path(__file__).parent / "format-1", "old")
-    stored = means(shiftlab.report(run))
-    assert means(shiftlab.evaluate(run)).to_dict() == pytest.approx(stored.to_dict(), rel=1e-4)
 
 
 def test_a_write_that_is_cut_short_leaves_the_old_file(tmp_path, monkeypatch):

@@ -1,0 +1,325 @@
+name: all
+data:
+  source: files
+  observe: 4
+  predict: 4
+  best_of: 3
+  validate_on: 6000
+  collision: null
+  alpha: null
+  cue: null
+  columns: {}
+  where: {}
+  rate: null
+  unit: null
+  scale: null
+  train:
+    plaza:
+      columns: {}
+      where: {}
+      rate: null
+      unit: null
+      scale: null
+      path:
+      - /project/plaza.csv
+    station:
+      columns: {}
+      where: {}
+      rate: null
+      unit: null
+      scale: null
+      path:
+      - /project/station.csv
+  test:
+    campus:
+      columns: {}
+      where: {}
+      rate: null
+      unit: null
+      scale: null
+      path:
+      - /project/campus.csv
+  path: []
+  by: null
+  features: []
+  step: null
+  min_agents: 1
+  stride: 1
+  validation: 0.15
+  gap: null
+  anchored: false
+models:
+  gcrl:
+    steps: 3
+    epochs: null
+    batch: 32
+    lr: 0.006
+    weight_decay: 0.02
+    risk: erm
+    penalty: null
+    hidden: 8
+    k: 3
+    guess: 0.1
+    mirror: true
+    zoom: 2.0
+    jitter: 0.3
+    preset: default
+    z_dim: 2
+    s_dim: 2
+    components: 2
+    objective: decoupled
+    draws: 1
+    beta: 0.01
+    style: 0.0
+    trials: 0
+  gcrl-paper:
+    steps: 3
+    epochs: null
+    batch: 64
+    lr: 0.001
+    weight_decay: 0.0
+    risk: erm
+    penalty: null
+    hidden: 8
+    k: 3
+    guess: 0.1
+    mirror: true
+    zoom: 2.0
+    jitter: 0.3
+    preset: paper
+    z_dim: 2
+    s_dim: 2
+    components: 2
+    objective: coupled
+    draws: 2
+    beta: 1.0
+    style: 0.0
+    trials: 0
+  grin:
+    steps: 3
+    epochs: null
+    batch: 32
+    lr: 0.006
+    weight_decay: 0.02
+    risk: erm
+    penalty: null
+    hidden: 8
+    k: 3
+    guess: 0.1
+    mirror: true
+    zoom: 2.0
+    jitter: 0.3
+    preset: default
+    za_dim: 2
+    zg_dim: 2
+    deterministic: none
+    loss: sequence
+    beta: 0.1
+    neighbours: 10
+    refresh: null
+    trials: 0
+  grin-paper:
+    steps: 3
+    epochs: null
+    batch: 128
+    lr: 0.001
+    weight_decay: 0.0
+    risk: erm
+    penalty: null
+    hidden: 8
+    k: 3
+    guess: 0.1
+    mirror: true
+    zoom: 2.0
+    jitter: 0.3
+    preset: paper
+    za_dim: 2
+    zg_dim: 2
+    deterministic: none
+    loss: future
+    beta: 0.1
+    neighbours: null
+    refresh: null
+    trials: 0
+  erm:
+    steps: 3
+    epochs: null
+    batch: 32
+    lr: 0.006
+    weight_decay: 0.02
+    risk: erm
+    penalty: null
+    hidden: 8
+    k: 3
+    guess: 0.1
+    mirror: true
+    zoom: 2.0
+    jitter: 0.3
+    channels: all
+    trials: 0
+  erm-screened:
+    steps: 3
+    epochs: null
+    batch: 32
+    lr: 0.006
+    weight_decay: 0.02
+    risk: erm
+    penalty: null
+    hidden: 8
+    k: 3
+    guess: 0.1
+    mirror: true
+    zoom: 2.0
+    jitter: 0.3
+    channels: screened
+    trials: 0
+  blind:
+    steps: 3
+    epochs: null
+    batch: 32
+    lr: 0.006
+    weight_decay: 0.02
+    risk: erm
+    penalty: null
+    hidden: 8
+    k: 3
+    guess: 0.1
+    mirror: true
+    zoom: 2.0
+    jitter: 0.3
+    channels: none
+    trials: 0
+  stgat:
+    steps: 3
+    epochs: null
+    batch: 16
+    lr: 0.006
+    weight_decay: 0.0
+    risk: erm
+    penalty: null
+    k: 3
+    noise: 2
+    counterfactual: false
+    trials: 0
+  counterfactual:
+    steps: 3
+    epochs: null
+    batch: 16
+    lr: 0.006
+    weight_decay: 0.0
+    risk: erm
+    penalty: null
+    k: 3
+    noise: 2
+    counterfactual: true
+    trials: 0
+  invariant:
+    steps: 3
+    epochs: null
+    batch: 16
+    lr: 0.006
+    weight_decay: 0.0
+    risk: irm
+    penalty: null
+    k: 3
+    noise: 2
+    counterfactual: false
+    trials: 0
+  vrex:
+    steps: 3
+    epochs: null
+    batch: 16
+    lr: 0.006
+    weight_decay: 0.0
+    risk: vrex
+    penalty: null
+    k: 3
+    noise: 2
+    counterfactual: false
+    trials: 0
+  modular:
+    steps: 3
+    epochs: null
+    batch: 32
+    lr: 0.006
+    weight_decay: 0.0
+    risk: irm
+    penalty: 0.01
+    hidden: 8
+    style_dim: 2
+    contrast: 0.0001
+    trials: 0
+  nri:
+    steps: 3
+    epochs: null
+    batch: 16
+    lr: 0.006
+    weight_decay: 0.0
+    risk: erm
+    penalty: null
+    hidden: 8
+    neighbours: 10
+    history: 100
+    types: 2
+    burn_in: 0
+    windows: 2
+    trials: 0
+  dnri:
+    steps: 3
+    epochs: null
+    batch: 16
+    lr: 0.006
+    weight_decay: 0.0
+    risk: erm
+    penalty: null
+    hidden: 8
+    neighbours: 10
+    history: 20
+    types: 2
+    burn_in: 0
+    windows: 1
+    trials: 0
+  fqa:
+    steps: 3
+    epochs: null
+    batch: 16
+    lr: 0.006
+    weight_decay: 0.0
+    risk: erm
+    penalty: null
+    hidden: 8
+    neighbours: 10
+    history: 10
+    decisions: 2
+    trials: 0
+  social-gan:
+    steps: 3
+    epochs: null
+    batch: 16
+    lr: 0.006
+    weight_decay: 0.0
+    risk: erm
+    penalty: null
+    hidden: 8
+    neighbours: 10
+    history: 10
+    k: 3
+    noise: 2
+    adversarial: 0.1
+    trials: 0
+  mymodel:
+    model: code/51861a907196/my_model.py:MyModel
+    steps: 3
+    epochs: null
+    batch: 32
+    lr: 0.006
+    weight_decay: 0.02
+    risk: erm
+    penalty: null
+    hidden: 8
+    noise: 4
+    trials: 0
+  constant-velocity:
+    trials: 0
+baselines: []
+seeds: 1
