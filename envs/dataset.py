@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from shiftlab.envs.domain import Domain
 from shiftlab.envs.errors import DataError
+from shiftlab.envs.known import Known
+from shiftlab.envs.overlap import Fingerprint
+from shiftlab.envs.recorded import Recorded
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.shifts import CHANNELS, SHIFTS
 
@@ -17,13 +21,18 @@ LEFT_OUT = {
     "filtered": "rows that `where` does not select",
     "totals": "row of totals",
     "lost": "rows that are flagged as lost",
+    "untracked": "rows without an id",
     "hidden": "rows with ? for a position",
     "unplaced": "rows without a position",
+    "placeholder": "rows that jump to a placeholder such as 0,0 for a lost position",
     "repeated": "rows that repeat another",
+    "copied": "rows of files that are copies of others",
+    "short": "tracks, or pieces between their gaps, that are too short for a window",
     "incomplete": "windows of single agents whose future has a gap or ends early",
     "featureless": "windows of single agents that lack a feature's value",
     "lone": "windows of single agents in scenes with too few agents",
     "gap": "windows of single agents that reach into the gap between two parts",
+    "recurring": "windows of single agents that repeat those of an earlier part",
     "thinned": "windows of single agents, to bound the size of a large domain",
 }
 
@@ -38,7 +47,7 @@ class Maker:
     knobs: tuple[str, ...]
     make: Make
     """Makes `test` scenes, or `spare` ones to adapt on."""
-    recorded: Mapping[str, Make] = field(default_factory=dict)
+    recorded: Mapping[str, Recorded] = field(default_factory=dict)
     """For each test place that is a recording, what makes its `test`, `early` and `late` scenes.
 
     No `spare` scene shares a moment with a `test` one, nor an `early` with a `late` one.
@@ -56,18 +65,24 @@ class Splits:
     maker: Maker
     left_out: dict[str, int] = field(default_factory=dict)
     """Counts by the reasons in `LEFT_OUT`."""
-    marks: tuple[int, ...] = ()
-    """A few hashes of the training tracks, by which a later file is known to hold them."""
+    known: Known | None = None
+    """Of the tracks that train and validate, if they were recorded."""
     ends: tuple[str, ...] = ()
     """The test places that are only the ends of training tracks."""
     added: bool = False
     """Whether the test place is a file that is added to a run. Every name then has the place."""
+    timed: bool = True
+    """Whether the length of a step in seconds is known."""
+    unit_assumed: bool = False
+    degrees: bool = False
+    """Whether the training tracks were given in latitude and longitude."""
 
-    @property
-    def places(self) -> list[str]:
-        """The names that may look like shifts, and are none."""
+    @cached_property
+    def places(self) -> set[str]:
+        """The names that may look like shifts, and are none, in small letters."""
         recorded = list(self.maker.recorded)
-        return [*self.train, *recorded, *(place + LATE for place in recorded)] if recorded else []
+        names = [*self.train, *recorded, *(place + LATE for place in recorded)] if recorded else []
+        return set(map(str.lower, names))
 
     def domain(self, name: str) -> Domain:
         return Domain.parse(name, [*SHIFTS, *self.maker.knobs], self.places)
@@ -127,8 +142,32 @@ class Dataset:
         halved = self._halved(target) and self._recording(domain) == target.place
         return replace(domain, place=target.place + LATE) if halved else domain
 
+    def tuning_tracks(self, target: Domain) -> Fingerprint | None:
+        """Return the fingerprint of what adaptation takes from a recorded test place."""
+        if not self._halved(target):
+            return None
+        return Known.of(self.splits.maker.recorded[target.place].part("early")).fingerprint
+
+    def apart_from(self, tuned_on: Fingerprint, domain: Domain) -> tuple[Dataset, Domain]:
+        """Return the part of a domain that has none of these tracks, and a dataset that cuts it."""
+        maker = self.splits.maker
+        if not maker.recorded:
+            return self, domain
+        recorded = maker.recorded[place := self._recording(domain)]
+        if not tuned_on.overlaps(Fingerprint.of(recorded.timelines, tuned_on.cell)):
+            return self, domain
+        maker = replace(
+            maker, recorded={**maker.recorded, place: replace(recorded, tuned_on=tuned_on)}
+        )
+        dataset = replace(self, splits=replace(self.splits, maker=maker))
+        if not len(maker.recorded[place]("late", {})):
+            raise DataError(
+                f"The model was adapted on the tracks of {place}, and no later scene is left"
+            )
+        return dataset, replace(domain, place=place + LATE)
+
     def test(self, domain: Domain) -> Scenes:
-        if self.splits.maker.recorded and domain.place not in ("", *self.splits.test):
+        if self.splits.maker.recorded and domain.place and domain.place not in self.splits.test:
             return self._made("late", domain)
         key = str(Domain(domain.place, tuple(domain.knobs.items()))) or next(iter(self.splits.test))
         stored = None if self.splits.maker.recorded and domain.knobs else self.splits.test.get(key)

@@ -38,8 +38,8 @@ class Domain:
     def parse(
         cls, text: str, valid: Collection[str] = SHIFTS, places: Collection[str] = ()
     ) -> Domain:
-        """The name of one of `places` is a place, whatever it looks like."""
-        if "=" not in text or text.strip().lower() in map(str.lower, places):
+        """A name among `places`, in small letters, is a place, whatever it looks like."""
+        if "=" not in text or text.strip().lower() in places:
             return cls(text.strip())
         place, _, settings = text.rpartition("/")
         shifts: dict[str, float] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Annotated, NamedTuple
 
@@ -12,11 +12,13 @@ from pydantic import BeforeValidator, Field
 from shiftlab.envs.dataset import Maker, Splits
 from shiftlab.envs.download import locate
 from shiftlab.envs.errors import DataError
+from shiftlab.envs.known import Known
+from shiftlab.envs.recorded import RECORDED_KNOBS, Recorded
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.source import Source
 from shiftlab.envs.tables.published import read_tracks
-from shiftlab.envs.tracks import Tracks
-from shiftlab.envs.windows import RECORDED_KNOBS, Cutter
+from shiftlab.envs.timeline import Timeline
+from shiftlab.envs.windows import Cutter, Windows
 
 
 class Recording(NamedTuple):
@@ -84,42 +86,38 @@ class EthUcy(Source):
     def splits(self) -> Splits:
         if self.holdouts():
             raise DataError("data.holdout names several splits, and one is loaded at a time")
-        found: dict[str, dict[str, list[Scenes]]] = defaultdict(lambda: defaultdict(list))
+        cutter = Cutter(self.observe, self.predict, self.min_agents)
+        found: dict[str, dict[str, list[Windows]]] = defaultdict(lambda: defaultdict(list))
         left_out: Counter[str] = Counter()
-        for part, place, tracks, step in self._stretches():
-            windows = self._cutter.windows(tracks, step)
-            found[part][place].append(windows.scenes())
+        for part, place, timeline in self._stretches():
+            found[part][place].append(windows := cutter.windows(timeline))
             left_out.update(windows.left_out)
         train, validation, test = (
-            {place: Scenes.concatenate(scenes) for place, scenes in found[part].items()}
+            {p: Scenes.concatenate([w.scenes() for w in own]) for p, own in found[part].items()}
             for part in ("train", "validation", "test")
         )
-        maker = Maker(RECORDED_KNOBS, self.make, dict.fromkeys(test, self.make))
-        return Splits(train, validation, test, maker, dict(left_out))
 
-    def make(self, part: str, knobs: Mapping[str, float]) -> Scenes:
-        found = [
-            self._cutter.replayed(tracks, step, part, knobs).scenes()
-            for kind, place, tracks, step in self._stretches()
-            if kind == ("validation" if part == "spare" else "test") and place in PLACES
-        ]
-        return Scenes.concatenate(found)
+        def timelines(part: str, places: Iterable[str]) -> list[Timeline]:
+            return [each.timeline for place in places for each in found[part][place]]
 
-    @property
-    def _cutter(self) -> Cutter:
-        return Cutter(self.observe, self.predict, self.min_agents)
+        spare = Recorded(timelines("validation", (p for p in validation if p in PLACES)), cutter)
+        maker = Maker(
+            RECORDED_KNOBS, spare, {p: Recorded(timelines("test", [p]), cutter) for p in test}
+        )
+        known = Known.of([*timelines("train", train), *timelines("validation", validation)])
+        return Splits(train, validation, test, maker, dict(left_out), known)
 
-    def _stretches(self) -> Iterator[tuple[str, str, Tracks, int]]:
-        """Yield each stretch of a recording with its part and place, and the frames in a step."""
+    def _stretches(self) -> Iterator[tuple[str, str, Timeline]]:
+        """Yield each stretch of a recording with its part and place."""
         paths = locate("eth-ucy", CHECKSUMS, BASE_URL)
         for recording in sorted(RECORDINGS, key=lambda each: each.place == self.holdout):
             tracks = read_tracks(paths[recording.file])
             tracks = replace(tracks, positions=tracks.positions.round(4))  # as the papers do
-            place, step = recording.place, tracks.frame_step()
+            place, timeline = recording.place, Timeline.of(tracks)
             if place == self.holdout and recording.tested:
-                yield "test", place, tracks, step
+                yield "test", place, timeline
             else:
                 place = tracks.name if place == self.holdout else place
-                late = tracks.frame >= recording.validation_from
-                yield "train", place, tracks.where(~late), step
-                yield "validation", place, tracks.where(late), step
+                late = timeline.tracks.frame >= recording.validation_from
+                yield "train", place, timeline.where(~late)
+                yield "validation", place, timeline.where(late)

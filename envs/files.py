@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,16 +14,20 @@ from pydantic import Field, PrivateAttr, StringConstraints, field_validator, mod
 
 from shiftlab.envs.dataset import Maker, Splits
 from shiftlab.envs.errors import DataError
-from shiftlab.envs.overlap import MARKS, stretches_of
+from shiftlab.envs.known import Known
+from shiftlab.envs.magnitude import Magnitude
+from shiftlab.envs.overlap import Fingerprint, cell_for, copies_among
 from shiftlab.envs.places import Paths, Place, files_at, spelled_out
+from shiftlab.envs.recorded import RECORDED_KNOBS, Recorded
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.source import OneOrMore, Source
+from shiftlab.envs.tables.conversion import Conversion
 from shiftlab.envs.tables.reading import Reading
-from shiftlab.envs.tables.timeline import STEP, timeline
-from shiftlab.envs.timesplit import Key, Parts
-from shiftlab.envs.tracks import Tracks
-from shiftlab.envs.units import METRES
-from shiftlab.envs.windows import RECORDED_KNOBS, Cutter, Windows
+from shiftlab.envs.tables.standard import Standard
+from shiftlab.envs.timeline import Timeline
+from shiftlab.envs.timesplit import Key, Part, Parts
+from shiftlab.envs.units import DEGREE, PIXEL, metres_in
+from shiftlab.envs.windows import Cutter, Windows
 
 if TYPE_CHECKING:
     from shiftlab.envs.tables.recording import Recording
@@ -51,7 +56,7 @@ class Files(Reading, Source):
     """A column. `train` and `test` then list its values, and each value is a domain."""
     features: Annotated[tuple[Name, ...], OneOrMore, Field(max_length=1000)] = ()
     step: float | None = Field(None, gt=0, le=1e9)
-    """Seconds between two positions. By default, each file's own step is one step."""
+    """Seconds between two positions. By default, the longest that a training file has."""
     min_agents: int = Field(1, ge=1)
     stride: int = Field(1, ge=1, le=10**6)
     """Steps between the starts of two scenes."""
@@ -84,51 +89,48 @@ class Files(Reading, Source):
     def splits(self) -> Splits:
         if not self.train:
             raise DataError("data.train: is missing. Name at least one file to train on")
-        places = {("train", name): place for name, place in self.train.items()}
-        first: dict[Key, Key] = {key: key for key in places}  # where each is read
-        for name, place in (self.test or self.train).items():
-            same = (key for key in first if key[0] == "train" and places[key] == place)
-            first["test", name] = next(same, ("test", name))
-            places.setdefault(first["test", name], place)
+        places, first = self._places()
         read = self.recordings(places)
-        unit = self.unit_for([each for found in read.values() for each in found])
-        left_out = sum((each.left_out for found in read.values() for each in found), Counter[str]())
-
-        stretches, windows = {}, {}
+        standard, windows, left_out = self.standard_for(read), {}, Counter[str]()
         for key in places:
-            stretches[key] = stretches_of(each.tracks for each in read[key])
-            tracks = timeline(key[1], read.pop(key), unit, self.step, self.stride)
-            windows[key] = self._windows(tracks, f"data.{'.'.join(key)}")
-            left_out += windows[key].left_out
-        marks = tuple(int(mark) for name in self.train for mark in stretches["train", name][:MARKS])
+            timeline, lost = self.timeline(key[1], read.pop(key), standard)
+            standard = replace(standard, magnitude=standard.magnitude or Magnitude.of(timeline))
+            windows[key] = self._windows(timeline, f"data.{'.'.join(key)}", standard.step)
+            left_out += lost + windows[key].left_out
+        assert standard.magnitude
         domains = {key: windows[own] for key, own in first.items()}
-        parts = Parts.of(
-            domains, {key: stretches[own] for key, own in first.items()}, self.validation, self.gap
-        )
-        del windows, domains, stretches, tracks
+        parts = Parts.of(domains, cell_for(standard.magnitude), self.validation, self.gap)
+        del windows, domains, timeline
 
+        recorded = {name: self._recorded([each], standard) for name, each in parts.test.items()}
+        spare = self._recorded(parts.validation.values(), standard)
         train, validation, test = (
-            {name: self._scenes(each, unit) for name, each in part.items()}
+            {name: self._scenes(standard, part.pop(name).windows) for name in list(part)}
             for part in (parts.train, parts.validation, parts.test)
         )
-        spare = partial(self._make, [each.tracks for each in parts.validation.values()], unit)
-        recorded = {
-            name: partial(self._make, [each.tracks], unit) for name, each in parts.test.items()
-        }
-        left_out += Counter(gap=parts.in_gaps)
-        maker = Maker(RECORDED_KNOBS, spare, recorded)
-        return Splits(train, validation, test, maker, dict(left_out), marks, parts.ends)
+        return Splits(
+            train,
+            validation,
+            test,
+            Maker(RECORDED_KNOBS, spare, recorded),
+            dict(left_out + parts.left_out),
+            Known(standard.magnitude, Fingerprint.union(parts.known)),
+            tuple(parts.ends),
+            timed=bool(standard.step),
+            unit_assumed=standard.unit_assumed,
+            degrees=standard.degrees,
+        )
 
-    def added(self, name: str, recordings: Sequence[Recording]) -> Splits:
+    def added(self, name: str, recordings: Sequence[Recording], standard: Standard) -> Splits:
         """Return splits whose only scenes are those of one test domain."""
-        unit, left_out = self.unit_for(recordings), Counter[str]()
-        for recording in recordings:
-            left_out += recording.left_out
         hidden = any(each.hidden.any() or each.listed for each in recordings)
-        tracks = timeline(name, recordings, unit, self.step, self.stride)
-        windows = self._windows(tracks, recordings[0].name, hidden)
-        make = partial(self._make, [tracks], unit)
-        test, maker = {name: self._scenes(windows, unit)}, Maker(RECORDED_KNOBS, make, {name: make})
+        timeline, left_out = self.timeline(name, recordings, standard)
+        windows = self._windows(timeline, recordings[0].name, standard.step, hidden)
+        make = self._recorded([Part(windows)], standard)
+        test, maker = (
+            {name: self._scenes(standard, windows)},
+            Maker(RECORDED_KNOBS, make, {name: make}),
+        )
         return Splits({}, {}, test, maker, dict(left_out + windows.left_out), added=True)
 
     def recordings(self, places: Mapping[Key, Place]) -> dict[Key, list[Recording]]:
@@ -153,25 +155,72 @@ class Files(Reading, Source):
                 table = open_table(path, self.expected(*(places[key] for key in keys)))
             for key in keys:
                 read[key][path] = self.read(table, places[key])
-        return {key: [read[key][path] for path in own] for key, own in paths.items()}
+            table.filled.clear()  # it refers to the table, which would outlive this loop
+        return {
+            key: self.joined([read[key][path] for path in own], places[key])
+            for key, own in paths.items()
+        }
 
     def expected(self, *readings: Reading) -> list[str]:
         """Return the names of columns that the settings mention."""
-        return [str(name) for each in (self, *readings) for name in each.columns.values()]
+        return [name for each in (self, *readings) for name in each.names()]
 
     def read(self, table: Table, own: Reading) -> Recording:
         from shiftlab.envs.tables.recording import read_recording
 
-        merged = {"columns": self.columns | own.columns, "where": self.where | own.where}
-        recording = read_recording(table, own.model_copy(update=merged), self.features)
-        if self.scale and not recording.scale and recording.unit not in METRES:
-            recording = replace(recording, scale=self.scale)
+        recording = read_recording(table, own.over(self), self.features)
+        if self.scale and not recording.scale and not metres_in(recording.unit or PIXEL):
+            recording = replace(recording, scale=self.scale, unit_given=True)
+        if self.unit == DEGREE and not recording.unit:
+            recording = replace(recording, unit=DEGREE)
         return recording.at_rate(self.rate) if self.rate and not recording.rate else recording
 
-    def unit_for(self, recordings: Sequence[Recording]) -> str:
-        return self.unit or next(
-            (each.unit for each in recordings if each.unit and not each.scale), "m"
+    def joined(self, recordings: list[Recording], own: Reading) -> list[Recording]:
+        from shiftlab.envs.tables.joining import joined
+
+        return [joined(recordings)] if own.over(self).join else recordings
+
+    def standard_for(self, read: Mapping[Key, Sequence[Recording]]) -> Standard:
+        train, test = (
+            [each for key, own in read.items() if key[0] == part for each in own]
+            for part in ("train", "test")
         )
+        standard = Standard.of(train, test, self.unit, self.step)
+        if (
+            self.anchored
+            and len({Conversion.of(r, standard.unit).origin for r in train + test}) > 1
+        ):
+            raise DataError(
+                "data.anchored: the files' latitudes and longitudes are of several places"
+            )
+        return standard
+
+    def timeline(
+        self, name: str, recordings: Sequence[Recording], standard: Standard
+    ) -> tuple[Timeline, Counter[str]]:
+        """Lay a domain's recordings end to end, each once. Also count the rows left out."""
+        if len(recordings) > 1 and not standard.magnitude:
+            largest = max(recordings, key=lambda each: len(each.tracks.frame))
+            standard = replace(standard, magnitude=Magnitude.of(standard.timeline(largest)))
+        timelines = list(map(standard.timeline, recordings))
+        copies = copies_among(timelines) if len(timelines) > 1 else [False]
+        left_out, kept = Counter[str](), []
+        for recording, timeline, is_copy in zip(recordings, timelines, copies, strict=True):
+            left_out += (
+                Counter(copied=len(timeline.tracks.frame)) if is_copy else recording.left_out
+            )
+            kept += [timeline] * (not is_copy)
+        return Timeline.end_to_end(name, kept, self.stride), left_out
+
+    def _places(self) -> tuple[dict[Key, Place], dict[Key, Key]]:
+        """Return the places to read, and for each domain the one that it is read from."""
+        places = {("train", name): place for name, place in self.train.items()}
+        first: dict[Key, Key] = {key: key for key in places}
+        written = {_as_written(place): key for key, place in reversed(places.items())}
+        for name, place in (self.test or self.train).items():
+            first["test", name] = written.get(_as_written(place), ("test", name))
+            places.setdefault(first["test", name], place)
+        return places, first
 
     @property
     def cutter(self) -> Cutter:
@@ -181,8 +230,10 @@ class Files(Reading, Source):
         points = len(windows.rows) * (self.observe * (1 + len(self.features) / 4) + self.predict)
         return windows.every(int(points // MOST_POINTS) + 1)
 
-    def _windows(self, tracks: Tracks, name: str, hidden: bool = False) -> Windows:
-        windows = self.cutter.windows(tracks, STEP)
+    def _windows(
+        self, timeline: Timeline, name: str, step: float | None, hidden: bool = False
+    ) -> Windows:
+        windows = self.cutter.windows(timeline)
         if len(windows.rows):
             return self.bounded(windows)
         if windows.left_out["lone"]:
@@ -190,16 +241,25 @@ class Files(Reading, Source):
         if windows.left_out["featureless"]:
             raise DataError(f"{name}: every window lacks a value of {' or '.join(self.features)}")
         length = f"no agent is seen for {self.observe} + {self.predict} steps in a row"
+        length += (
+            f", at {step:g} s a step, so its tracks are too short for a window" if step else ""
+        )
         if hidden:
             raise DataError(f"{name} has no truth to compare with: {length}. Use `predict` on it")
         raise DataError(f"{name}: {length}. `shiftlab data` shows what a file holds")
 
-    def _scenes(self, windows: Windows, unit: str) -> Scenes:
+    def _scenes(self, standard: Standard, windows: Windows) -> Scenes:
         scenes = windows.scenes(self.features)
-        return replace(scenes, step=self.step or scenes.step, unit=unit, anchored=self.anchored)
+        step = standard.step or scenes.step
+        return replace(scenes, step=step, unit=standard.unit, anchored=self.anchored)
 
-    def _make(
-        self, tracks: list[Tracks], unit: str, part: str, knobs: Mapping[str, float]
-    ) -> Scenes:
-        windows = (self.bounded(self.cutter.replayed(each, STEP, part, knobs)) for each in tracks)
-        return Scenes.concatenate([self._scenes(each, unit) for each in windows])
+    def _bounded_scenes(self, standard: Standard, windows: Windows) -> Scenes:
+        return self._scenes(standard, self.bounded(windows))
+
+    def _recorded(self, parts: Iterable[Part], standard: Standard) -> Recorded:
+        timelines = [each.timeline for each in parts]
+        return Recorded(timelines, self.cutter, partial(self._bounded_scenes, standard))
+
+
+def _as_written(place: Place) -> str:
+    return json.dumps(place.model_dump(mode="json"), sort_keys=True)

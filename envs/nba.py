@@ -15,11 +15,13 @@ from pydantic import Field
 from shiftlab.envs.dataset import Maker, Splits
 from shiftlab.envs.download import cache_folder, own_folder
 from shiftlab.envs.errors import DataError
+from shiftlab.envs.known import Known
 from shiftlab.envs.plays import SUFFIXES, read_plays
-from shiftlab.envs.scenes import Scenes, offsets_of
+from shiftlab.envs.recorded import Recorded
+from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.source import Source
-from shiftlab.envs.tracks import Tracks
-from shiftlab.envs.windows import Cutter
+from shiftlab.envs.timeline import Timeline
+from shiftlab.envs.windows import Cutter, Windows
 
 PLACE = "court"
 BALL = "ball"
@@ -54,46 +56,44 @@ class Nba(Source):
     min_agents: int = Field(11, ge=1)
 
     def splits(self) -> Splits:
-        found, left_out = self._cut(PARTS)
-        train, validation, test = ({PLACE: found[part]} for part in PARTS)
-        maker = Maker(("speed",), partial(self._make, found))
-        return Splits(train, validation, test, maker, dict(left_out))
-
-    def _make(self, found: dict[str, Scenes], part: str, knobs: Mapping[str, float]) -> Scenes:
-        """`speed` plays the games faster or slower, for which they are read again."""
-        wanted = "validation" if part == "spare" else "test"
-        if not knobs:
-            return found[wanted]
-        # No training windows are cut, so they need not count towards the limit on size.
-        changes = {"step": self.step * knobs["speed"], "stride": self.predict}
-        return replace(self.model_copy(update=changes)._cut([wanted])[0][wanted], step=self.step)
-
-    def _cut(self, parts: Collection[str]) -> tuple[dict[str, Scenes], Counter[str]]:
-        """Return the scenes of these parts, and counts of the windows that were left out."""
         path = self._find()
         games = self._read(path)
-        left_out: Counter[str] = Counter()
-        found: dict[str, list[Scenes]] = defaultdict(list)
+        timelines: dict[str, list[Timeline]] = {part: [] for part in PARTS}
         for game, part in split_games(games, path).items():
-            if part not in parts:
-                continue
-            tracks = _end_to_end(game, games.pop(game), self.stride * self.predict)
-            stride = self.stride if part == "train" else self.predict
-            windows = Cutter(self.observe, self.predict, self.min_agents, stride).windows(tracks, 1)
-            left_out.update(windows.left_out)
-            scenes = windows.scenes((BALL,))
-            found[part].append(replace(scenes, step=self.step, unit="ft", anchored=True))
-        return {part: Scenes.concatenate(found.pop(part)) for part in parts}, left_out
+            plays = sorted(games.pop(game), key=lambda play: play.tracks.name)
+            timelines[part].append(Timeline.end_to_end(game, plays, self.stride * self.predict))
+        known = Known.of([*timelines["train"], *timelines["validation"]])
+        if known.has(timelines["test"]):
+            raise DataError(
+                f"The test games of {path} hold plays that the others have too, so the scores "
+                "would be too good. Give each play once"
+            )
+        scenes, left_out = {}, Counter[str]()
+        cutter = Cutter(self.observe, self.predict, self.min_agents, self.predict)
+        for part, own in timelines.items():
+            cut = replace(cutter, stride=self.stride) if part == "train" else cutter
+            found = [cut.windows(each) for each in own]
+            left_out = sum((each.left_out for each in found), left_out)
+            scenes[part] = {PLACE: Scenes.concatenate(list(map(self._scenes, found)))}
+        spare, test = (Recorded(timelines[part], cutter, self._scenes) for part in PARTS[1:])
+        maker = Maker(("speed",), partial(_make, spare, test))
+        return Splits(
+            scenes["train"], scenes["validation"], scenes["test"], maker, dict(left_out), known
+        )
 
-    def _read(self, path: Path) -> dict[str, list[Tracks]]:
-        """Return the resampled plays of each game."""
-        games: dict[str, list[Tracks]] = defaultdict(list)
+    def _scenes(self, windows: Windows) -> Scenes:
+        return replace(windows.scenes((BALL,)), step=self.step, unit="ft", anchored=True)
+
+    def _read(self, path: Path) -> dict[str, list[Timeline]]:
+        """Return the plays of each game."""
+        games: dict[str, list[Timeline]] = defaultdict(list)
         points, length = 0.0, self.observe + self.predict
         for play in read_plays(path, self.rate):
-            tracks = play.tracks.resampled(self.step * play.rate)
-            games[play.game].append(tracks)
-            steps = tracks.frame.max(initial=0) + 1
-            points += max(0, steps + 1 - length) / self.stride * length * len(tracks.frame) / steps
+            tracks = replace(play.tracks, positions=play.tracks.positions.astype(np.float32))
+            games[play.game].append(timeline := Timeline.of(tracks, self.step * play.rate))
+            steps = np.diff(timeline.bounds, axis=0).sum() / timeline.step + 1
+            samples = len(tracks.frame) * timeline.interval.max(initial=0) / timeline.step
+            points += max(0, steps + 1 - length) / self.stride * length * samples / steps
             if points > MOST_POINTS:
                 raise DataError(
                     f"The windows of {path} would hold over {MOST_POINTS:,} positions. "
@@ -143,15 +143,5 @@ def split_games(games: Collection[str], path: Path) -> dict[str, str]:
     return dict(zip(order, parts, strict=False))
 
 
-def _end_to_end(game: str, plays: list[Tracks], period: int) -> Tracks:
-    """Join a game's plays, with a gap after each. Each starts on a multiple of `period`."""
-    plays = sorted(plays, key=lambda play: play.name)
-    spans = [(play.frame.max(initial=0) + 1) // period + 1 for play in plays]
-    starts = period * offsets_of(np.array(spans))[:-1]
-    return Tracks(
-        game,
-        np.concatenate([play.frame + start for play, start in zip(plays, starts, strict=True)]),
-        np.concatenate([play.agent for play in plays]),
-        np.concatenate([play.positions for play in plays], dtype=np.float32),
-        np.concatenate([play.features for play in plays if play.features is not None]),
-    )
+def _make(spare: Recorded, test: Recorded, part: str, knobs: Mapping[str, float]) -> Scenes:
+    return (spare if part == "spare" else test)(part, knobs)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from shiftlab.envs.errors import DataError
+from shiftlab.envs.errors import DataError, MissingData
 from shiftlab.envs.source import OneOrMore
 from shiftlab.envs.tables.reading import Reading
 
@@ -74,6 +74,13 @@ def with_paths(data: Mapping[str, Any], change: Callable[[Any], Any]) -> dict[st
     return changed(data) | {p: {n: changed(each) for n, each in data[p].items()} for p in parts}
 
 
+def paths_in(data: Mapping[str, Any]) -> list[str]:
+    """Return every path in the `data` section of a sweep file."""
+    found: list[str] = []
+    with_paths(data, found.append)
+    return found
+
+
 def files_at(pattern: str) -> list[Path]:
     """Return a file, a folder's tables, or a glob's matches. A name that exists is no glob."""
     path = Path(pattern)
@@ -88,7 +95,7 @@ def files_at(pattern: str) -> list[Path]:
         if root != path or (file.suffix.lower() in SUFFIXES and "readme" not in file.name.lower())
     ]
     if not found:
-        raise DataError(f"There is no {'table in' if root == path else 'file'} {path}")
+        raise MissingData(f"There is no {'table in' if root == path else 'file'} {path}")
     if len(found) > MOST_FILES:
         raise DataError(f"{path} stands for over {MOST_FILES:,} files. Join them into fewer")
     return sorted(found, key=lambda file: natural_key(os.fspath(file)))

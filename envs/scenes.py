@@ -14,6 +14,7 @@ from shiftlab.envs.errors import DataError
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
 
 
 def offsets_of(sizes: Ints) -> Ints:
@@ -134,7 +135,7 @@ class Scenes:
         features = np.concatenate([self.features, values[..., None]], axis=-1)
         return replace(self, features=features, channels=(*self.channels, name))
 
-    def overlaps(self, other: Scenes) -> NDArray[np.bool_]:
+    def overlaps(self, other: Scenes) -> Flags:
         """Tell for each scene whether it shares a moment of its recording with one of `other`."""
         length = self.observe + self.predict
         _, recording = np.unique(np.append(self.recording, other.recording), return_inverse=True)

@@ -14,7 +14,7 @@ from shiftlab.envs.domain import LARGEST_SHIFT, Domain
 from shiftlab.envs.errors import DataError
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.shifts import ALPHA, CUE
-from shiftlab.envs.units import METRES
+from shiftlab.envs.units import metres_in
 
 COLLISION = 0.2
 """In metres: twice the radius that TrajNet++ gives a person."""
@@ -113,7 +113,8 @@ class Source(BaseModel):
         return Dataset(train, validation, tuple(tested), splits, collision, self.validate_on)
 
     def collision_in(self, unit: str) -> float | None:
-        return self.collision or (COLLISION / METRES[unit] if unit in METRES else None)
+        metres = metres_in(unit)
+        return self.collision or (metres and COLLISION / metres)
 
     def held(self) -> Mapping[str, bytes]:
         """Return the files that exist only in memory, by their paths within a run folder."""

@@ -5,14 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from shiftlab.envs.errors import DataError
-from shiftlab.envs.scenes import Floats, Ints, members_of
-
-MOST_UPSAMPLING = 20
-LONGEST_STEP = 1.5
-"""Two sightings that are this many steps apart have a gap between them."""
+from shiftlab.envs.scenes import Flags, Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +23,7 @@ class Tracks:
     features: Floats | None = None
     """[N, C], with NaN for a missing value."""
 
-    def where(self, keep: NDArray[np.bool_] | Ints) -> Tracks:
+    def where(self, keep: Flags | Ints) -> Tracks:
         """Return the sightings for which `keep` holds, or those that it lists."""
         rows = np.flatnonzero(keep) if keep.dtype == bool else keep
         features = None if self.features is None else self.features.take(rows, 0)
@@ -48,9 +42,9 @@ class Tracks:
     def sorted(self) -> Tracks:
         return self if self._is_sorted() else self.where(self.order())
 
-    def complete(self) -> NDArray[np.bool_]:
+    def complete(self) -> Flags:
         """Tell which sightings have all their features."""
-        if self.features is None:
+        if self.features is None or not self.features.size:
             return np.ones(len(self.frame), bool)
         return np.asarray(~np.isnan(self.features).any(1))
 
@@ -64,47 +58,6 @@ class Tracks:
         values, counts = np.unique(self.gaps(), return_counts=True)
         return int(values[counts.argmax()]) if len(values) else 1
 
-    def joined(self, step: float) -> NDArray[np.bool_]:
-        """Tell, in sorted tracks, whether the next sighting goes on from each without a gap."""
-        follows = (np.diff(self.agent) == 0) & (np.diff(self.frame) < LONGEST_STEP * step)
-        return np.append(follows, False)
-
-    def resampled(self, every: float, step: float | None = None) -> Tracks:
-        """Interpolate at every so many frames, which are then numbered 0, 1, 2, ...
-
-        No gap is bridged: two sightings are joined only if they are about one `step` apart.
-        """
-        if not len(self.frame):
-            return self
-        tracks = self.sorted()
-        step = step or tracks.frame_step()
-        check_upsampling(self.name, step, every)
-        time = ((tracks.frame - tracks.frame.min()) / every).round(6)
-        joined = tracks.joined(step)
-        following = np.arange(len(time)) + joined
-        first = np.ceil(time)
-        counts = np.where(joined, np.ceil(time[following]) - first, first == time).astype(np.int64)
-        before, rank = members_of(counts)
-        frame = first[before] + rank
-        share = (frame - time[before]) / np.where(joined, time[following] - time, 1)[before]
-        after = np.where(share > 0, following[before], before)
-
-        def between(values: Floats) -> Floats:
-            start = values.take(before, 0)
-            return np.asarray(start + share[:, None] * (values.take(after, 0) - start))
-
-        features = None if tracks.features is None else between(tracks.features)
-        agent, positions = tracks.agent[before], between(tracks.positions)
-        return Tracks(self.name, frame.astype(np.int64), agent, positions, features)
-
     def _is_sorted(self) -> bool:
         agents = np.diff(self.agent)
         return bool((agents >= 0).all() and ((agents > 0) | (np.diff(self.frame) >= 0)).all())
-
-
-def check_upsampling(name: str, step: float, every: float) -> None:
-    if step > MOST_UPSAMPLING * every:
-        raise DataError(
-            f"{name}: its sightings are {step / every:.3g} steps apart, too far to "
-            "interpolate. Check data.step and data.rate"
-        )

@@ -1,36 +1,101 @@
-"""Units of length."""
+"""Units of length and time, as Pint knows them. It is loaded when it is first needed."""
 
 from __future__ import annotations
 
-from typing import Annotated
+import re
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-METRES = {"m": 1.0, "km": 1e3, "cm": 1e-2, "mm": 1e-3, "ft": 0.3048, "in": 0.0254, "yd": 0.9144}
-SPELLINGS = {
-    **dict.fromkeys(("metre", "meter"), "m"),
-    **dict.fromkeys(("foot", "feet"), "ft"),
-    **dict.fromkeys(("inch", "inche"), "in"),
-    "yard": "yd",
-    "pixel": "px",
-}
+if TYPE_CHECKING:
+    from pint import UnitRegistry
+
+METRE, PIXEL, DEGREE = "m", "px", "deg"
+"""Degrees are of longitude and latitude."""
 
 
-def short_unit(text: str) -> str:
-    """Return a known unit in its short form, and any other as it is.
+def position_unit(text: str) -> str | None:
+    """Return the symbol of a unit that positions can have.
 
-    >>> short_unit("Metres"), short_unit("FT"), short_unit("Å")
-    ('m', 'ft', 'Å')
+    >>> [position_unit(text) for text in ("Millimeters", "ft.", "°E", "pixels", "kg")]
+    ['mm', 'ft', 'deg', 'px', None]
     """
-    name = text.strip().lower()
-    return name if name in (*METRES, "px") else SPELLINGS.get(name.removesuffix("s"), text.strip())
+    if re.fullmatch(r"px|pix(els?)?", word := _bare(text), re.I):
+        return PIXEL
+    if re.fullmatch(r"(°|(decimal[ _])?deg(rees?)?)[ _]?([nesw]|north|east)?", word, re.I):
+        return DEGREE
+    singular = word.removesuffix("s") if len(word) > 2 else word
+    for spelling in (word, singular, *word.split()[1:][-1:] * (not re.search(r"\d", word))):
+        if found := _measured(spelling, METRE):
+            return found[0]
+    return None
+
+
+def metres_in(unit: str) -> float | None:
+    found = None if unit in (PIXEL, DEGREE) else _measured(unit, METRE)
+    return found and found[1]
+
+
+def seconds_in(unit: str) -> float | None:
+    """Return the seconds in a unit of time.
+
+    >>> seconds_in("Mins"), seconds_in("h"), seconds_in("ms"), seconds_in("m")
+    (60.0, 3600.0, 0.001, None)
+    """
+    found = _measured(_bare(unit), "s")
+    return found and found[1]
 
 
 def factor(given: str, wanted: str) -> float | None:
     """Return the number that takes lengths from one unit to another, if there is one."""
     if given == wanted:
         return 1.0
-    return METRES[given] / METRES[wanted] if {given, wanted} <= METRES.keys() else None
+    ours, theirs = metres_in(given), metres_in(wanted)
+    return ours / theirs if ours and theirs else None
+
+
+def short_unit(text: str) -> str:
+    """Return a known unit's symbol, and any other word as it is."""
+    return position_unit(text) or text.strip()
+
+
+def _bare(text: str) -> str:
+    return text.strip().strip("()[]{}<>").strip().removesuffix(".")
+
+
+@lru_cache(1024)
+def _measured(word: str, base: str) -> tuple[str, float] | None:
+    """Return the symbol and the size of a unit of the same kind as `base`. Nothing is evaluated."""
+    if word.lower() in (base, f"m{base}"):  # which spares most files the 0.2 s that Pint takes
+        return word.lower(), 1.0 if len(word) == 1 else 1e-3
+    if (scaled := re.fullmatch(r"(\d*\.?\d+) ?([^\W\d]+)", word)) and float(scaled[1]):
+        inner = _measured(scaled[2], base)
+        return inner and (f"{scaled[1]} {inner[0]}", float(scaled[1]) * inner[1])
+    if not re.fullmatch(r"[^\W\d]+( [^\W\d]+){0,2}", word) or len(word) > 30:
+        return None
+    from pint import PintError
+
+    registry, word = _registry(), word.replace(" ", "_")
+    # In a heading, Mm is a capitalised mm, and no megametre.
+    for spelling in (word.lower(), word) if word.istitle() else (word, word.lower()):
+        try:
+            name = registry.get_name(spelling)
+            size = registry.Quantity(1.0, registry.Unit(name)).m_as(base)
+        except (PintError, ValueError, TypeError):
+            continue
+        return registry.get_symbol(name), float(f"{size:.12g}")
+    return None
+
+
+@cache
+def _registry() -> UnitRegistry[Any]:
+    from pint import UnitRegistry
+
+    registry: UnitRegistry[Any] = UnitRegistry(on_redefinition="ignore")
+    registry.define("@alias nautical_mile = NM")
+    registry.define("micron = micrometer = µm")
+    return registry
 
 
 Unit = Annotated[str, Field(min_length=1, max_length=20), AfterValidator(short_unit)]

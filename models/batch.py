@@ -7,8 +7,9 @@ batch never waits for the device.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -94,6 +95,10 @@ class Past:
         measured = None if self.measured is None else self.measured[rows]
         return Past(positions, features, self.neighbours[rows], sizes, origin, measured)
 
+    def clone(self) -> Past:
+        """Return a copy that shares no memory with this one."""
+        return replace(self, sizes=self.sizes.copy(), **_clones(self))
+
     def scene_mean(self, values: Tensor) -> Tensor:
         """Average [A, ...] over the agents of each scene, to [S, ...]."""
         rows = values.reshape(len(values), -1)
@@ -149,6 +154,9 @@ class Batch:
     def __len__(self) -> int:
         return len(self.past.sizes)
 
+    def clone(self) -> Batch:
+        return replace(self, past=self.past.clone(), **_clones(self))
+
     def select(self, chosen: Ints) -> Batch:
         """Copy the scenes with these indices, in this order."""
         sizes = self.past.sizes
@@ -179,3 +187,8 @@ class Batch:
     def _take(self, rows: Tensor | slice, sizes: Ints) -> Batch:
         measured = None if self.measured is None else self.measured[rows]
         return Batch(self.past.take(rows, sizes), self.future[rows], self.domain[rows], measured)
+
+
+def _clones(holder: Past | Batch) -> dict[str, Any]:
+    values = {each.name: getattr(holder, each.name) for each in fields(holder)}
+    return {name: value.clone() for name, value in values.items() if isinstance(value, Tensor)}

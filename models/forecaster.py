@@ -110,7 +110,7 @@ class Statistics(nn.Module, ABC):
 
 
 class Forecaster(nn.Module, ABC):
-    """A model of where agents go next. Only `loss` and `sample` are required."""
+    """A model of where agents go next. It needs `sample`, and `loss` if it is trained."""
 
     default_among: ClassVar[tuple[str, ...]] = ("default", "full")
     """The methods of `adaptable` that adapting by `default` tries, before it keeps the best."""
@@ -121,17 +121,20 @@ class Forecaster(nn.Module, ABC):
 
     @classmethod
     def settings_class(cls) -> Any:
-        """Return its nested class `Settings`, or else the type that it declares for `settings`."""
+        """Return its nested class `Settings`, or else the type that it declares for `settings`.
+
+        Without either, a model is trained if it has a `loss`.
+        """
         for base in cls.__mro__[: cls.__mro__.index(Forecaster)]:
             if "Settings" in vars(base):
                 return vars(base)["Settings"]
             if "settings" in inspect.get_annotations(base):
                 return inspect.get_annotations(base, eval_str=True)["settings"]
-        return Training
+        return Settings if cls.loss is Forecaster.loss else Training
 
-    @abstractmethod
     def loss(self, batch: Batch) -> Loss:
         """Return what training minimises. Noise should come from `batch.past`."""
+        raise NotImplementedError(f"{type(self).__name__} is not trained, and has no loss")
 
     @abstractmethod
     def sample(self, past: Past, k: int) -> Tensor:

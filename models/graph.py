@@ -10,7 +10,6 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from functools import cache, cached_property
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -200,10 +199,11 @@ class Reconsider(nn.Module):
 
 @cache
 def _dgl() -> Any:
-    """Return DGL, or None without it. Unless told its backend, it writes to the user's home."""
-    if find_spec("dgl") is None:
-        return None
+    """Return DGL, or None without a working one. Unless told its backend, it writes to the home."""
     os.environ.setdefault("DGLBACKEND", "pytorch")
-    import dgl
-
+    try:
+        import dgl
+        import dgl.ops
+    except (Exception, SystemExit):  # a build for another torch fails in many ways
+        return None
     return dgl

@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, FrozenInstanceError, dataclass, field, fields
 from typing import Any, ClassVar, Literal, TypeVar, dataclass_transform
 
 T = TypeVar("T")
@@ -58,6 +58,8 @@ class Settings:
         if taken := inspect.get_annotations(cls).keys() & {"names", "space", "with_preset"}:
             raise TypeError(f"a setting cannot be named {taken.pop()}")
         dataclass(frozen=True, init=False, kw_only=True)(cls)
+        # Without methods of its own that freeze it, it can also be decorated as a frozen dataclass.
+        del cls.__setattr__, cls.__delattr__
 
     def __init__(self, **given: Any) -> None:
         values = self.with_preset(given)
@@ -83,6 +85,14 @@ class Settings:
     def space(self) -> Space:
         """Return what a sweep searches unless its file says otherwise."""
         return {} if getattr(self, "preset", None) in self.presets else self.searched
+
+
+def _refuse_change(settings: Settings, name: str, value: object = None) -> None:
+    raise FrozenInstanceError(f"the setting {name} cannot be changed")
+
+
+for _method in ("__setattr__", "__delattr__"):
+    setattr(Settings, _method, _refuse_change)
 
 
 class Training(Settings):

@@ -11,6 +11,14 @@ class ShiftlabError(Exception):
     """A request cannot be met. The message names the cause."""
 
 
+class DamagedRun(ShiftlabError):
+    """A file of a run folder is not as it was written."""
+
+
+class ModelError(ShiftlabError):
+    """A user's own model has failed. `__cause__` is what it raised, if anything."""
+
+
 USER_ERRORS = (ShiftlabError, DataError)
 
 

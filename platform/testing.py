@@ -52,7 +52,7 @@ class Subject:
         """Take a class, `my_file.py:MyModel`, or the name of a built-in model."""
         if not isinstance(model, str):
             return cls(entry_for(model), settings)
-        return cls(MODELS.get(model) or entry_of(Code.read(model)), settings)
+        return cls(MODELS.get(model) or entry_of(Code.read(model), guard=False), settings)
 
     def prepared(self, domains: Sequence[Scenes]) -> Forecaster:
         """Return it untrained, with its statistics fitted to the domains."""
@@ -80,23 +80,26 @@ def check_outputs(model: Forecaster, batch: Batch, k: int = 2) -> None:
     """Check the types and shapes of what a model returns."""
     agents, steps = batch.future.shape[:2]
     with repeatable(), torch.no_grad():
-        loss = model.loss(batch)
-        _expect(isinstance(loss, Loss), f"loss returned a {type(loss).__name__}, not a Loss")
-        _expect_shape("Loss.per_scene", loss.per_scene, scenes=len(batch))
-        for name in model.adversaries():
-            _expect_shape(
-                f"Loss.adversaries[{name!r}]", loss.adversaries.get(name), scenes=len(batch)
-            )
-        if loss.forecasts is not None:
-            _expect_shape("Loss.target", loss.target, agents=agents, steps=steps, xy=2)
-            _expect_shape(
-                "Loss.forecasts[:, 0]", loss.forecasts[:, 0], agents=agents, steps=steps, xy=2
-            )
+        if isinstance(model.settings, Training):
+            _check_loss(model, batch)
         for sampler in SAMPLERS:
             futures = getattr(model, sampler)(batch.past, k)
             _expect_shape(
                 f"The result of {sampler}", futures, k=k, agents=agents, steps=steps, xy=2
             )
+
+
+def _check_loss(model: Forecaster, batch: Batch) -> None:
+    (agents, steps), loss = batch.future.shape[:2], model.loss(batch)
+    _expect(isinstance(loss, Loss), f"loss returned a {type(loss).__name__}, not a Loss")
+    _expect_shape("Loss.per_scene", loss.per_scene, scenes=len(batch))
+    for name in model.adversaries():
+        _expect_shape(f"Loss.adversaries[{name!r}]", loss.adversaries.get(name), scenes=len(batch))
+    if loss.forecasts is not None:
+        _expect_shape("Loss.target", loss.target, agents=agents, steps=steps, xy=2)
+        _expect_shape(
+            "Loss.forecasts[:, 0]", loss.forecasts[:, 0], agents=agents, steps=steps, xy=2
+        )
 
 
 def two_domains() -> list[Scenes]:
@@ -121,9 +124,34 @@ def other_horizons_and_no_channels(subject: Subject) -> None:
     for observe, predict in ((2, 1), (5, 30)):
         scenes = walkers(SIZES, observe=observe, predict=predict)
         check_outputs(model := subject.prepared([scenes]), batch := Batch.of([scenes]))
-        _expect(
-            model.loss(batch).per_scene.isfinite().all(), f"The loss is NaN from {observe} steps"
-        )
+        if isinstance(model.settings, Training):
+            finite = model.loss(batch).per_scene.isfinite().all()
+            _expect(finite, f"The loss is NaN from {observe} steps")
+
+
+def inputs_stay_as_they_are(subject: Subject) -> None:
+    model = subject.prepared(domains := two_domains())
+    calls: dict[str, Callable[[Batch], object]] = {
+        "sample": lambda batch: model.sample(batch.past, 2),
+        "diverse": lambda batch: model.diverse(batch.past, 2),
+        "prepare": model.prepare,
+        "calibrate": model.calibrate,
+        **({"loss": model.loss} if isinstance(model.settings, Training) else {}),
+    }
+    for method, call in calls.items():
+        batch = Batch.of(domains)
+        before = {name: each.clone() for name, each in _inputs(batch).items()}
+        with torch.no_grad():
+            call(batch)
+        for name, after in _inputs(batch).items():
+            advice = "Write x = x - y, and not x -= y"
+            _expect(torch.equal(before[name], after), f"{method} changes {name} in place. {advice}")
+
+
+def _inputs(batch: Batch) -> dict[str, Tensor]:
+    own = ("positions", "velocities", "features", "neighbours", "origin", "scene", "sizes")
+    past = {f"past.{name}": torch.as_tensor(getattr(batch.past, name)) for name in own}
+    return past | {f"batch.{n}": getattr(batch, n) for n in ("future", "velocities", "domain")}
 
 
 def the_future_never_reaches_a_forecast(subject: Subject) -> None:
@@ -176,6 +204,7 @@ def a_stored_model_forecasts_as_before(subject: Subject) -> None:
 
 CHECKS: tuple[Callable[[Subject], None], ...] = (
     any_number_of_futures_and_agents,
+    inputs_stay_as_they_are,
     other_horizons_and_no_channels,
     the_future_never_reaches_a_forecast,
     map_coordinates_change_nothing,

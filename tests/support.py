@@ -12,6 +12,8 @@ import pandas as pd
 import psutil
 import pytest
 
+from shiftlab.envs.files import Files
+from shiftlab.envs.places import Place
 from shiftlab.models.batch import Batch
 from shiftlab.testing import Subject
 from shiftlab.training.loop import fit
@@ -45,6 +47,28 @@ def tracks_table(seed=0, frames=400, turning=0.0):
     agent = [f"P{person}" for person in range(people) for _ in range(40)]
     x, y = points.real.ravel(), points.imag.ravel()
     return pd.DataFrame({"frame": frame.ravel(), "agent": agent, "x": x, "y": y})
+
+
+def recorded(times, agents=2, seed=0):
+    """Random walks that are sampled at these times, or at each agent's own."""
+    rng = np.random.default_rng(seed)
+    each = times if isinstance(times, list) else [times] * agents
+    parts = []
+    for agent, own in enumerate(each):
+        x, y = rng.normal(0.3, 0.1, (2, len(own))).cumsum(1) + 5 * agent
+        parts.append(pd.DataFrame({"time_s": own, "id": agent, "x": x, "y": y}))
+    return pd.concat(parts, ignore_index=True)
+
+
+def cut(source, name="t.csv", **settings):
+    """The scenes of a table or a text, as `data` reads it, and what was left out."""
+    if not isinstance(source, Path):
+        text = source if isinstance(source, str) else source.to_csv(index=False)
+        (source := Path(name)).write_text(text, encoding="utf-8")
+    files = Files(**settings)
+    read = files.recordings({("train", "t"): Place(path=str(source))})
+    splits = files.added("t", read["train", "t"], files.standard_for(read))
+    return splits.test["t"], splits.left_out
 
 
 def command(*arguments, module="shiftlab", **options):

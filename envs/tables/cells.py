@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,16 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shiftlab.envs.errors import DataError
+from shiftlab.envs.formulas import FORMULA
 from shiftlab.envs.places import natural_key
-from shiftlab.envs.scenes import Floats, Ints
+from shiftlab.envs.scenes import Flags, Floats, Ints, offsets_of
 from shiftlab.envs.tables.table import Column, Table
 
-Flags = NDArray[np.bool_]
 HIDDEN = "?"
-MISSING = ("", HIDDEN, "-", "nan", "na", "n/a", "#n/a", "null", "none")
+MISSING = ("", HIDDEN, "-", "nan", "na", "n/a", "#n/a", "null", "none", "<na>")
 LARGEST = 1e19
-_WHOLE = r"^(-?\d+)[.,]0*$"
-_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$"
+_WHOLE = re.compile(r"^(-?\d+)[.,]0*$")
+_NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,10 @@ class Cells:
     table: Table
     columns: dict[int, Column]
     rows: Ints
+    _distinct: dict[int, tuple[Ints, Column]] = field(default_factory=dict)
+    _keys: dict[int, Column] = field(default_factory=dict)
+    _codes: dict[int, dict[str, list[int]]] = field(default_factory=dict)
+    _groups: dict[int, tuple[Ints, Ints]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, table: Table, indices: Iterable[int]) -> Cells:
@@ -61,6 +65,20 @@ class Cells:
         columns = {index: column.filter(keep) for index, column in self.columns.items()}
         return Cells(self.table, columns, self.rows[keep])
 
+    def take(self, rows: Ints) -> Cells:
+        for index, column in self.columns.items():  # or each call would join the chunks anew
+            if isinstance(column, pa.ChunkedArray) and column.nbytes < 2**30:
+                self.columns[index] = column.combine_chunks()
+        columns = {index: column.take(rows) for index, column in self.columns.items()}
+        return Cells(self.table, columns, self.rows[rows])
+
+    def beside(self, indices: Iterable[int]) -> Cells:
+        """Return the same rows with more columns."""
+        if not (missing := [index for index in indices if index not in self.columns]):
+            return self
+        more = Cells.of(self.table, missing).take(self.rows)
+        return Cells(self.table, self.columns | more.columns, self.rows, self._distinct)
+
     def place(self, row: int) -> str:
         return self.table.locate(int(self.rows[row]))
 
@@ -78,71 +96,100 @@ class Cells:
 
     def is_among(self, index: int, values: Iterable[Any]) -> Flags:
         """Compare cells as text, in any letter case. 1.0 is 1."""
-        wanted = {re.sub(_WHOLE, r"\1", str(value).strip().lower()) for value in values}
-        codes, names = self._distinct(index)
-        keys = pc.utf8_lower(_keys(names))
-        return _numpy(pc.is_in(keys, pa.array(wanted, pa.string())))[codes]
+        if not (found := self._among(index, values)):
+            return np.zeros(len(self), bool)
+        return np.isin(self.distinct(index)[0], found)
+
+    def rows_with(self, index: int, values: Iterable[Any]) -> Ints:
+        """Return the rows that `is_among` selects. From the second call on, no others are read."""
+        if index not in self._groups:
+            codes = self.distinct(index)[0]
+            self._groups[index] = np.argsort(codes, kind="stable"), offsets_of(np.bincount(codes))
+        order, offsets = self._groups[index]
+        found = (order[offsets[code] : offsets[code + 1]] for code in self._among(index, values))
+        return np.sort(np.concatenate([order[:0], *found]))
+
+    def _among(self, index: int, values: Iterable[Any]) -> list[int]:
+        """Return the codes of these values."""
+        if index not in self._codes:
+            self._codes[index] = codes = dict[str, list[int]]()
+            for code, key in enumerate(self._keys_of(index).to_pylist()):
+                codes.setdefault(key.lower(), []).append(code)
+        wanted = {_WHOLE.sub(r"\1", str(value).strip().lower()) for value in values}
+        return [code for key in wanted for code in self._codes[index].get(key, ())]
+
+    def _keys_of(self, index: int) -> Column:
+        """Return each distinct value as the text by which it is compared."""
+        if index not in self._keys:
+            text = _unguarded(trimmed(self.distinct(index)[1].cast(pa.string())).fill_null(""))
+            self._keys[index] = pc.replace_substring_regex(text, _WHOLE.pattern, r"\1")
+        return self._keys[index]
 
     def is_empty(self, index: int) -> Flags:
         column = self.columns[index]
         if not self.is_text(index):
-            return _numpy(column.is_null(nan_is_null=True))
-        return _numpy(pc.equal(_trimmed(column), "").fill_null(True))
+            return as_numpy(column.is_null(nan_is_null=True))
+        return as_numpy(pc.equal(trimmed(column), "").fill_null(True))
 
     def is_hidden(self, index: int) -> Flags:
         if not self.is_text(index):
             return np.zeros(len(self), bool)
-        return _numpy(pc.equal(_trimmed(self.columns[index]), HIDDEN).fill_null(False))
+        return as_numpy(pc.equal(trimmed(self.columns[index]), HIDDEN).fill_null(False))
 
     def numbers(self, index: int) -> Floats:
-        """Return NaN where a value is missing."""
+        """Return NaN where a value is missing or infinite."""
         try:
-            values = _numpy(self.columns[index].cast(pa.float64(), safe=False))
+            values = as_numpy(self.columns[index].cast(pa.float64(), safe=False))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             values = self._written_numbers(index)
-        self.refuse(index, np.abs(values) > LARGEST, "which is too large or not finite")
+        if (large := np.abs(values) > LARGEST).any():
+            self.refuse(index, large & np.isfinite(values), "which is too large")
+            return np.where(large, np.nan, values)
         return values
-
-    def moments(self, index: int) -> Ints | None:
-        """Return microseconds since 1970 in UTC, if the column holds dates with times."""
-        column = self.columns[index]
-        if self.is_text(index) and re.match(r"\s*\d{4}-\d\d-\d\d", column[0].as_py() or ""):
-            import pandas as pd
-
-            texts = _trimmed(column).to_pandas()
-            column = pa.array(pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce"))
-        if not pa.types.is_timestamp(column.type):
-            return None
-        self.refuse(index, _numpy(column.is_null()), "which is not a date with a time")
-        exact = column.cast(pa.timestamp("us", column.type.tz), safe=False)
-        return _numpy(exact.cast(pa.int64()))
 
     def labels(self, index: int) -> Labels:
         """Labels that differ only as 7 and 7.0 do, or by spaces around them, are one."""
-        codes, names = self._distinct(index)
-        keys = _keys(names)
-        self.refuse(index, _numpy(pc.is_in(keys, pa.array(["", "nan"])))[codes], "but is needed")
+        codes, names = self.distinct(index)
+        keys = self._keys_of(index)
+        self.refuse(index, self.is_among(index, ["", "nan"]), "but is needed")
         try:
             natural = keys.cast(pa.float64())
         except pa.ArrowInvalid:
             natural = pa.array([natural_key(key) for key in keys.to_pylist()])
-        written = _trimmed(names) if self.is_text(index) else names
+        written = trimmed(names) if self.is_text(index) else names
+        written = _unguarded(written) if self.table.separator else written
         table = pa.table({"natural": natural, "key": keys, "written": written})
-        order = _numpy(pc.sort_indices(table, [(n, "ascending") for n in table.column_names]))
+        order = as_numpy(pc.sort_indices(table, [(n, "ascending") for n in table.column_names]))
         keys = keys.take(order)
-        new = np.append(True, _numpy(pc.not_equal(keys[1:], keys[:-1])))
+        new = np.append(True, as_numpy(pc.not_equal(keys[1:], keys[:-1])))
         rank = np.empty(len(order), np.int64)
         rank[order] = np.cumsum(new) - 1
         return Labels(rank[codes], written.take(order[new]))
 
-    def _distinct(self, index: int) -> tuple[Ints, Column]:
+    def key(self, indices: Sequence[int]) -> Labels:
+        """Label rows by several columns together, with names such as `car/7`, or all alike."""
+        if not indices:
+            return Labels(np.zeros(len(self), np.int64), pa.array([0]))
+        first = self.labels(indices[0])
+        if len(indices) == 1:
+            return first
+        rest = self.key(indices[1:])
+        pairs, codes = np.unique(first.codes * len(rest.names) + rest.codes, return_inverse=True)
+        halves = zip((first, rest), np.divmod(pairs, len(rest.names)), strict=True)
+        texts = (half.names.cast(pa.string()).take(own) for half, own in halves)
+        return Labels(codes, pc.binary_join_element_wise(*texts, "/"))
+
+    def distinct(self, index: int) -> tuple[Ints, Column]:
+        """Return each row's code, and the value of each code."""
+        if index in self._distinct:
+            return self._distinct[index]
         try:
             coded = self.columns[index].dictionary_encode(null_encoding="encode")
             coded = coded.combine_chunks() if isinstance(coded, pa.ChunkedArray) else coded
             coded.dictionary.cast(pa.string())
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             raise self._wrong_type(index) from None
-        return _numpy(coded.indices), coded.dictionary
+        return self._distinct.setdefault(index, (as_numpy(coded.indices), coded.dictionary))
 
     def _wrong_type(self, index: int) -> DataError:
         name, kind = self.table.names[index], self.columns[index].type
@@ -152,9 +199,9 @@ class Cells:
         """Read numbers as people and spreadsheets write them."""
         if not self.is_text(index):
             raise self._wrong_type(index)
-        text = _trimmed(self.columns[index])
+        text = trimmed(self.columns[index])
         with suppress(pa.ArrowInvalid):
-            return _numpy(text.cast(pa.float64()))
+            return as_numpy(text.cast(pa.float64()))
         text = pc.replace_substring(pc.utf8_lower(text), "−", "-")
         text = pc.if_else(pc.is_in(text, pa.array(MISSING)), None, text)
         commas = _matches(text, ",")
@@ -172,13 +219,13 @@ class Cells:
         for word, digit in (("true", "1"), ("false", "0")):
             text = pc.if_else(pc.equal(text, word), digit, text)
         try:
-            return _numpy(text.cast(pa.float64()))
+            return as_numpy(text.cast(pa.float64()))
         except pa.ArrowInvalid:
             self.refuse(index, ~_matches(text.fill_null("0"), _NUMBER), "which is not a number")
             raise
 
 
-def _numpy(column: Column) -> NDArray[Any]:
+def as_numpy(column: Column) -> NDArray[Any]:
     values: NDArray[Any] = column.to_numpy(zero_copy_only=False)
     return values
 
@@ -186,7 +233,7 @@ def _numpy(column: Column) -> NDArray[Any]:
 def _matches(text: Column, pattern: str) -> Flags:
     """A single character stands for itself."""
     match = pc.match_substring if len(pattern) == 1 else pc.match_substring_regex
-    return _numpy(match(text, pattern).fill_null(False))
+    return as_numpy(match(text, pattern).fill_null(False))
 
 
 def _thousands_mark(text: Column) -> str | None:
@@ -195,10 +242,12 @@ def _thousands_mark(text: Column) -> str | None:
     return str(found[0]["mark"].as_py()) if len(found) else None
 
 
-def _trimmed(text: Column) -> Column:
+def trimmed(text: Column) -> Column:
     return pc.utf8_trim(text, ' \t\r\n"\N{NO-BREAK SPACE}')
 
 
-def _keys(names: Column) -> Column:
-    text = _trimmed(names.cast(pa.string())).fill_null("")
-    return pc.replace_substring_regex(text, _WHOLE, r"\1")
+def _unguarded(text: Column) -> Column:
+    """Take off the apostrophe that keeps a name from being a formula."""
+    if not pc.any(pc.starts_with(text, "'")).as_py():
+        return text
+    return pc.replace_substring_regex(text, f"^'({FORMULA})", r"\1")

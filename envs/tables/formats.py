@@ -62,7 +62,7 @@ def as_parquet(source: pd.DataFrame | NDArray[Any]) -> bytes:
     return bytes(sink.getvalue())
 
 
-def _whole(name: str, format: str, columns: Mapping[str, Column], **facts: Any) -> Table:
+def table_of(name: str, format: str, columns: Mapping[str, Column], **facts: Any) -> Table:
     listed = list(columns.values())
     return Table(name, format, list(columns), lambda own: [listed[i] for i in own], **facts)
 
@@ -98,7 +98,7 @@ def _array_table(array: NDArray[Any], name: str) -> Table:
             f"{name} has the shape {array.shape}. Expected [agents, steps, 2], "
             "[scenes, agents, steps, 2], or rows of frame, agent, x and y"
         )
-    return _whole(name, "array", {key: pa.array(v) for key, v in columns.items()}, guessed=True)
+    return table_of(name, "array", {key: pa.array(v) for key, v in columns.items()}, guessed=True)
 
 
 def parquet_table(name: str, content: Path | bytes) -> Table:
@@ -123,7 +123,7 @@ def _sportvu_table(path: Path) -> Table:
     time, agent, x, y = read_log(path.read_bytes(), path)[1].T
     kind = np.where(agent == BALL_ID, "ball", "player")
     columns = {"time_ms": time, "agent": agent.astype(np.int64), "x": x, "y": y, "kind": kind}
-    return _whole(str(path), "SportVU", {k: pa.array(v) for k, v in columns.items()}, unit="ft")
+    return table_of(str(path), "SportVU", {k: pa.array(v) for k, v in columns.items()}, unit="ft")
 
 
 def _trajnet_table(text: Text) -> Table:
@@ -148,7 +148,7 @@ def _trajnet_table(text: Text) -> Table:
     def locate(row: int) -> str:
         return f"line {_entries(text, 'track')[row][0]}"
 
-    return _whole(text.name, "TrajNet++", columns, locate=locate, unit="m", listed=listed)
+    return table_of(text.name, "TrajNet++", columns, locate=locate, unit="m", listed=listed)
 
 
 def _entries(text: Text, key: str) -> list[tuple[int, dict[str, Any]]]:

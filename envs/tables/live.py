@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from shiftlab.envs.scenes import Floats, Ints, members_of, offsets_of
+from shiftlab.envs.scenes import Flags, Floats, Ints, members_of, offsets_of
+from shiftlab.envs.segments import JITTER, Segments
 from shiftlab.envs.tables.recording import Recording
 from shiftlab.envs.tables.table import Column
+from shiftlab.envs.timeline import Timeline
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Moments:
     scene: Ints
     frame: Floats
     earliest: Floats
-    """No sighting before this frame is used."""
+    """No sample before this frame is used."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Pasts:
     """[A]"""
     agent: Ints
     """[A], in the recording."""
-    wanted: NDArray[np.bool_]
+    wanted: Flags
     """[A]: whether it is to be forecast, or only a neighbour."""
     positions: Floats
     """[A, observe, 2]"""
@@ -47,22 +48,18 @@ class Pasts:
     """The same, of agents that are not there."""
 
 
-def live_pasts(recording: Recording, observe: int, predict: int, every: float) -> Pasts:
-    """Gather the last steps, `every` frames apart, of each agent that is there at a moment.
+def live_pasts(recording: Recording, timeline: Timeline, observe: int, predict: int) -> Pasts:
+    """Gather the last steps of each agent that is there at a moment, from the recording's timeline.
 
-    Only its sightings since its last gap are used. Where they do not reach, it is taken to move on
-    at its mean velocity.
+    Only its samples since its last gap are used. Where they do not reach, it is taken to move on.
     """
-    tracks, moments = recording.tracks, _moments(recording, predict * every)
-    assert tracks.features is not None
-    moment, row = _present(recording, moments)
+    tracks, every = timeline.tracks, timeline.step
+    moments = _moments(recording, timeline, predict * every)
+    moment, row = _present(timeline, moments)
     complete = tracks.complete()
-    joined = tracks.joined(recording.step) & complete & np.roll(complete, -1)
-    starts = np.flatnonzero(np.append(True, ~joined[:-1]))
-    # On this axis, all agents' runs lie one after another.
-    axis = offsets_of(np.where(joined[:-1], np.diff(tracks.frame), 1)).astype(np.float64)
-    run_start = axis[starts[np.searchsorted(starts, row, "right") - 1]]
-    known = np.minimum(axis[row] - run_start, tracks.frame[row] - moments.earliest[moment])
+    segments = Segments(timeline, complete)
+    axis, first = segments.axis, segments.offsets[segments.of(row)]
+    known = np.minimum(axis[row] - axis[first], tracks.frame[row] - moments.earliest[moment])
 
     wanted = np.ones(len(row), bool)
     if recording.hidden.any():
@@ -82,17 +79,9 @@ def live_pasts(recording: Recording, observe: int, predict: int, every: float) -
 
     now = axis[row] + moments.frame[moment] - tracks.frame[row]
     times = now[:, None] - every * np.arange(observe)[::-1]
-    inside = times.clip((axis[row] - known)[:, None], axis[row][:, None])
-    before = np.searchsorted(axis, inside, "right") - 1
-    after = np.minimum(before + 1, row[:, None])
-    share = ((inside - axis[before]) / np.maximum(axis[after] - axis[before], 1))[..., None]
-    positions, features = (
-        values[before] + share * (values[after] - values[before])
-        for values in (tracks.positions, tracks.features)
-    )
-    span = np.maximum(inside[:, -1:] - inside[:, :1], 1e-9)[..., None]
-    positions += (times - inside)[..., None] * (positions[:, -1:] - positions[:, :1]) / span
-    short = int((wanted & (inside[:, 0] - times[:, 0] > every / 2)).sum())
+    stretch = axis[row] - known, axis[row]
+    positions, features = segments.positions(times, *stretch), segments.features(times, *stretch)
+    short = int((wanted & (stretch[0] - times[:, 0] > every / 2)).sum())
     skipped = {reason: np.unique(agents) for reason, agents in skipped.items() if len(agents)}
     return Pasts(
         moments, moment, tracks.agent[row], wanted, positions, features, short, skipped, absent
@@ -105,11 +94,11 @@ def _why_absent(recording: Recording) -> str:
     return "no ? for its future" if recording.hidden.any() else "not seen at the last frame"
 
 
-def _moments(recording: Recording, horizon: float) -> Moments:
+def _moments(recording: Recording, timeline: Timeline, horizon: float) -> Moments:
     """Forecasts follow each scene's last frame, unless the table says what it asks for."""
     if recording.listed:
         return _listed_moments(recording, horizon)
-    names, scene, frame = recording.scene_names, np.unique(recording.scene_of), recording.bounds[1]
+    names, scene, frame = recording.scene_names, np.unique(recording.scene_of), timeline.bounds[1]
     if recording.hidden.any():
         last = recording.tracks.frame[recording.rows[1:] - 1]
         asked = np.column_stack([recording.scene_of, last])[recording.hidden]
@@ -135,18 +124,19 @@ def _listed_moments(recording: Recording, horizon: float) -> Moments:
     return Moments(names, np.zeros(len(ids), np.int64), np.array(ends, np.float64), earliest)
 
 
-def _present(recording: Recording, moments: Moments) -> tuple[Ints, Ints]:
-    """Return moments and rows: each agent's latest sighting, if that is under one step old."""
-    tracks, step, (first, last) = recording.tracks, recording.step, recording.bounds
-    shift = offsets_of(last - first + 2 * int(step + 1))[:-1] - first
-    time = tracks.frame + shift[recording.scene_of[tracks.agent]]
+def _present(timeline: Timeline, moments: Moments) -> tuple[Ints, Ints]:
+    """Return moments and rows: each agent's latest sample, if it has not missed a step since."""
+    tracks, patience = timeline.tracks, np.maximum(timeline.interval, timeline.step)
+    time, step = timeline.apart(), patience.max()
     order = np.argsort(time, kind="stable")
-    now = moments.frame + shift[moments.scene]
+    example = timeline.rows[offsets_of(np.bincount(timeline.scene))[moments.scene]]
+    now = moments.frame + (time - tracks.frame)[example]
     begin, end = np.searchsorted(time[order], [now - step, now], "right")
     moment, rank = members_of(end - begin)
     row = order[begin[moment] + rank]
     following = np.minimum(row + 1, len(time) - 1)
     same = (tracks.agent[following] == tracks.agent[row]) & (following > row)
-    latest = np.flatnonzero(~(same & (time[following] <= now[moment])))
+    fresh = now[moment] - time[row] < (1 - JITTER) * patience[tracks.agent[row]]
+    latest = np.flatnonzero(fresh & ~(same & (time[following] <= now[moment])))
     latest = latest[np.lexsort((row[latest], moment[latest]))]
     return moment[latest], row[latest]

@@ -16,5 +16,5 @@ def read_tracks(name: PurePath, content: bytes | None = None, *features: str) ->
 
     table = text_table(Text(str(name), Path(name) if content is None else content))
     table.guessed = False
-    reading = Reading(columns={"scene": None})
+    reading = Reading(columns={"scene": None}, untracked=())
     return replace(read_recording(table, reading, features).tracks, name=name.stem)

@@ -3,41 +3,42 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from shiftlab.envs.errors import DataError
-from shiftlab.envs.overlap import repeats_itself, stretches_of
-from shiftlab.envs.scenes import Floats, Ints, offsets_of
-from shiftlab.envs.tables.cells import Cells, Flags, Labels
-from shiftlab.envs.tables.clock import Clock, rate_beside, read_clock
+from shiftlab.envs.overlap import repeats_itself
+from shiftlab.envs.scenes import Flags, Ints, offsets_of
+from shiftlab.envs.tables.clock import Clock, rate_beside
+from shiftlab.envs.tables.notes import stated_rate, stated_unit
+from shiftlab.envs.tables.placeholders import NOWHERE, lost_positions
 from shiftlab.envs.tables.reading import HOW_TO_SET, Reading
 from shiftlab.envs.tables.roles import Roles
-from shiftlab.envs.tables.table import Column, Listed, Table, unit_in
-from shiftlab.envs.tracks import Tracks, check_upsampling
-from shiftlab.envs.units import METRES, factor, short_unit
+from shiftlab.envs.tables.rows import chosen_rows, without_ids
+from shiftlab.envs.tables.samples import Channel, Samples, check_order
+from shiftlab.envs.tables.table import Column, Listed, Table
+from shiftlab.envs.tables.wide import as_long
+from shiftlab.envs.timeline import Timeline, check_upsampling, intervals_of
+from shiftlab.envs.tracks import Tracks
+from shiftlab.envs.units import factor
 
-TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
-FARTHEST = 1e15
 SAME_STEP = 0.01
 """A step within this share of a whole number of the table's steps is taken as that many."""
 
 
 @dataclass(frozen=True, eq=False)
 class Recording:
-    """Sightings by scene, agent and frame. An agent of one scene is no agent of another."""
+    """Samples by scene, agent and frame. An agent of one scene is no agent of another."""
 
     name: str
     format: str
     columns: dict[str, str]
     """The columns that were read, by role."""
     tracks: Tracks
-    """Its agents count from 0 to G - 1."""
+    """Its agents count from 0 to G - 1. Both axes are in `unit`."""
     agent_names: Column
     """[G], as they were written."""
     scene_of: Ints
@@ -50,38 +51,28 @@ class Recording:
     """[G]: whether the table has `?` for the agent's future."""
     listed: Sequence[Listed]
     left_out: Counter[str]
+    y_factor: float = 1.0
+    """What took y to the unit of x."""
+    unit_given: bool = False
+    """Whether the user has said what unit or scale it has."""
+    unused_size: bool = False
+    """Whether x and y might be the corner of a box."""
+    files: int = 1
 
     @cached_property
     def step(self) -> float:
-        """Frames between two sightings of an agent."""
+        """The usual frames between two samples of an agent."""
         if not (self.clock.timed and len(gaps := self.tracks.gaps())):
             return self.tracks.frame_step()
         usual = np.quantile(gaps, 0.5, method="lower")
-        return float(gaps[np.abs(gaps - usual) < usual / 2].mean())
-
-    @property
-    def even(self) -> bool:
-        """Whether its sightings keep to its step."""
-        if not self.clock.timed:
-            return True
-        gaps = self.tracks.gaps()
-        return self.step % 1 == 0 and not (gaps % int(self.step)).any()
+        near = gaps[np.abs(gaps - usual) < usual / 2]
+        # A few late ticks leave the step as it is. Jitter and rounding average out.
+        return float(usual if (near == usual).mean() > 0.8 else near.mean())
 
     @cached_property
     def rows(self) -> Ints:
         """[G + 1]: each agent's first row, and one past the last row."""
         return offsets_of(np.bincount(self.tracks.agent))
-
-    @cached_property
-    def bounds(self) -> tuple[Ints, Ints]:
-        """The first and the last frame of each scene."""
-        frame, firsts = self.tracks.frame, self.rows[offsets_of(np.bincount(self.scene_of))[:-1]]
-        return np.minimum.reduceat(frame, firsts), np.maximum.reduceat(frame, firsts)
-
-    @cached_property
-    def scenes_overlap(self) -> bool:
-        """Whether its scenes are overlapping cuts of one recording."""
-        return bool(np.ptp(self.bounds[0])) and repeats_itself(stretches_of([self.tracks]))
 
     @property
     def rate(self) -> float | None:
@@ -90,183 +81,122 @@ class Recording:
             return self.clock.rate * self.clock.per_unit
         return self.listed[0].rate * self.step if self.listed and self.listed[0].rate else None
 
+    @property
+    def seconds(self) -> float | None:
+        """Its own step, if its rate is known."""
+        return self.rate and float(f"{self.step / self.rate:.6g}")
+
     def at_rate(self, rate: float) -> Recording:
         return replace(self, clock=replace(self.clock, rate=rate))
 
-    def frames_in(self, seconds: float | None) -> float:
-        """Return the frames in a step of so many seconds, or else in one of its own."""
-        if seconds is None:
-            return self.step
-        if self.rate is None:
-            raise DataError(
-                f"{self.name} does not say how many of its frame numbers make a second, which a "
-                f"step of {seconds:g} s needs. Set `rate` {HOW_TO_SET} rate=30"
-            )
-        steps = seconds * self.rate / self.step
-        frames = self.step * (round(steps) if abs(round(steps) / steps - 1) < SAME_STEP else steps)
-        check_upsampling(self.name, self.step, frames)
-        return frames
-
-    def factor_to(self, unit: str) -> float:
-        """Return what takes its positions to a unit. If it names none, it has that one."""
-        if found := self.scale or factor(self.unit or unit, unit):
-            return found
-        raise DataError(
-            f"{self.name} is in {self.unit}, and the run in {unit}. Say how many {unit} one "
-            f"{self.unit} is by `scale`, {HOW_TO_SET} scale=0.04"
-        )
+    def timeline(self, seconds: float | None) -> Timeline:
+        """Return its tracks for a step of so many seconds. Without a rate, its own step is one."""
+        frames = self.step
+        if seconds and self.rate:
+            steps = seconds * self.rate / self.step
+            frames *= round(steps) if abs(round(steps) / steps - 1) < SAME_STEP else steps
+            check_upsampling(self.name, self.step, frames)
+        intervals = intervals_of(self.tracks, self.step, frames)
+        found = Timeline(self.tracks, frames, intervals, self.scene_of)
+        if len(self.scene_names) > 1 and np.ptp(found.bounds[0]) and repeats_itself(self.tracks):
+            return replace(found, shared_clock=True)
+        return found
 
 
 def read_recording(table: Table, reading: Reading, features: Sequence[str] = ()) -> Recording:
     """A feature is a column of numbers, or `COLUMN=VALUE` for 1 where a column has that value."""
-    roles = Roles.of(table, reading.columns)
-    filters = {_needed(table, name, "`where`"): values for name, values in reading.where.items()}
-    channels = [_feature(table, name) for name in features]
-    own = [index for indices in roles.by_name().values() for index in indices]
-    cells = Cells.of(table, [*own, *filters, *(index for index, _ in channels)])
-    cells, left_out = _chosen_rows(cells, roles, filters)
-
-    positions = np.column_stack([_coordinate(cells, edges) for edges in (roles.x, roles.y)])
-    frame, clock = read_clock(cells, roles)
-    agents = cells.labels(roles.agent)
-    scenes = Labels(np.zeros_like(frame), pa.array([0]))
-    scenes = scenes if roles.scene is None else cells.labels(roles.scene)
-    agent = scenes.codes * len(agents.names) + agents.codes
-    values = np.empty((len(cells), len(channels)))
-    for place, (index, value) in enumerate(channels):
-        values[:, place] = cells.numbers(index) if value is None else cells.is_among(index, [value])
-    tracks = Tracks(table.name, frame, agent, positions, values)
-
-    seen = ~np.isnan(positions[:, 0] + positions[:, 1])
-    asked = ~seen if seen.all() else cells.is_hidden(roles.x[0])
+    samples, left_out = _samples(as_long(table, reading), reading, features)
+    table, roles, seen = samples.cells.table, samples.roles, samples.seen
+    asked = ~seen if seen.all() else samples.cells.is_hidden(roles.x[0])
     left_out.update(hidden=int(asked.sum()), unplaced=int((~seen & ~asked).sum()))
     if not seen.any():
         raise DataError(f"{table.name} has no row with a position")
-    rows = tracks.order()
-    rows = _without_repeats(tracks, rows[seen[rows]], cells, roles)
+    rows = samples.once_each()
     left_out.update(repeated=int(seen.sum()) - len(rows))
-
-    last = rows[np.append(np.diff(agent[rows]) != 0, True)]
-    first, pairs = rows[np.append(True, np.diff(agent[rows]) != 0)], agent[last]
-    if not clock.timed and roles.time is not None and not reading.rate:
-        spans = np.column_stack([first, last])
-        clock = replace(
-            clock, rate=rate_beside(cells, roles.time, spans, frame[last] - frame[first])
+    tracks = samples.ordered if rows is samples.order else samples.tracks.where(rows)
+    if (value := tracks.positions[0, 0]) and value in NOWHERE and (tracks.positions == value).all():
+        raise DataError(
+            f"{table.name} has the placeholder {value:g} for every position. Name the columns that "
+            f"hold them by `columns`, {HOW_TO_SET} columns.x=3 columns.y=4"
         )
-    owner = np.searchsorted(pairs, agent[asked]).clip(max=len(pairs) - 1)
-    hidden = np.zeros(len(pairs), bool)
-    hidden[owner[(pairs[owner] == agent[asked]) & (frame[asked] > frame[last[owner]])]] = True
-    present, scene_of = np.unique(pairs // len(agents.names), return_inverse=True)
+    if (lost := lost_positions(tracks)).any():
+        rows, tracks, left_out["placeholder"] = rows[~lost], tracks.where(~lost), int(lost.sum())
 
-    tracks = tracks.where(rows)
-    tracks = replace(tracks, agent=np.append(0, np.cumsum(np.diff(tracks.agent) != 0)))
+    changes, frame, agent = np.diff(tracks.agent) != 0, samples.frame, samples.tracks.agent
+    last = rows[np.append(changes, True)]
+    keys, count = agent[last], len(samples.agents.names)
+    owner = np.searchsorted(keys, agent[asked]).clip(max=len(keys) - 1)
+    hidden = np.zeros(len(keys), bool)
+    hidden[owner[(keys[owner] == agent[asked]) & (frame[asked] > frame[last[owner]])]] = True
+    present, scene_of = np.unique(keys // count, return_inverse=True)
+
+    unit, y_factor = _unit(table, roles, reading)
+    positions = tracks.positions if y_factor == 1 else tracks.positions * [1, y_factor]
+    tracks = replace(tracks, agent=np.append(0, np.cumsum(changes)), positions=positions)
     if table.guessed and not {"frame", "time", "agent"} & reading.columns.keys():
-        _check_order(tracks)
-    unit = short_unit(unit_in(table.names[roles.x[0]]))
+        check_order(tracks)
+    rate = samples.clock.rate or _rate(samples, tracks, rows)
     return Recording(
         name=table.name,
         format=table.format,
         columns={r: ", ".join(table.names[i] for i in own) for r, own in roles.by_name().items()},
         tracks=tracks,
-        agent_names=agents.names.take(pairs % len(agents.names)),
+        agent_names=samples.agents.names.take(keys % count),
         scene_of=scene_of,
-        scene_names=scenes.names.take(present),
-        clock=replace(clock, rate=reading.rate or clock.rate),
-        unit=reading.unit or (unit if unit in (*METRES, "px") else table.unit),
+        scene_names=samples.scenes.names.take(present),
+        clock=replace(samples.clock, rate=rate),
+        unit=unit,
         scale=reading.scale,
         hidden=hidden,
         listed=table.listed,
         left_out=+left_out,
+        y_factor=y_factor,
+        unit_given=bool(reading.unit or reading.scale),
+        unused_size=roles.unused_size,
     )
 
 
-def _needed(table: Table, name: str, user: str) -> int:
-    index = table.find(name)
-    if index is None:
-        raise table.lacks(f"{name!r}, which {user} needs")
-    return index
+def _samples(
+    table: Table, reading: Reading, features: Sequence[str]
+) -> tuple[Samples, Counter[str]]:
+    roles, channels = Roles.of(table, reading), [_channel(table, name) for name in features]
+    cells, left_out = chosen_rows(table, roles, reading, [index for index, _ in channels])
+    samples = Samples.of(cells, roles, reading, channels)
+    if reading.untracked is None and (untracked := samples.untracked()) is not None:
+        if untracked.all():
+            raise without_ids(table)
+        left_out["untracked"] += int(untracked.sum())
+        samples = Samples.of(cells.where(~untracked), roles, reading, channels)
+    return samples.told_apart(), left_out
 
 
-def _feature(table: Table, name: str) -> tuple[int, str | None]:
+def _channel(table: Table, name: str) -> Channel:
     column, marks, value = name.partition("=")
     if not marks or name in table.names:
-        return _needed(table, name, "the feature channel of that name"), None
-    return _needed(table, column, f"the feature channel {name}"), value
+        return table.needed(name, "the feature channel of that name needs"), None
+    return table.needed(column, f"the feature channel {name} needs"), value
 
 
-def _chosen_rows(
-    cells: Cells, roles: Roles, filters: Mapping[int, Sequence[Any]]
-) -> tuple[Cells, Counter[str]]:
-    """Drop empty rows, a last row of totals, and rows that are filtered out or flagged as lost."""
-    name, left_out = cells.table.name, Counter[str]()
-    if (blank := cells.is_empty(roles.agent)).any():
-        cells = cells.where(~np.all([blank, *map(cells.is_empty, cells.columns)], axis=0))
-    if not len(cells):
-        raise DataError(f"{name} has no rows of numbers (frame, agent, x, y)")
-    ends = (cells.columns[index] for index in cells.columns if index not in filters)
-    if len(cells) > 1 and any(
-        str(end[-1]).strip(" :").lower() in TOTALS and end[-1] != end[-2] for end in ends
-    ):
-        cells, left_out["totals"] = cells.where(cells.rows != cells.rows[-1]), 1
-    for index, values in filters.items():
-        if not (keep := cells.is_among(index, values)).any():
-            known = ", ".join(map(str, cells.columns[index].unique()[:12].to_pylist()))
-            raise DataError(
-                f"{name} has no row whose {cells.table.names[index]} is "
-                f"{' or '.join(map(str, values))}. Its values include {known}"
-            )
-        left_out["filtered"] += int((~keep).sum())
-        cells = cells.where(keep)
-    if roles.lost is not None:
-        if (lost := cells.numbers(roles.lost) > 0).all():
-            raise DataError(f"{name}: every row is flagged as lost")
-        cells, left_out["lost"] = cells.where(~lost), int(lost.sum())
-    return cells, left_out
+def _rate(samples: Samples, tracks: Tracks, rows: Ints) -> float | None:
+    """Return the frames in a second that a column of times or a comment gives."""
+    table, roles = samples.cells.table, samples.roles
+    beside = None if roles.frame is None else roles.time
+    if beside is not None and (rate := rate_beside(samples.cells, beside, rows, tracks)):
+        return rate
+    if stated := stated_rate(table):
+        counts_samples = stated.of_samples or samples.clock.timed
+        return stated.per_second * (tracks.frame_step() if counts_samples else 1)
+    return table.rate if roles.frame is not None else None
 
 
-def _coordinate(cells: Cells, edges: tuple[int, ...]) -> Floats:
-    values = [cells.numbers(index) for index in edges]
-    cells.refuse(edges[0], np.abs(values[0]) > FARTHEST, "which is too large for a position")
-    return values[0] if len(values) == 1 else (values[0] + values[1]) / 2
-
-
-def _check_order(tracks: Tracks) -> None:
-    """Refuse tracks that are far smoother with agents taken as frames, and frames as agents."""
-
-    def usual_move(tracks: Tracks) -> float:
-        moves = np.diff(tracks.positions, axis=0)[np.diff(tracks.agent) == 0]
-        return float(np.abs(moves).sum(1).mean()) if len(moves) >= 20 else np.nan
-
-    some = tracks.where(np.arange(min(len(tracks.frame), 20_000)))
-    swapped = replace(some, frame=some.agent, agent=some.frame).sorted()
-    turns = np.diff(some.positions, 2, axis=0)[some.agent[2:] == some.agent[:-2]]
-    if usual_move(some) > 3 * usual_move(swapped) and np.abs(turns).sum() > usual_move(some) * len(
-        turns
-    ):
+def _unit(table: Table, roles: Roles, reading: Reading) -> tuple[str | None, float]:
+    """Return the unit of x, and the factor that takes y to it."""
+    x, y = roles.units(table)
+    if reading.unit or not (x and y):
+        return reading.unit or x or y or stated_unit(table) or table.unit, 1.0
+    if (found := factor(y, x)) is None:
         raise DataError(
-            f"{tracks.name}: its agents jump about, and its frames do not. If the agent comes "
-            f"before the frame, say so {HOW_TO_SET} columns.agent=1 columns.frame=2. An "
-            "array is [agents, steps, 2]"
+            f"{table.name} has x in {x} and y in {y}. If both have one unit, say it by `unit`, "
+            f"{HOW_TO_SET} unit={x}"
         )
-
-
-def _without_repeats(tracks: Tracks, rows: Ints, cells: Cells, roles: Roles) -> Ints:
-    """Keep one of several equal rows. Rows that differ for one agent and frame are a fault."""
-    repeated = (np.diff(tracks.agent[rows]) == 0) & (np.diff(tracks.frame[rows]) == 0)
-    if not repeated.any():
-        return rows
-    before, after = rows[:-1][repeated], rows[1:][repeated]
-    for what, values in (("positions", tracks.positions), ("sets of features", tracks.features)):
-        assert values is not None
-        differ = ~np.isclose(values[before], values[after], 0, 0, equal_nan=True).all(1)
-        if differ.any():
-            one, other = int(before[differ.argmax()]), int(after[differ.argmax()])
-            when = roles.time if roles.frame is None else roles.frame
-            agent, frame = (str(cells.columns[i][one]).strip() for i in (roles.agent, when or 0))
-            unused = roles.scene is None and len(cells.table.names) > len(cells.columns)
-            hint = ". If a column tells their scenes apart, name it as columns.scene" * unused
-            raise DataError(
-                f"{tracks.name}, {cells.place(one)} and {cells.place(other)}: agent {agent} has "
-                f"two {what} in frame {frame}{hint}"
-            )
-    return rows.compress(np.append(True, ~repeated))
+    return x, found

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from shiftlab.envs.errors import DataError
+from shiftlab.envs.tables.names import plain, without_unit
 
 Column = Any
 """An Arrow array, whole or in chunks."""
-
-_BRACKETS = re.compile(r"[(\[]([^()\[\]]*)[)\]]\s*$")
 
 
 class Listed(NamedTuple):
@@ -42,6 +39,12 @@ class Table:
     rate: float | None = None
     unit: str | None = None
     listed: Sequence[Listed] = ()
+    notes: Sequence[str] = ()
+    """The comments and titles above it."""
+    units: Sequence[str] = ()
+    """A row of units."""
+    filled: dict[Any, Any] = field(default_factory=dict)
+    """Its rows that are not empty, kept by `chosen_rows` for the next domain."""
     _fetched: dict[int, Column] = field(default_factory=dict)
 
     def columns(self, indices: Iterable[int]) -> dict[int, Column]:
@@ -56,7 +59,21 @@ class Table:
             return name - 1 if name <= len(self.names) else None
         found = [index for index, own in enumerate(self.names) if own == name]
         found = found or [i for i, own in enumerate(self.names) if plain(own) == plain(name)]
-        return self.only(found, name)
+        return (
+            self.find(int(name))
+            if not found and name.isdecimal() and int(name)
+            else self.only(found, name)
+        )
+
+    def needed(self, name: str | int, why: str) -> int:
+        if (index := self.find(name)) is None:
+            raise self.lacks(f"{name!r}, which {why}")
+        return index
+
+    def unit_of(self, index: int) -> str:
+        """Return the word that may be a column's unit, from the row of units or from its name."""
+        below = self.units[index].strip(" -") if index < len(self.units) else ""
+        return below or without_unit(self.names[index])[1]
 
     def only(self, found: Sequence[int], what: str) -> int | None:
         if len(found) > 1:
@@ -69,23 +86,3 @@ class Table:
     def lacks(self, what: str, advice: str = "") -> DataError:
         names = ", ".join(name for name in self.names[:40] if name)
         return DataError(f"{self.name} has no column {what}. It has {names}. {advice}".rstrip())
-
-
-@lru_cache(1024)
-def plain(name: str) -> str:
-    """Return a column's name without its letter case, its punctuation and its unit.
-
-    >>> plain("Frame ID"), plain("pos_x [m]")
-    ('frameid', 'posx')
-    """
-    return re.sub(r"[\W_]", "", _BRACKETS.sub("", name).casefold()) or name
-
-
-def unit_in(name: str) -> str:
-    """Return what a column's name has in brackets, or else after its last underscore.
-
-    >>> unit_in("x (ft)"), unit_in("timestamp_ms"), unit_in("x")
-    ('ft', 'ms', '')
-    """
-    found = _BRACKETS.search(name) or re.search(r"[_ ]([a-z]+)$", name, re.I)
-    return found[1].strip().lower() if found else ""

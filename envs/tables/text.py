@@ -20,8 +20,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from shiftlab.envs.errors import DataError
-from shiftlab.envs.tables.roles import known_names
+from shiftlab.envs.tables.names import known_names
+from shiftlab.envs.tables.notes import units_among
 from shiftlab.envs.tables.table import Column, Table
+from shiftlab.envs.tables.wide import with_agents
 
 HEAD = 200
 """The first row of numbers must be among so many lines."""
@@ -31,6 +33,7 @@ SPACES = " "
 """As a separator: any run of spaces and tabs."""
 SEPARATORS = {";": "semicolons", "\t": "tabs", "|": "bars", ",": "commas", SPACES: "spaces"}
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
+_ALONE = re.compile(r"(?<![^\W\d])(?<![\d_])\d[\d.,]*")
 _WORD = re.compile(r"[^\W\d_]\w*")
 _FACTS = {"Stanford Drone": (30.0, "px"), "obsmat": (None, "m")}
 """The rate and the unit of a published layout."""
@@ -65,6 +68,7 @@ class _Layout(NamedTuple):
     """It may be empty."""
     start: int
     """Lines before the first row."""
+    header_at: int | None = None
 
 
 def text_table(text: Text, expected: Collection[str] = ()) -> Table:
@@ -75,36 +79,47 @@ def text_table(text: Text, expected: Collection[str] = ()) -> Table:
         raise DataError(f"{text.name} has a line of over {LONGEST_LINE:,} characters")
     if not (layout := _below_known_header(head, expected) or _from_first_numbers(head)):
         raise DataError(f"{text.name} has no rows of numbers (frame, agent, x, y)")
-    separator, names, start = layout
+    separator, names, start, header_at = layout
     kind = "table"
     if not names:
         rows = [cells for line in head[start:][:5] if (cells := _cells(line, separator))]
         width = mode(map(len, rows))
-        names, kind = _by_position(next(cells for cells in rows if len(cells) == width))
+        names, kind = _by_position([cells for cells in rows if len(cells) == width])
     body = _Body(text, separator, start, len(names))
     table = Table(text.name, f"{kind} with {SEPARATORS[separator]}", names, body.fetch, body.locate)
     table.separator, table.guessed = separator, not layout.header and kind == "table"
     table.rate, table.unit = _FACTS.get(kind, (None, None))
+    table.notes = [line for number, line in enumerate(head[:start]) if number != header_at]
+    if header_at is not None:
+        below = [_names(line, separator) for line in head[header_at + 1 : start]]
+        table.units = units_among(below, names, aligned=separator != SPACES)
     return table
 
 
 def _below_known_header(head: list[str], expected: Collection[str]) -> _Layout | None:
     """Look no further than a few lines with numbers, which may be details of an export."""
-    numeric = 0
+    numeric, described = 0, None
     for number, line in enumerate(head):
-        if len(_NUMBER.findall(line)) >= 3 and (numeric := numeric + 1) > 2:
+        if len(_ALONE.findall(line)) >= 3 and line[:1] != "#" and (numeric := numeric + 1) > 2:
             break
-        for mark in SEPARATORS if len(_WORD.findall(line)) >= 4 else ():
-            names = _names(line, mark)
-            aligned = mark == "\t" and "\t\t" in line.strip()
+        for mark in SEPARATORS if len(_WORD.findall(line)) >= 3 else ():
+            own = _names(line, mark)
+            above = _names(head[number - 1], mark) if number else []
+            width = "".join(head[number + 1 :][:1]).count(mark) + 1
+            names = with_agents(own, above, width)
+            aligned = mark == "\t" and "\t\t" in line.strip() and names == own
             if len(names) >= 4 and known_names(names, expected) >= 3 and not aligned:
                 below = enumerate(head[number + 1 :], number + 1)
                 start, row = next(
                     ((n, r) for n, r in below if _is_row(r, mark, len(names))), (0, "")
                 )
                 if row and (mark != "\t" or mark in row):  # tabs and spaces may be mixed
-                    return _Layout(mark, names, start)
-    return None
+                    found = _Layout(mark, names, start, number)
+                    # A comment may describe the columns in prose, above the header itself.
+                    if not line.startswith("#") or len(_cells(row, mark)) == len(names):
+                        return found
+                    described = described or found
+    return described
 
 
 def _from_first_numbers(head: list[str]) -> _Layout | None:
@@ -114,10 +129,14 @@ def _from_first_numbers(head: list[str]) -> _Layout | None:
             continue
         cells = _cells(line, mark)
         if len(cells) >= 3 and _numbers(cells) >= 2:
-            above = next((each for each in reversed(head[:number]) if each.strip(_FILLER)), "")
-            names = _names(above, mark)
-            if len(names) == len(cells) and (mark != SPACES or known_names(names)):
-                return _Layout(mark, names, number)
+            filled = [n for n in range(number) if head[n].strip(_FILLER)][-2:]
+            headers = [(known_names(own := _names(head[n], mark)), n, own) for n in filled]
+            known, at, names = max(
+                (h for h in headers if len(h[2]) == len(cells) and (h[0] or h[1] == filled[-1])),
+                default=(0, 0, []),
+            )
+            if names and (mark != SPACES or known):
+                return _Layout(mark, names, number, at)
             if _numbers(cells) >= len(cells) / 2:
                 return _Layout(SPACES if mark == "\t" else mark, [], number)
     return None
@@ -125,8 +144,10 @@ def _from_first_numbers(head: list[str]) -> _Layout | None:
 
 def _is_row(line: str, separator: str, width: int) -> bool:
     """A row of units, or a rule, has no number that stands alone."""
-    comment = line.startswith("#") and len(_cells(line, separator)) != width
-    return not comment and _numbers(re.split(r'[\s,;|"]+', line)) > 0
+    numbers = _numbers(re.split(r'[\s,;|"]+', line))
+    if line.startswith("#"):  # an id may start so too
+        return numbers >= 3 and len(_cells(line, separator)) == width
+    return numbers > 0
 
 
 def _is_filler(line: str) -> bool:
@@ -146,7 +167,9 @@ def _cells(line: str, separator: str) -> list[str]:
 
 def _names(line: str, separator: str) -> list[str]:
     line = line.lstrip("#%")
-    return _cells(re.sub(r" +(?=[(\[])", "", line) if separator == SPACES else line, separator)
+    if separator == SPACES:  # a unit stays with its name
+        line = re.sub(r"(?<=\w) +(?=[(\[/])|(?<=/) +", "", line)
+    return _cells(line, separator)
 
 
 def _numbers(cells: list[str]) -> int:
@@ -157,8 +180,9 @@ def _reader(lines: Iterator[str] | list[str], separator: str) -> Iterator[list[s
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def _by_position(first: list[str]) -> tuple[list[str], str]:
+def _by_position(rows: list[list[str]]) -> tuple[list[str], str]:
     """Name the columns of a table without a header, if it has a published layout."""
+    first = rows[0]
     labelled = _numbers(first[-1:]) == 0
     if len(first) == 4 or (len(first) == 5 and labelled):
         return ["frame", "agent", "x", "y", "kind"][: len(first)], "table"
@@ -167,7 +191,31 @@ def _by_position(first: list[str]) -> tuple[list[str], str]:
     if len(first) == 10 and labelled:
         names = "agent xmin ymin xmax ymax frame lost occluded generated label"
         return names.split(), "Stanford Drone"
+    if len(first) in (9, 10) and sum(map(_is_mot, rows)) > len(rows) / 2:
+        others = ["class", "visibility"] if len(first) == 9 else ["8", "9", "10"]
+        return [
+            "frame",
+            "id",
+            "bb_left",
+            "bb_top",
+            "bb_width",
+            "bb_height",
+            "conf",
+            *others,
+        ], "MOTChallenge"
     return [str(number + 1) for number in range(len(first))], "table without a header"
+
+
+def _is_mot(cells: list[str]) -> bool:
+    """It has a frame, an id, a box and a score. The last cell is -1, a height or a visibility."""
+    try:
+        frame, agent, _, _, width, height, score, *_, last = (
+            float(c.replace(",", ".").replace("−", "-")) for c in cells
+        )
+    except ValueError:
+        return False
+    flagged = score in (0, 1) and 0 <= last <= 1
+    return frame % 1 == agent % 1 == 0 and min(width, height) > 0 and (last == -1 or flagged)
 
 
 @dataclass(frozen=True)

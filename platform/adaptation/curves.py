@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import product
 from statistics import fmean
@@ -18,6 +19,8 @@ from shiftlab.errors import ShiftlabError, unknown
 from shiftlab.evaluation.metrics import score, score_samplers
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Forecaster
+from shiftlab.own.guard import blaming
+from shiftlab.runs.fingerprints import dump_fingerprint
 from shiftlab.runs.folder import Run
 from shiftlab.runs.tables import Row, rows
 from shiftlab.runs.weights import dump_model, open_model
@@ -64,6 +67,9 @@ def adaptation_curves(
     test = Batch.of([dataset.test(dataset.unseen(target, target))], device)
     homes = {name: Batch.of([each], device) for name, each in source_scenes(dataset, spare).items()}
 
+    if tracks := dataset.tuning_tracks(target):
+        run.store.write(run.tuning_path(str(target)), dump_fingerprint(tracks))
+
     def measure(model: Forecaster, seed: int) -> dict[str, float]:
         home = {name: score(model.diverse, each, best_of, seed) for name, each in homes.items()}
         found = score_samplers(model, test, best_of, seed)
@@ -79,7 +85,9 @@ def adaptation_curves(
             if method == "scratch" and not count:
                 continue
             started = time.monotonic()
-            model = adapter.adapt(spare.select(order[:count]), method)
+            # A fault in a user's loss may only show in the backward pass.
+            with blaming(None, name) if run.experiment.models[name].origin() else nullcontext():
+                model = adapter.adapt(spare.select(order[:count]), method)
             seconds = time.monotonic() - started
             if count and method == "default":
                 weights = dump_model(model, run.experiment.models[name].kind)

@@ -74,33 +74,44 @@ def adapt(
     whole = open_run(run, trust_code)
 
     def work(folder: Run, domains: list[str]) -> pd.DataFrame:
-        models = _adaptable(folder, model)
-        added = None if data is None else added_file(folder, data, read)
-        dataset = _with_own_domains(added, folder) if added else load_data(folder)
-        target = dataset.target(domains[0]) if domains else dataset.test_domains[0]
-        spare = dataset.spare(target)
-        if max(shots, default=0) > len(spare):
-            raise ShiftlabError(f"--shots: {target} has only {len(spare)} scenes to adapt on")
-        counts = sorted({0, *(shots or (min(count, len(spare)) for count in SHOTS))})
-
-        from shiftlab.adaptation.curves import Request, adaptation_curves
-        from shiftlab.dashboard.adaptation import follow_adaptation, show_adaptation
-        from shiftlab.pictures.curves import save_curves
-
-        request = Request(models, listed(method), compare, counts)
-        with folder.store.locked():
-            if added:
-                added.record(folder)
-            curves = adaptation_curves(folder, dataset, target, spare, request)
-            points = follow_adaptation(console, curves)
-            pictures = [save_curves(folder, name, str(target)) for name in models]
-        table = folder.adaptation.frame([row for point in points for row in point.rows])
-        show_adaptation(
-            console, folder, target, dataset.unseen(target, target), table, points, pictures
-        )
-        return table
+        request = _adaptable(folder, model), listed(method), compare
+        with folder.scoring():
+            added = None if data is None else added_file(folder, data, read)
+            return _adapt(folder, added, domains, shots, *request)
 
     return one_table(whole, in_each_split(whole, [] if domain is None else [domain], work))
+
+
+def _adapt(
+    folder: Run,
+    added: Added | None,
+    domains: list[str],
+    shots: Sequence[int],
+    models: dict[str, list[int]],
+    methods: list[str],
+    compare: bool,
+) -> pd.DataFrame:
+    dataset = _with_own_domains(added, folder) if added else load_data(folder)
+    target = dataset.target(domains[0]) if domains else dataset.test_domains[0]
+    spare = dataset.spare(target)
+    if max(shots, default=0) > len(spare):
+        raise ShiftlabError(f"--shots: {target} has only {len(spare)} scenes to adapt on")
+    counts = sorted({0, *(shots or (min(count, len(spare)) for count in SHOTS))})
+
+    from shiftlab.adaptation.curves import Request, adaptation_curves
+    from shiftlab.dashboard.adaptation import follow_adaptation, show_adaptation
+    from shiftlab.pictures.curves import save_curves
+
+    console, request = terminal(), Request(models, methods, compare, counts)
+    if added:
+        added.record(folder, adapted=True)
+    points = follow_adaptation(console, adaptation_curves(folder, dataset, target, spare, request))
+    pictures = [save_curves(folder, name, str(target)) for name in models]
+    table = folder.adaptation.frame([row for point in points for row in point.rows])
+    show_adaptation(
+        console, folder, target, dataset.unseen(target, target), table, points, pictures
+    )
+    return table
 
 
 def _with_own_domains(added: Added, run: Run) -> Dataset:

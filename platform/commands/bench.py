@@ -119,6 +119,10 @@ def _check(
         )
     if out is not None and Path(out).exists() and not Path(out).is_file():
         raise ShiftlabError(f"--out: {out} is not a file")
+    if out is not None and Path(out).is_file():
+        with Path(out).open("rb") as file:
+            if not b'{\n "machine"'.startswith(file.read(12)):
+                raise ShiftlabError(f"--out: {out} is no earlier benchmark, and would be lost")
 
 
 def _measured(part: str, case: Case, rate: float) -> Iterator[dict[str, Any]]:

@@ -176,7 +176,7 @@ def evaluate(
 
 @app.command()
 def predict(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A table of tracks")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A table of tracks, or a folder")],
     out: Annotated[
         Path, typer.Option(metavar="FILE", help="A .csv, a .parquet, or for TrajNet++ an .ndjson.")
     ],
@@ -200,11 +200,14 @@ def predict(
     gc.disable()  # the command is short, and collecting would add a fifth to its imports
     atexit.register(gc.freeze)
     from shiftlab.commands.load import load
+    from shiftlab.commands.opening import open_run
     from shiftlab.commands.predict import check_out, predict_file
 
-    check_out(file, out)
+    more = [text for text in read or () if Path(text).is_file()]  # as when a shell expands a glob
+    files, keys = [file, *map(Path, more)], [text for text in read or () if text not in more]
+    check_out(files, out, open_run(run))
     predictor = load(run, model, seed=seed, adapted=adapted, trust_code=trust_code)
-    predict_file(predictor, file, out, samples, independent, _values(read))
+    predict_file(predictor, files, out, samples, independent, _values(keys))
 
 
 @app.command()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,9 @@ from shiftlab.config.paths import with_whole_paths
 from shiftlab.config.reading import override, read_yaml
 from shiftlab.dashboard.terminal import say, terminal
 from shiftlab.envs.files import Files
+from shiftlab.envs.magnitude import Magnitude
 from shiftlab.envs.places import Place
+from shiftlab.envs.timesplit import Key
 from shiftlab.errors import ShiftlabError
 
 if TYPE_CHECKING:
@@ -30,23 +32,28 @@ def data(file: Data, *settings: str, plot: str | Path | None = None) -> pd.DataF
     """
     if plot is not None and Path(plot).suffix.lower() not in (".png", ".pdf", ".svg"):
         raise ShiftlabError(f"--plot: {plot} should end in .png, .pdf or .svg")
+    if plot is not None:
+        from shiftlab.runs.outputs import check_output
+
+        check_output(Path(plot), "--plot", inputs=[file] if isinstance(file, str | Path) else [])
     files, read = _read(file, [text.removeprefix("data.") for text in settings])
 
     import pandas as pd
 
     from shiftlab.dashboard.tracks import show_tracks
-    from shiftlab.envs.tables.timeline import STEP, timeline
 
     console, counts, shown = terminal(), [], {}
-    unit = files.unit_for([each for found in read.values() for each in found])
-    for name, recordings in read.items():
-        tracks = timeline(name, recordings, unit, files.step, files.stride)
-        windows = files.bounded(files.cutter.windows(tracks, STEP))
-        left_out = sum((each.left_out for each in recordings), Counter[str]()) + windows.left_out
-        show_tracks(console, files, recordings, unit, windows, left_out)
+    standard = files.standard_for(read)
+    for (part, name), recordings in read.items():
+        name = f"{part} {name}" if files.train else name
+        timeline, left_out = files.timeline(name, recordings, standard)
+        standard = replace(standard, magnitude=standard.magnitude or Magnitude.of(timeline))
+        windows = files.bounded(files.cutter.windows(timeline))
+        left_out += windows.left_out
+        show_tracks(console, files, recordings, standard, windows, left_out)
         found = {
             "domain": name,
-            "files": len(recordings),
+            "files": sum(each.files for each in recordings),
             "rows": sum(len(each.tracks.frame) for each in recordings),
             "agents": sum(len(each.scene_of) for each in recordings),
             "scenes": len(windows.sizes),
@@ -57,22 +64,24 @@ def data(file: Data, *settings: str, plot: str | Path | None = None) -> pd.DataF
     if plot is not None:
         from shiftlab.pictures.tracks import save_tracks
 
-        save_tracks(Path(plot), shown, unit)
+        save_tracks(Path(plot), shown, standard.unit)
         say(console, f"Saved {plot}", "dim")
     return pd.DataFrame(counts).fillna(0).convert_dtypes()
 
 
-def _read(file: Data, settings: list[str]) -> tuple[Files, dict[str, list[Recording]]]:
+def _read(file: Data, settings: list[str]) -> tuple[Files, dict[Key, list[Recording]]]:
     from shiftlab.envs.tables.formats import open_table
 
-    if not isinstance(file, str | Path):
+    if not isinstance(file, str | Path) or Path(file).suffix.lower() not in (".yaml", ".yml"):
         files = check(Files, override({}, settings))
-        return files, {"data": [files.read(open_table(file), Place(rate=files.rate))]}
+        own = Place(rate=files.rate)
+        if isinstance(file, str | Path):
+            place = own.model_copy(update={"path": (str(Path(file).expanduser()),)})
+            return files, files.recordings({("train", str(file)): place})
+        tables = file if isinstance(file, list | tuple) else [file]
+        found = [files.read(open_table(each), own) for each in tables]
+        return files, {("train", "data"): files.joined(found, own)}
     path = Path(file).expanduser()
-    if path.suffix.lower() not in (".yaml", ".yml"):
-        files = check(Files, override({}, settings))
-        place = Place(path=(str(path),), rate=files.rate)
-        return files, {str(file): files.recordings({("test", ""): place})["test", ""]}
     values = with_whole_paths(read_yaml(path), path.parent).get("data")
     if not isinstance(values, dict) or str(values.get("source")).lower() != "files":
         raise ShiftlabError(f"{path} has no `source: files`. See its data with `sweep --dry-run`")
@@ -80,5 +89,6 @@ def _read(file: Data, settings: list[str]) -> tuple[Files, dict[str, list[Record
         Files, with_whole_paths({"data": override(values, settings)}, Path.cwd())["data"], "data"
     )
     parts = {"train": files.train, "test": files.test}
-    read = files.recordings({(p, n): place for p, own in parts.items() for n, place in own.items()})
-    return files, {" ".join(key): found for key, found in read.items()}
+    return files, files.recordings(
+        {(p, n): each for p, own in parts.items() for n, each in own.items()}
+    )

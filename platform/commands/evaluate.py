@@ -18,10 +18,12 @@ from shiftlab.commands.opening import (
     open_run,
 )
 from shiftlab.dashboard.terminal import terminal
+from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.domain import Domain
 from shiftlab.envs.errors import DataError
 from shiftlab.evaluation.comparing import store_scores
-from shiftlab.runs.added import Added, added_files
+from shiftlab.runs.added import Added, latest_adapted
+from shiftlab.runs.fingerprints import load_fingerprint
 from shiftlab.runs.folder import Run
 from shiftlab.runs.tables import Row
 
@@ -52,9 +54,14 @@ def evaluate(
     check_reading(data, read)
 
     def work(folder: Run, domains: list[str]) -> pd.DataFrame:
+        from shiftlab.dashboard.summary import show_scores
+
         models = choose_models(folder, model)
-        added = None if data is None else added_file(folder, data, read)
-        return _evaluate(folder, models, added, domains, adapted)
+        with folder.scoring():
+            added = None if data is None else added_file(folder, data, read)
+            table = _evaluate(folder, models, added, domains, adapted)
+        show_scores(terminal(), folder, table)
+        return table
 
     return one_table(whole, in_each_split(whole, listed(domain), work, only=adapted))
 
@@ -69,20 +76,12 @@ def _evaluate(
     dataset = added.dataset if added else load_data(folder)
     domains = list(map(dataset.domain, asked)) or list(dataset.test_domains)
     if adapted is None:
-        paths = model_paths(folder, models)
+        paths, cases = model_paths(folder, models), [(dataset, each) for each in domains]
     else:
-        try:
-            target = dataset.target(adapted)
-        except DataError:  # it is in other data than these, or `model_paths` will object
-            if not (added or added_files(folder)):
-                raise
-            target = Domain(adapted)
+        target = _target(folder, dataset, added, adapted)
         paths = model_paths(folder, models, str(target))
-        if added and added.is_same_as(folder, target.place):
-            target = Domain(added.name)
-        domains = [dataset.unseen(each, target) for each in domains]
+        cases = [_unseen(folder, dataset, added, each, target) for each in domains]
 
-    from shiftlab.dashboard.summary import show_scores
     from shiftlab.evaluation.exam import Exam
     from shiftlab.runs.weights import open_model
     from shiftlab.training.device import default_device
@@ -90,20 +89,40 @@ def _evaluate(
     device, best_of = default_device(), folder.experiment.source.best_of
     results: list[Row] = []
     influences: list[Row] = []
-    with folder.store.locked():
-        forecasters = {
-            key[1:]: open_model(folder, key[0], path, device) for key, path in paths.items()
-        }
-        if added:
-            added.record(folder)
-        for each in dict.fromkeys(domains):
-            exam = Exam(dataset, each, best_of, device)
-            for (name, seed), forecaster in forecasters.items():
-                scores, blocks = exam.take(forecaster, name, seed)
-                results += scores
-                influences += blocks
-        stored = store_scores(folder, results, influences, reference=next(iter(paths))[1])
+    forecasters = {key[1:]: open_model(folder, key[0], path, device) for key, path in paths.items()}
+    for each, source in {domain: source for source, domain in cases}.items():
+        exam = Exam(source, each, best_of, device)
+        for (name, seed), forecaster in forecasters.items():
+            scores, blocks = exam.take(forecaster, name, seed)
+            results += scores
+            influences += blocks
+    if added:
+        added.record(folder)
+    stored = store_scores(folder, results, influences, reference=next(iter(paths))[1])
     names = {name for name, _ in forecasters}
-    table = folder.results.frame([row for row in stored if row["model"] in names])
-    show_scores(terminal(), folder, table)
-    return table
+    return folder.results.frame([row for row in stored if row["model"] in names])
+
+
+def _target(folder: Run, dataset: Dataset, added: Added | None, adapted: str) -> Domain:
+    name = latest_adapted(folder, adapted)
+    try:
+        return dataset.target(name)
+    except DataError:  # it is in other data than these, or `model_paths` will object
+        if not (added or folder.added):
+            raise
+        return Domain(name)
+
+
+def _unseen(
+    folder: Run, dataset: Dataset, added: Added | None, domain: Domain, target: Domain
+) -> tuple[Dataset, Domain]:
+    """Return the part of a domain that models adapted to `target` have not been tuned on."""
+    place = target.place if target.shifts else target.place.partition("/")[0]
+    if added and added.is_same_as(folder, place):
+        return dataset, dataset.unseen(domain, Domain(added.name))
+    if (late := dataset.unseen(domain, target)) != domain:
+        return dataset, late
+    if added and added.is_version_of(folder, place):
+        domain = dataset.unseen(domain, Domain(added.name))
+    tuned_on = load_fingerprint(folder.tuning_path(str(target)))
+    return dataset.apart_from(tuned_on, domain) if tuned_on else (dataset, domain)

@@ -48,9 +48,15 @@ def train(
 def preview(experiment: Experiment, out: str | Path | None) -> None:
     """Show what would run, on what data, without training or making a run folder."""
     console, holdouts = terminal(), experiment.source.holdouts()
-    show_plan(console, experiment, folder_for(experiment, out))
-    for part in map(experiment.split, holdouts) if holdouts else [experiment]:
-        show_data(console, _load(part))
+    run = folder_for(experiment, out)
+    parts = {place: experiment.split(place) for place in holdouts} or {"": experiment}
+    datasets = {place: _load(part) for place, part in parts.items()}
+    for place, part in (Splits(run).runs or {"": run}).items() if run.exists() else ():
+        if part.exists():
+            part.check_data(datasets[place])
+    show_plan(console, experiment, run)
+    for dataset in datasets.values():
+        show_data(console, dataset)
 
 
 def conduct(experiment: Experiment, out: str | Path | None, address: str | None = None) -> Run:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from shiftlab.commands.opening import choose_models, model_paths, open_run
 from shiftlab.errors import ShiftlabError
+from shiftlab.runs.added import latest_adapted
 
 if TYPE_CHECKING:
     from shiftlab.forecasting.predictor import Predictor
@@ -32,7 +33,8 @@ def load(
             f"{folder} has models for each held-out place. Give one split, as in "
             f"--run {folder}/splits/{places[0]}"
         )
-    paths = model_paths(folder, choose_models(folder, model or ()), adapted)
+    domain = adapted and latest_adapted(folder, adapted)
+    paths = model_paths(folder, choose_models(folder, model or ()), domain)
     first = next(iter(paths))[0]
     seeds = {own: (label, path) for (name, label, own), path in paths.items() if name == first}
     if seed is not None and seed not in seeds:

@@ -13,6 +13,7 @@ from shiftlab.errors import ShiftlabError, unknown
 from shiftlab.runs.added import Added
 from shiftlab.runs.finding import latest_run
 from shiftlab.runs.folder import Run
+from shiftlab.runs.migrations import OLD
 from shiftlab.runs.splits import Splits
 
 if TYPE_CHECKING:
@@ -58,8 +59,9 @@ def model_paths(
         return {(m, m, s): run.model_path(m, s) for m, seeds in models.items() for s in seeds}
     table = run.adaptation.read()
     table = table[(table.method == "default") & (table.shots > 0)]
-    known, paths = ", ".join(table.domain.unique()), {}
-    table = table[table.domain == domain]
+    known, paths = ", ".join(table.domain.str.removesuffix(OLD).unique()), {}
+    # Models that were adapted on scenes that have since changed serve until there are new ones.
+    table = table[table.domain == (domain if (table.domain == domain).any() else domain + OLD)]
     for name, seeds in models.items():
         if shots := max(table.shots[table.model == name], default=0):
             for seed in seeds:
@@ -91,6 +93,8 @@ def added_file(run: Run, data: Data, read: Mapping[str, Any] | None) -> Added:
     say(console, f"{facts['file']} is the domain {added.name}: {facts['scenes']:,} scenes")
     for reason, count in added.dataset.splits.left_out.items():
         say(console, f"Left out {count:,} {LEFT_OUT[reason]}", "dim")
+    if original := facts.get("version_of"):
+        say(console, f"It is a later version of {original}", "dim")
     if facts["seen"]:
         say(console, "The models were trained on these tracks, so this is no test", "yellow")
     return added

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,8 @@ from shiftlab.dashboard.terminal import say, terminal
 from shiftlab.envs.dataset import LEFT_OUT
 from shiftlab.errors import ShiftlabError
 from shiftlab.runs.files import write
+from shiftlab.runs.folder import Run
+from shiftlab.runs.outputs import check_output
 
 if TYPE_CHECKING:
     from shiftlab.forecasting.forecasts import Forecasts
@@ -19,26 +21,25 @@ SUFFIXES = (".csv", ".ndjson", ".parquet")
 MOST_NAMED = 1000
 
 
-def check_out(file: Path, out: Path) -> None:
+def check_out(files: Sequence[Path], out: Path, run: Run) -> None:
     if out.suffix.lower() not in SUFFIXES:
         raise ShiftlabError(f"--out: {out} should end in {', '.join(SUFFIXES)}")
-    if out.exists() and file.exists() and out.samefile(file):
-        raise ShiftlabError(f"--out: {out} is the file of tracks, which would be lost")
+    check_output(out, "--out", [run], files)
 
 
 def predict_file(
     predictor: Predictor,
-    file: Path,
+    files: Path | Sequence[Path],
     out: Path,
     samples: int | None,
     independent: bool,
     read: Mapping[str, Any],
 ) -> None:
-    found, console = predictor.forecast(file, samples, independent, 0, read), terminal()
+    found, console = predictor.forecast(files, samples, independent, 0, read), terminal()
     for note in _notes(found):
         say(console, note)
     if not len(found.agents):
-        raise ShiftlabError(f"No agent of {file} can be forecast")
+        raise ShiftlabError(f"No agent of {found.recording.name} can be forecast")
     writers = dict(zip(SUFFIXES, (found.csv, found.trajnet, found.parquet), strict=True))
     write(out, writers[out.suffix.lower()]())
     count, agents, steps, _ = found.futures.shape

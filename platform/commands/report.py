@@ -9,9 +9,11 @@ from rich.console import Console
 
 from shiftlab.commands.opening import open_run
 from shiftlab.dashboard.terminal import say, terminal
-from shiftlab.errors import ShiftlabError
+from shiftlab.errors import DamagedRun, ModelError, ShiftlabError
+from shiftlab.runs import migrations
 from shiftlab.runs.files import write
 from shiftlab.runs.folder import Run
+from shiftlab.runs.outputs import check_output
 from shiftlab.runs.splits import Splits
 
 if TYPE_CHECKING:
@@ -38,6 +40,9 @@ def report(
     import pandas as pd
 
     for each in runs:
+        for part in Splits(each).runs.values() or [each]:
+            migrations.check_scenes(part)
+            each.outdated |= part.outdated
         _show(console, each)
     tables = {str(each): each.results.read() for each in runs}
     if empty := [name for name, table in tables.items() if table.empty]:
@@ -65,9 +70,9 @@ def _show(console: Console, run: Run) -> None:
 
 def _write(console: Console, runs: list[Run], out: str | Path | None) -> None:
     from shiftlab.reporting.evidence import Evidence
-    from shiftlab.reporting.page import APART, PAGE, Report, report_files
+    from shiftlab.reporting.page import APART, Report, report_files
 
-    reports, first = list(map(Report.of, Evidence.grouped(runs))), runs[0]
+    reports = list(map(Report.of, Evidence.grouped(runs)))
     if len(reports) > 1:
         say(console, APART, "yellow")
     for each in reports:
@@ -79,8 +84,21 @@ def _write(console: Console, runs: list[Run], out: str | Path | None) -> None:
             say(console, f"{topic}: {text}")
         if each.lacking:
             say(console, f"The page shows no forecasts. {each.lacking}", "yellow")
-    files = report_files(reports)
+    _store(console, runs, out, report_files(reports))
+    for each in reports:
+        if isinstance(each.lacking, ModelError | DamagedRun):
+            raise each.lacking
+
+
+def _store(
+    console: Console, runs: list[Run], out: str | Path | None, files: dict[str, str]
+) -> None:
+    from shiftlab.reporting.page import PAGE
+
+    first = runs[0]
     if out is not None:
+        for name in files:
+            check_output(Path(out).expanduser() / name, "--out", runs, own=("report", "comparison"))
         for name, content in files.items():
             write(Path(out).expanduser() / name, content)
         page = str(Path(out, PAGE))

@@ -18,6 +18,7 @@ from shiftlab.envs.catalog import SOURCES, source_class
 from shiftlab.envs.files import Files
 from shiftlab.envs.source import Source
 from shiftlab.errors import ShiftlabError, unknown
+from shiftlab.models.catalog import MODELS
 
 MOST_AT_ONCE = 1000
 
@@ -103,7 +104,9 @@ class Experiment:
         if "selection" in file.search.model_fields_set:  # the names now say it
             others = Search(**file.search.model_dump(exclude={"selection"}, exclude_unset=True))
             file = file.model_copy(update={"models": entries, "search": others})
-        known = dict.fromkeys(k for m in models.values() for k in m.settings.names())
+        # A file's section stays valid when an override takes away the models that it is for.
+        kinds = [type(m.settings) for m in models.values()] + [e.settings for e in MODELS.values()]
+        known = dict.fromkeys(key for kind in kinds for key in kind.names())
         for key in file.training:
             if key not in known:
                 raise ShiftlabError(f"training.{key}: {unknown('key', key, known)}")

@@ -49,8 +49,26 @@ class ModelPlan:
 
         If the entry is `stored` in a run, no code is run to check it.
         """
+        kind, entry, code = _identify(name, own, stored)
+        if code is None:
+            return cls._resolved(name, kind, entry, None, own, shared, trials)
+        from shiftlab.own.guard import blaming
+
+        with blaming(None, code.file):  # its settings may have methods of their own
+            return cls._resolved(name, kind, entry, code, own, shared, trials)
+
+    @classmethod
+    def _resolved(
+        cls,
+        name: str,
+        kind: str,
+        entry: Entry,
+        code: Code | None,
+        own: dict[str, Any],
+        shared: dict[str, Any],
+        trials: int,
+    ) -> ModelPlan:
         section, given = f"models.{name}", dict(own)
-        kind, entry, code = _identify(name, given, stored)
         given.pop("model", None)
         trials = check(_Budget, {"trials": given.pop("trials", trials)}, section).trials
         inherited = {k: v for k, v in shared.items() if k in entry.settings.names()}

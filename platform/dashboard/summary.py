@@ -13,6 +13,7 @@ from shiftlab.dashboard.grid import Estimate, estimates, show_grid
 from shiftlab.dashboard.plots import scatter
 from shiftlab.dashboard.terminal import line, say
 from shiftlab.runs.folder import Run
+from shiftlab.runs.migrations import OLD, OLD_SCORES, retraining
 
 LEANS_FROM = 0.01
 """An input is in use if disturbing it raises the validation error by this share."""
@@ -38,6 +39,8 @@ def show_summary(console: Console, run: Run) -> None:
     """Show the results in the run's own test domains, and what each model relies on."""
     results, models = run.results.read(), list(run.experiment.models)
     domains = run.manifest["test_domains"]
+    old = bool(results.domain.isin([name + OLD for name in domains]).any())
+    domains = [name + OLD * old for name in domains]
     order = {name: index for index, name in enumerate(models)}
     results = results[results.domain.isin(domains) & results.model.isin(models)]
     if results.empty:
@@ -48,6 +51,8 @@ def show_summary(console: Console, run: Run) -> None:
         say(console, finding)
     if ends := run.manifest.get("ends"):
         say(console, f"Tested on the end of the training tracks, after a gap: {', '.join(ends)}")
+    if old:
+        say(console, f"{OLD_SCORES} {retraining(run)}", "yellow")
     say(console, f"Saved in {run}", "dim")
 
 

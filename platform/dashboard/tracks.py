@@ -12,7 +12,10 @@ from shiftlab.dashboard.terminal import line, say
 from shiftlab.envs.dataset import LEFT_OUT
 from shiftlab.envs.files import Files
 from shiftlab.envs.scenes import Floats
+from shiftlab.envs.segments import Segments
 from shiftlab.envs.tables.recording import Recording
+from shiftlab.envs.tables.standard import Standard
+from shiftlab.envs.units import DEGREE, METRE, metres_in
 from shiftlab.envs.windows import Windows
 
 PLOT_ROWS, PLOT_COLUMNS, PLOT_POINTS = 10, 70, 4000
@@ -24,7 +27,7 @@ def show_tracks(
     console: Console,
     files: Files,
     recordings: Sequence[Recording],
-    unit: str,
+    standard: Standard,
     windows: Windows,
     left_out: Counter[str],
 ) -> None:
@@ -36,28 +39,34 @@ def show_tracks(
 
     rows = sum(len(r.tracks.frame) for r in recordings)
     agents = sum(len(r.scene_of) for r in recordings)
-    parts, tracks = sum(len(r.scene_names) for r in recordings), windows.tracks
-    several = f"{len(recordings):,} files: " * (len(recordings) > 1)
+    parts, tracks = sum(len(r.scene_names) for r in recordings), windows.timeline.tracks
+    count = sum(r.files for r in recordings)
+    several = f"{count:,} files: " * (count > 1)
     say(console, f"{tracks.name}: {several}{each([r.format for r in recordings])}", "bold")
     facts = {
         "Columns": each([_columns(r) for r in recordings])
         + "".join(f", feature {f}" for f in files.features),
         "Read": f"{rows:,} rows of {agents:,} agents" + f" in {parts:,} recordings" * (parts > 1),
-        "Step": each([_step(r, files.step) for r in recordings]),
+        "Step": each([_step(r, standard.step) for r in recordings]),
     }
     if len(tracks.frame):
         known = files.unit or any(r.unit or r.scale for r in recordings)
-        low, high = tracks.positions.min(0), tracks.positions.max(0)
-        spans = (
-            f"{axis} {a:z,.2f} to {b:z,.2f}" for axis, a, b in zip("xy", low, high, strict=True)
-        )
-        facts["Extent"] = f"{', '.join(spans)} {unit}" + " (assumed: set unit=...)" * (not known)
+        ends = np.array([tracks.positions.min(0), tracks.positions.max(0)])
+        facts["Extent"] = _extent(ends, standard.unit) + " (assumed: set unit=...)" * (not known)
+        if standard.unit != METRE and (metres := metres_in(standard.unit)):
+            facts["In m"] = _extent(ends * metres, METRE)
+        if any(r.unit == DEGREE for r in recordings):
+            facts["Extent"] += ", projected from degrees"
     facts["Scenes"] = (
         f"{len(windows.sizes):,} of {files.observe} + {files.predict} steps, with "
         f"{len(windows.rows):,} windows of single agents"
     )
     if len(windows.sizes):
         facts["Scenes"] += f", up to {windows.sizes.max():,} in one"
+    if any(r.unused_size for r in recordings):
+        facts["Boxes"] = "x and y are taken as their centres. If they are a corner, set box=corner"
+    if len(recordings) > 1:
+        facts["Files"] = "Each is a recording. If they are parts of one, set join=true"
     for label, text in facts.items():
         say(console, f"{label:9}{text}")
     reasons = [f"{left_out[key]:,} {text}" for key, text in LEFT_OUT.items() if left_out[key]]
@@ -83,6 +92,15 @@ def dots(points: Floats, columns: int, rows: int) -> list[str]:
     return ["".join(chr(0x2800 + c) if c else " " for c in row).rstrip() for row in cells]
 
 
+def _extent(ends: Floats, unit: str) -> str:
+    """Tiny lengths keep three digits."""
+    style = "z,.2f" if np.ptp(ends, axis=0).max() >= 0.1 or not ends.any() else "z.3g"
+    spans = (
+        f"{axis} {a:{style}} to {b:{style}}" for axis, (a, b) in zip("xy", ends.T, strict=True)
+    )
+    return f"{', '.join(spans)} {unit}"
+
+
 def _columns(recording: Recording) -> str:
     return ", ".join(r if r == name else f"{r} = {name}" for r, name in recording.columns.items())
 
@@ -95,6 +113,6 @@ def _step(recording: Recording, seconds: float | None) -> str:
     text = text.replace("1 frames", "1 frame") if recording.step == 1 else text
     if rate:
         text = f"{text}, or " * (not clock.timed) + f"{recording.step / rate:.4g} s"
-    if seconds and recording.frames_in(seconds) != recording.step:
+    if (timeline := recording.timeline(seconds)).step != recording.step:
         return f"{text}, resampled to {seconds:g} s"
-    return text + ", uneven and so resampled" * (not recording.even)
+    return text + ", uneven and so resampled" * bool(len(Segments(timeline).off_step))

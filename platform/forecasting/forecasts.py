@@ -13,9 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shiftlab.envs.formulas import guarded
 from shiftlab.envs.scenes import Floats, Ints
 from shiftlab.envs.tables.live import Pasts
 from shiftlab.envs.tables.recording import Recording
+from shiftlab.envs.tables.table import Column
 from shiftlab.errors import ShiftlabError
 
 if TYPE_CHECKING:
@@ -58,14 +60,15 @@ class Forecasts:
     def table(self) -> pd.DataFrame:
         import pandas as pd
 
-        columns = {
-            name: pd.array(values, dtype="str") if _is_text(values) else values
-            for name, values in self._columns().items()
-        }
-        table = pd.DataFrame(
-            {k: np.asarray(v) if isinstance(v, pa.Array) else v for k, v in columns.items()},
-            copy=False,
-        )
+        def held(values: Any) -> Any:
+            if _is_text(values):
+                return pd.array(values, dtype="str")
+            if isinstance(values, pa.TimestampArray):
+                return values.to_pandas().array
+            return np.asarray(values)
+
+        columns = self._columns(self.recording.agent_names, self.pasts.moments.names)
+        table = pd.DataFrame({name: held(values) for name, values in columns.items()}, copy=False)
         table.attrs["skipped"] = self.skipped()
         return table
 
@@ -83,8 +86,8 @@ class Forecasts:
     def csv(self) -> bytes:
         from pyarrow import csv
 
-        columns, sink = self._columns(), pa.BufferOutputStream()
-        names = (self.recording.agent_names, self.pasts.moments.names)
+        names = list(map(_as_text, (self.recording.agent_names, self.pasts.moments.names)))
+        columns, sink = self._columns(*names), pa.BufferOutputStream()
         odd = any(
             pc.any(pc.match_substring_regex(n, '[",\r\n]')).as_py() for n in names if _is_text(n)
         )
@@ -96,7 +99,8 @@ class Forecasts:
     def parquet(self) -> bytes:
         from pyarrow import parquet
 
-        parquet.write_table(pa.table(self._columns()), sink := pa.BufferOutputStream())
+        columns = self._columns(self.recording.agent_names, self.pasts.moments.names)
+        parquet.write_table(pa.table(columns), sink := pa.BufferOutputStream())
         return bytes(sink.getvalue())
 
     def trajnet(self) -> bytes:
@@ -134,17 +138,24 @@ class Forecasts:
         ahead = self.every * np.arange(1, self.futures.shape[2] + 1)
         return self.recording.clock.written(self.pasts.moments.frame[:, None] + ahead)
 
-    def _columns(self) -> dict[str, Any]:
+    def _columns(self, agent_names: Column, scene_names: Column) -> dict[str, Any]:
         samples, agents, steps, _ = self.futures.shape
         x, y = self.futures.transpose(3, 1, 0, 2).reshape(2, -1)
         return {
-            "scene": self.pasts.moments.names.take(self.moments.repeat(samples * steps)),
-            "agent": self.recording.agent_names.take(self.agents.repeat(samples * steps)),
+            "scene": scene_names.take(self.moments.repeat(samples * steps)),
+            "agent": agent_names.take(self.agents.repeat(samples * steps)),
             "sample": np.tile(np.arange(samples).repeat(steps), agents),
-            "frame": np.tile(self._frames()[self.moments], samples).ravel(),
+            "frame": self.recording.clock.zoned(
+                np.tile(self._frames()[self.moments], samples).ravel()
+            ),
             "x": x,
             "y": y,
         }
+
+
+def _as_text(names: Column) -> Column:
+    """Keep a spreadsheet from taking a name for a formula."""
+    return pa.array(map(guarded, names.to_pylist()), pa.string()) if _is_text(names) else names
 
 
 def _is_text(values: Any) -> bool:

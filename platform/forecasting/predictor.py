@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
@@ -12,9 +12,12 @@ import torch
 from numpy.typing import NDArray
 
 from shiftlab.envs.errors import DataError
+from shiftlab.envs.magnitude import Magnitude
 from shiftlab.envs.scenes import Floats, Scenes
+from shiftlab.envs.tables.conversion import Conversion
 from shiftlab.envs.tables.live import Pasts, live_pasts
 from shiftlab.envs.tables.recording import Recording
+from shiftlab.envs.units import DEGREE
 from shiftlab.errors import ShiftlabError
 from shiftlab.evaluation.metrics import slices
 from shiftlab.forecasting.forecasts import Forecasts
@@ -35,7 +38,7 @@ class Predictor:
 
     def __init__(self, run: Run, name: str, model: Forecaster, device: torch.device) -> None:
         self.name, self.model, self._device = name, model, device
-        self._intake, self._pace = Intake.of(run, model.shape), run.manifest.get("pace")
+        self._intake, self._pace = Intake(run, model.shape), run.manifest.get("pace")
 
     def __repr__(self) -> str:
         shape = self.model.shape
@@ -44,7 +47,7 @@ class Predictor:
     @overload
     def predict(
         self,
-        data: str | Path | pd.DataFrame,
+        data: str | Path | pd.DataFrame | Sequence[str | Path | pd.DataFrame],
         samples: int | None = None,
         *,
         independent: bool = False,
@@ -103,19 +106,24 @@ class Predictor:
         samples = intake.files.best_of if samples is None else samples
         if not isinstance(samples, int | np.integer) or samples < 1:
             raise ShiftlabError(f"samples must be a whole number from 1, not {samples!r}")
-        recording = intake.read(data, read)
-        every = recording.frames_in(intake.for_recording(recording).step)
-        pasts = live_pasts(recording, shape.observe, shape.predict, every)
+        recording, *others = intake.read(data, read)
+        if others:
+            raise ShiftlabError(
+                f"There are {len(others) + 1} tables, and a forecast is for one recording. If they "
+                "are parts of one, set join=true"
+            )
+        conversion, matched = self._conversion(recording)
+        timeline = intake.standard.timeline(recording, conversion)
+        pasts, every = live_pasts(recording, timeline, shape.observe, shape.predict), timeline.step
         if (points := samples * len(pasts.agent) * shape.predict) > MOST_POINTS:
             raise ShiftlabError(
                 f"samples × agents × steps is {points:,}, over the limit of {MOST_POINTS:,}. "
                 "Ask for fewer samples, or cut the file"
             )
-        scale, matched = self._scale(recording, every)
         futures: Floats = np.zeros((samples, 0, shape.predict, 2))
         if len(pasts.agent):
-            futures = self._moves(pasts, scale, int(samples), independent, seed) / scale
-            futures = (futures + pasts.positions[:, -1:])[:, pasts.wanted]
+            futures = self._moves(pasts, int(samples), independent, seed)
+            futures = conversion.to_file((futures + pasts.positions[:, -1:])[:, pasts.wanted])
         hidden = [name for name in shape.channels if name not in intake.channels]
         if not np.isfinite(futures).all():
             raise ShiftlabError(
@@ -124,14 +132,14 @@ class Predictor:
                 if hidden
                 else f"{self.name} gives forecasts that are not finite for {recording.name}"
             )
-        return Forecasts(recording, pasts, futures, every, hidden, scale if matched else None)
+        return Forecasts(recording, pasts, futures, every, hidden, matched)
 
-    def _moves(self, pasts: Pasts, scale: float, k: int, independent: bool, seed: int) -> Floats:
+    def _moves(self, pasts: Pasts, k: int, independent: bool, seed: int) -> Floats:
         """Return futures [K, A, T, 2], measured from each agent's last position."""
         shape, sizes = self.model.shape, np.unique(pasts.moment, return_counts=True)[1]
         unknown = len(shape.channels) - pasts.features.shape[-1]  # the shifts' channels come last
         features = np.pad(pasts.features, ((0, 0), (0, 0), (0, unknown)), constant_values=np.nan)
-        positions = np.pad(pasts.positions * scale, ((0, 0), (0, shape.predict), (0, 0)))
+        positions = np.pad(pasts.positions, ((0, 0), (0, shape.predict), (0, 0)))
         nowhere = np.zeros(len(sizes), np.int64)
         scenes = Scenes(
             positions, features, sizes, nowhere.astype(str), nowhere, anchored=shape.anchored
@@ -144,20 +152,13 @@ class Predictor:
             ]
         return np.concatenate(parts, axis=1, dtype=np.float64)
 
-    def _scale(self, recording: Recording, every: float) -> tuple[float, bool]:
-        """Return the factor to the run's unit, and whether only the agents' pace could tell it."""
+    def _conversion(self, recording: Recording) -> tuple[Conversion, float | None]:
+        """Also return its factor, if only the agents' pace could tell it."""
+        standard = self._intake.standard
         try:
-            return recording.factor_to(self._intake.unit), False
+            return Conversion.of(recording, standard.unit), None
         except DataError:
-            if not (self._pace and (pace := _pace(recording, every))):
+            pace = Magnitude.of(recording.timeline(standard.step)).move
+            if not (self._pace and pace) or recording.unit == DEGREE:
                 raise
-            return float(self._pace / pace), True
-
-
-def _pace(recording: Recording, every: float) -> float:
-    """Return how far an agent moves in `every` frames, as a mean over the recording."""
-    tracks, lag = recording.tracks, max(1, round(every / recording.step))
-    frames = tracks.frame[lag:] - tracks.frame[:-lag]
-    whole = (tracks.agent[lag:] == tracks.agent[:-lag]) & (frames < (lag + 0.5) * recording.step)
-    moves = np.linalg.norm(tracks.positions[lag:] - tracks.positions[:-lag], axis=1)
-    return float(moves[whole].sum() / max(frames[whole].sum(), 1) * every)
+            return Conversion(self._pace / pace, recording.y_factor), self._pace / pace

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -13,18 +12,20 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from shiftlab.errors import ShiftlabError, unknown
+from shiftlab.errors import ModelError, ShiftlabError, unknown
 from shiftlab.models.catalog import Entry
 from shiftlab.models.forecaster import Forecaster
-from shiftlab.models.settings import Settings
+from shiftlab.models.settings import Settings, Training
 from shiftlab.own.code import Code
+from shiftlab.own.guard import blaming, guarded
 
 _folders: list[TemporaryDirectory[str]] = []
 """They last as long as the process, for tracebacks and for imports within functions."""
 
 
 @cache
-def entry_of(code: Code) -> Entry:
+def entry_of(code: Code, guard: bool = True) -> Entry:
+    """Only the contract test takes a model without its `guard`."""
     _folders.append(TemporaryDirectory(prefix="shiftlab-code-"))
     folder = Path(_folders[-1].name)
     for name, source in code.sources:
@@ -34,19 +35,11 @@ def entry_of(code: Code) -> Entry:
     assert spec is not None
     assert spec.loader is not None
     module = sys.modules[spec.name] = module_from_spec(spec)
-    try:
-        with _first_in_line(folder):
-            spec.loader.exec_module(module)
-            found = getattr(module, code.name, None)
-            if isinstance(found, type) and issubclass(found, Forecaster):
-                return entry_for(found)
-    except ShiftlabError:
-        raise
-    except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if Path(frame.filename).is_relative_to(folder)]
-        where = f"{Path(own[-1].filename).name}, line {own[-1].lineno}" if own else code.file
-        raise ShiftlabError(f"{where}: {type(error).__name__}: {error}") from error
+    with blaming(folder, code.file), _first_in_line(folder):
+        spec.loader.exec_module(module)
+        found = getattr(module, code.name, None)
+        if isinstance(found, type) and issubclass(found, Forecaster):
+            return entry_for(guarded(found, folder, code.file) if guard else found)
     if found is None:
         names = (key for key, value in vars(module).items() if inspect.getmodule(value) is module)
         raise ShiftlabError(f"{code.file}: {unknown('class', code.name, names)}")
@@ -54,11 +47,13 @@ def entry_of(code: Code) -> Entry:
 
 
 def entry_for(model: type[Forecaster]) -> Entry:
-    if missing := sorted(model.__abstractmethods__):
-        raise ShiftlabError(f"{model.__name__} lacks the method {' and '.join(missing)}")
     settings = model.settings_class()
     if not (isinstance(settings, type) and issubclass(settings, Settings)):
-        raise ShiftlabError(f"The settings of {model.__name__} must subclass shiftlab.Training")
+        raise ModelError(f"The settings of {model.__name__} must subclass shiftlab.Training")
+    missing = sorted(model.__abstractmethods__)
+    missing += ["loss"] * (issubclass(settings, Training) and model.loss is Forecaster.loss)
+    if missing:
+        raise ModelError(f"{model.__name__} lacks the method {' and '.join(missing)}")
     return Entry(model, settings)
 
 

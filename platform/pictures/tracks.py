@@ -25,11 +25,9 @@ def save_tracks(path: Path, domains: Mapping[str, Windows], unit: str) -> None:
     for panel in axes[len(shown) :]:
         panel.set_axis_off()
     for panel, (name, windows) in zip(axes, shown, strict=False):
-        tracks, length = windows.tracks, windows.observe + windows.predict
+        tracks, (first, last) = windows.timeline.tracks, windows.spans()
         count = len(tracks.frame) + 1
-        edges = np.bincount(windows.rows, None, count) - np.bincount(
-            windows.rows + length - 1, None, count
-        )
+        edges = np.bincount(first, None, count) - np.bincount(last, None, count)
         agents = np.unique(tracks.agent)
         chosen = np.isin(tracks.agent, agents[:: 1 + len(agents) // MOST_AGENTS])
         follows = np.append(np.diff(tracks.agent) == 0, False)[: len(chosen)]

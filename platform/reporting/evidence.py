@@ -15,8 +15,9 @@ from shiftlab.config.selection import rule_of
 from shiftlab.dashboard.grid import Estimate, estimates
 from shiftlab.dashboard.summary import worst_domain
 from shiftlab.envs.dataset import LATE
-from shiftlab.runs.added import added_files
+from shiftlab.runs.added import repeated_places
 from shiftlab.runs.folder import Run
+from shiftlab.runs.migrations import OLD
 from shiftlab.runs.splits import MEAN, Splits
 from shiftlab.runs.tables import Table
 
@@ -106,18 +107,30 @@ class Evidence:
         return list(self.results.domain[self.results.model.isin(self.models)].unique())
 
     @cached_property
-    def judged(self) -> list[str]:
-        """The domains of the verdict: every candidate has them, and none has seen them."""
-        seen = [
-            name for p in self.parts for name, facts in added_files(p.run).items() if facts["seen"]
-        ]
-        apart = {*seen, *(name + LATE for name in seen), *[MEAN] * bool(self.parts[0].place)}
+    def fair(self) -> list[str]:
+        """The domains that can test a model: unseen, each once, and old only if all are."""
+        apart = {MEAN} if self.parts[0].place else set()
+        for run in (part.run for part in self.parts):
+            names = {name for name, facts in run.added.items() if facts["seen"]}
+            names |= repeated_places(run)
+            apart |= {name + end for name in names for end in ("", LATE, OLD)}
 
         def counts(domain: str) -> bool:
-            shared = all(domain in self.errors[model] for model in self.candidates)
-            return shared and not apart & {domain, *domain.split("/")[:2]}
+            return not apart & {domain, *domain.split("/")[:2]}
 
-        return list(filter(counts, self.domains))
+        found = list(filter(counts, self.domains))
+        return [domain for domain in found if not domain.endswith(OLD)] or found
+
+    @cached_property
+    def judged(self) -> list[str]:
+        """The fair domains that every candidate has. Models are ranked on these."""
+        return [d for d in self.fair if all(d in self.errors[m] for m in self.candidates)]
+
+    @property
+    def has_old_scores(self) -> bool:
+        return any(
+            table.domain.str.endswith(OLD).any() for table in (self.results, self.adaptation)
+        )
 
     @property
     def ends(self) -> set[str]:
@@ -176,7 +189,7 @@ def _test(run: Run, key: str) -> tuple[tuple[Any, ...], dict[str, str]]:
         truths = {
             n.removeprefix("test/"): hash for n, hash in truths.items() if n.startswith("test/")
         }
-    added = {name: facts["truth"] for name, facts in added_files(run).items()}
+    added = {name: facts["truth"] for name, facts in run.added.items()}
     return (source.best_of, source.collision, manifest["unit"]), added | truths
 
 

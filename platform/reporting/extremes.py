@@ -29,7 +29,9 @@ def extremes_chart(evidence: Evidence, model: str) -> tuple[Figure, str]:
         for name in part.run.manifest["test_domains"]
     }
     if not (known := [domain for domain in cases if domain in evidence.errors[model]]):
-        raise ShiftlabError(f"The run has no weights of {model}")
+        raise ShiftlabError(
+            f"The run has no weights of {model}, or only old scores in its own domains"
+        )
     shown = max(known, key=lambda domain: evidence.errors[model][domain].mean)
     part, domain = cases[shown]
     run, name = part.run, model.removeprefix(part.prefix)

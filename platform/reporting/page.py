@@ -61,18 +61,18 @@ class Report:
     evidence: Evidence
     verdict: Verdict
     sections: list[Section]
-    lacking: str
+    lacking: Exception | None
     """Why there is no picture of forecasts. It may hold paths, and so stays off the page."""
 
     @classmethod
     def of(cls, evidence: Evidence) -> Report:
-        verdict, extremes, lacking = verdict_on(evidence), [], ""
+        verdict, extremes, lacking = verdict_on(evidence), [], None
         with style.context(["default", _DRAWING]):
             try:
                 if verdict.model:
                     extremes.append(Picture.of(*extremes_chart(evidence, verdict.model)))
             except (*USER_ERRORS, OSError) as error:
-                lacking = str(error)
+                lacking = error
             return cls(evidence, verdict, list(_sections(evidence, extremes)), lacking)
 
     @property

@@ -12,7 +12,6 @@ from shiftlab.envs.files import Files
 from shiftlab.envs.shifts import CHANNELS
 from shiftlab.envs.timesplit import TEST_SHARE
 from shiftlab.models.settings import Training
-from shiftlab.runs.added import added_files
 from shiftlab.runs.folder import Run
 
 RULES = {
@@ -26,7 +25,10 @@ RULES = {
 def protocol_of(run: Run) -> Iterator[tuple[str, str]]:
     """Yield topics with their text. No path of the user's machine is among them."""
     experiment, manifest = run.experiment, run.manifest
-    source, step = experiment.source, getattr(experiment.source, "step", None)
+    source, step = (
+        experiment.source,
+        getattr(experiment.source, "step", None) or manifest.get("step"),
+    )
     steps = f"steps of {step:g} s" if step else "steps"
     yield (
         "Task",
@@ -41,7 +43,7 @@ def protocol_of(run: Run) -> Iterator[tuple[str, str]]:
         yield f"{part.capitalize()} data", "; ".join(sizes)
     if isinstance(source, Files):
         yield "Splits", _splits(source, manifest["ends"])
-    for name, facts in added_files(run).items():
+    for name, facts in run.added.items():
         seen = ". The models were trained on these tracks" * facts["seen"]
         yield (
             "Added later",

@@ -12,6 +12,7 @@ from shiftlab.config.selection import rule_of
 from shiftlab.dashboard.grid import Estimate, estimates
 from shiftlab.dashboard.summary import over_seeds, worst_domain
 from shiftlab.reporting.evidence import Evidence
+from shiftlab.runs.splits import MEAN
 
 DISTURBED = {
     "tracks neighbours": "the other agents, hidden",
@@ -127,14 +128,15 @@ def _by_domain(
     found = {model: found[model] for model in (*evidence.models, *others) if model in found}
     domains = [d for d in evidence.domains if any(d in scores for scores in found.values())]
     judged = [domain for domain in evidence.judged if domain in domains]
+    if evidence.parts[0].place and set(judged) == {part.place for part in evidence.parts}:
+        domains = [domain for domain in domains if domain != MEAN]  # the same as the total
+    mean = "mean of all" if "mean" in domains else "mean"
     totals: dict[str, dict[str, Estimate]] = {model: {} for model in found}
     for model, scores in found.items():
         if len(judged) > 1 and scores.keys() >= set(judged):
             own = results[(results.model == model) & results.domain.isin(judged)]
             seeds = own.groupby("seed").value
-            totals[model]["mean"] = Estimate.of(
-                seeds.mean(skipna=False)[seeds.size() == len(judged)]
-            )
+            totals[model][mean] = Estimate.of(seeds.mean(skipna=False)[seeds.size() == len(judged)])
             totals[model]["worst"] = scores[worst_domain({d: scores[d] for d in judged})]
     note = _note(results)
     if len(judged) > 1:
@@ -145,7 +147,7 @@ def _by_domain(
         note,
         ["domain", *found],
         [(domain, _row(found, domain, others)) for domain in domains],
-        [(label, _row(totals, label, others)) for label in ("mean", "worst") if len(judged) > 1],
+        [(label, _row(totals, label, others)) for label in (mean, "worst") if len(judged) > 1],
     )
 
 

@@ -12,6 +12,8 @@ from scipy.special import stdtrit
 from shiftlab.dashboard.summary import LEANS_FROM
 from shiftlab.envs.shifts import CHANNELS
 from shiftlab.reporting.evidence import Evidence
+from shiftlab.runs.added import latest_adapted, original_of
+from shiftlab.runs.migrations import OLD, OLD_SCORES
 
 BREAKS_FROM = 1.5
 """An error that is this many times another counts as a break."""
@@ -48,8 +50,11 @@ def verdict_on(evidence: Evidence) -> Verdict:
         "One forecast": case.single(),
         "Its inputs": case.inputs(),
         "Repair": " ".join(case.repairs()),
+        "Not compared": " ".join(case.omissions()),
+        "Old scores": OLD_SCORES * evidence.has_old_scores,
     }
-    return Verdict(best, f"Use {best}.", [(topic, text) for topic, text in points.items() if text])
+    headline = f"Use {best}" + ", going by old scores" * case.worst.endswith(OLD)
+    return Verdict(best, f"{headline}.", [(topic, text) for topic, text in points.items() if text])
 
 
 def lead_interval(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, float] | None:
@@ -71,22 +76,22 @@ class _Case:
     def __init__(self, evidence: Evidence, model: str) -> None:
         self.evidence, self.model, self.worst = evidence, model, evidence.worst_domain(model)
         self.own = self._errors(model)
+        """Also where other models were not scored."""
         self.plain = next(
             (m for m in evidence.candidates if m.endswith("constant-velocity")), model
         )
 
     def reason(self) -> str:
-        evidence, count = self.evidence, len(self.own)
-        where = self.worst if count == 1 else f"the worst of {count} test domains"
-        error = self._length(self.own[self.worst])
+        evidence, count = self.evidence, len(self.evidence.judged)
+        where = self.worst + f", the worst of {count} test domains," * (count > 1)
+        error, models = self._length(self.own[self.worst]), len(evidence.candidates)
         text = f"Its joint best-of-{evidence.best_of} ADE in {where} is {error}"
-        if len(evidence.candidates) == 1:
+        if models == 1:
             return f"{text}. There is no other model to compare it with."
-        text += f", the lowest of {len(evidence.candidates)} models."
+        text += f", the lowest {'worst case ' * (count > 1)}of {models} models."
         if self.plain != self.model:
-            text += (
-                f" Constant velocity has {self._length(max(self._errors(self.plain).values()))}."
-            )
+            plain = self._length(self._errors(self.plain)[self.worst])
+            text += f" Constant velocity has {plain} there."
         return text
 
     def lead(self, rival: str) -> str:
@@ -99,6 +104,11 @@ class _Case:
             return f"No other model has a finite error in every domain, not even {rival}."
         share = lead / max(float(np.mean(theirs)), 1e-300)
         text = f"It is {self._length(lead)} ({share:.1%}) ahead of {rival}."
+        if (other := self.evidence.worst_domain(rival)) != self.worst:
+            text = (
+                f"Its worst case ({self.worst}) is {self._length(lead)} ({share:.1%}) ahead of the "
+                f"worst case of {rival} ({other})."
+            )
         if (interval := lead_interval(ours, theirs)) is None:
             return f"{text} One seed cannot tell that from noise: run again with seeds=3."
         span = f"95% interval: {interval[0]:z.3g} to {interval[1]:z.3g}"
@@ -108,34 +118,55 @@ class _Case:
 
     def breaks(self) -> Iterator[str]:
         own, plain = self.own, self._errors(self.plain)
-        usual, what = self._usual_error()
-        grown = sorted((d for d in own if own[d] > BREAKS_FROM * usual), key=lambda d: -own[d])
-        lost = [domain for domain in own if own[domain] > plain[domain]]
+        what = self._usual_error(self.model)[1]
+        grown, lost = (
+            self._growth(self.model, own),
+            [d for d in own if own[d] > plain.get(d, math.inf)],
+        )
         if grown:
-            cases = [f"{domain} ({own[domain] / max(usual, 1e-300):.1f}×)" for domain in grown]
-            yield f"Compared with {what}, its error grows in {_some(cases)}."
+            yield f"Compared with {what}, its error grows in {_some(grown)}."
+        if failed := [domain for domain in own if own[domain] == math.inf]:
+            yield f"It has no finite error in {_some(failed)}."
         if lost:
             yield f"It is worse than constant velocity in {_some(lost)}."
-        if not (grown or lost) and what:
-            yield f"Nowhere that was tested. Compared with {what}, it stays under {BREAKS_FROM}×."
+        if not (grown or lost or failed) and what:
+            nowhere = "Nowhere that was tested"
+            if untested := [domain for domain in self.evidence.fair if domain not in own]:
+                nowhere = f"Not in {_some(list(own))}, but it was not scored in {_some(untested)}"
+            yield f"{nowhere}. Compared with {what}, it stays under {BREAKS_FROM}×."
         if own.keys() <= self.evidence.ends:
             yield "But the test is only a later time of the training data, and no other place."
         for rival in self.evidence.candidates:
             theirs = self._errors(rival)
-            ahead = [domain for domain in own if theirs[domain] < (1 - BEATEN_BY) * own[domain]]
+            ahead = [
+                d for d in own if theirs.get(d, math.inf) < (1 - BEATEN_BY) * own[d] < math.inf
+            ]
             if ahead and rival != self.plain:
                 gain = max(1 - theirs[domain] / own[domain] for domain in ahead)
                 worst = self.evidence.worst_domain(rival)
                 yield (
                     f"{rival} is up to {gain:.0%} better in {_some(ahead)}, but has "
-                    f"{self._length(theirs[worst])} in {worst}."
+                    f"{self._length(theirs[worst])} in {worst}, where {self.model} has "
+                    f"{self._length(own[worst])}."
                 )
+
+    def omissions(self) -> Iterator[str]:
+        """Tell of the domains that only some models were scored in."""
+        evidence = self.evidence
+        if not (partial := [d for d in evidence.fair if d not in evidence.judged]):
+            return
+        yield f"Not every model was scored in {_some(partial)}, so the ranking leaves that out."
+        for model in evidence.candidates:
+            errors = {d: e for d, e in self._errors(model).items() if d in partial}
+            if model != self.model and (grown := self._growth(model, errors)):
+                what = self._usual_error(model)[1]
+                yield f"Compared with {what}, the error of {model} grows in {_some(grown)}."
 
     def single(self) -> str:
         """The best of K flatters a model against one that makes a single guess."""
-        if self.plain == self.model or self.evidence.best_of == 1:
-            return ""
         ours = self.evidence.by_seed(self.model, self.worst, "joint_ade@1").mean()
+        if self.plain == self.model or self.evidence.best_of == 1 or not math.isfinite(ours):
+            return ""
         return (
             f"Its single best guess has an ADE of {self._length(ours)} in {self.worst}, where "
             f"constant velocity has {self._length(self._errors(self.plain)[self.worst])}."
@@ -159,31 +190,54 @@ class _Case:
     def repairs(self) -> Iterator[str]:
         """If the model has not been adapted, tell of the first that has."""
         table = self.evidence.adaptation.query("method == 'default' and metric == 'joint_ade'")
+        stale = {
+            name
+            for run in (part.run for part in self.evidence.parts)
+            for name in run.added
+            if latest_adapted(run, original_of(run, name)) != name
+        }
+        table = table[np.isfinite(table.value) & ~table.domain.isin(stale)]
         adapted = list(table.model)
         model = self.model if self.model in adapted or not adapted else adapted[0]
         for domain, rows in list(table[table.model == model].groupby("domain", sort=False))[
             :MOST_NAMED
         ]:
-            curve = rows.groupby("shots").value.mean()
-            if len(curve) > 1 and curve.index[0] == 0:
-                before, after = (self._length(curve.iloc[end]) for end in (0, -1))
-                scenes = f"{curve.index[-1]} scenes of {domain}"
+            # Only the seeds that have both scores are compared.
+            curve = rows.pivot(index="seed", columns="shots", values="value")
+            if (
+                len(curve.columns) > 1
+                and 0 in curve
+                and len(ends := curve.iloc[:, [0, -1]].dropna())
+            ):
+                before, after = map(self._length, ends.mean())
+                scenes = f"{curve.columns[-1]} scenes of {domain}"
                 yield f"Adapting on {scenes} takes {model} from {before} to {after}."
                 if any(f"{channel}=" in str(domain) for channel in CHANNELS):
                     yield "That channel leaks the future, so the gain is no real accuracy."
 
-    def _usual_error(self) -> tuple[float, str]:
-        curves = self.evidence.curves
-        scores = curves[(curves.model == self.model) & (curves.metric == "score")]
-        if len(scores) and not self.evidence.parts[0].place:
+    def _growth(self, model: str, errors: dict[str, float]) -> list[str]:
+        """Name the domains where a model breaks, each with its factor, the largest first."""
+        usual = max(self._usual_error(model)[0], 1e-300)
+        grown = (d for d in errors if BREAKS_FROM * usual < errors[d] < math.inf)
+        return [f"{d} ({errors[d] / usual:.1f}×)" for d in sorted(grown, key=lambda d: -errors[d])]
+
+    def _usual_error(self, model: str) -> tuple[float, str]:
+        curves, errors = self.evidence.curves, self._errors(model)
+        scores = curves[(curves.model == model) & (curves.metric == "score")]
+        # An old run's validation was on old scenes, so it is no measure for new ones.
+        alike = not self.evidence.has_old_scores or self.worst.endswith(OLD)
+        if len(scores) and alike and not self.evidence.parts[0].place:
             return float(scores.groupby("seed").value.min().mean()), "validation"
-        best = min(self.own, key=self.own.__getitem__)
-        return self.own[best], best * (len(self.own) > 1)
+        best = min(errors, key=errors.__getitem__)
+        return errors[best], best * (len(errors) > 1)
 
     def _errors(self, model: str) -> dict[str, float]:
-        return {d: _finite(self.evidence.errors[model][d].mean) for d in self.evidence.judged}
+        scored = self.evidence.errors[model]
+        return {d: _finite(scored[d].mean) for d in self.evidence.fair if d in scored}
 
     def _length(self, value: float) -> str:
+        if not math.isfinite(value):
+            return "no finite error"
         return f"{value:#.3g}".rstrip(".") + f" {self.evidence.unit}"
 
 

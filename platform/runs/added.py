@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from shiftlab.envs.dataset import LATE, Dataset
-from shiftlab.envs.overlap import shared, stretches_of
-from shiftlab.envs.places import files_at
+from shiftlab.envs.files import Files
+from shiftlab.envs.overlap import Fingerprint, nearly_same
+from shiftlab.envs.scenes import Scenes
+from shiftlab.envs.timeline import Timeline
+from shiftlab.runs import migrations
 from shiftlab.runs.facts import truth_of
-from shiftlab.runs.folder import Run, read_json
+from shiftlab.runs.fingerprints import FINGERPRINT, load_fingerprint
+from shiftlab.runs.folder import Run
 
 if TYPE_CHECKING:
     from shiftlab.runs.intake import Data
-
-RECORD = "added.json"
-SEEN_FROM = 3
-"""A file with so many of the run's marks holds tracks that its models were trained on."""
 
 
 @dataclass(frozen=True)
@@ -36,27 +33,31 @@ class Added:
     @classmethod
     def of(cls, run: Run, data: Data, read: Mapping[str, Any] | None) -> Added:
         """Name the domain after the file. A name that stands for other scenes gets a number."""
-        from shiftlab.runs.intake import Intake
-        from shiftlab.runs.weights import stored_shape
+        from shiftlab.runs.intake import Intake, tables_in
 
-        model, seeds = next(iter(run.trained().items()))
-        intake = Intake.of(run, stored_shape(run.model_path(model, seeds[0])))
-        named = isinstance(data, str | Path)
-        sources: Sequence[Data] = files_at(os.path.expanduser(str(data))) if named else [data]
-        recordings = [intake.read(each, read) for each in sources]
-        files = intake.for_recording(recordings[0])
-        marks = np.array(run.manifest.get("marks", ()), np.uint64)
-        seen = shared(marks, stretches_of(each.tracks for each in recordings)) >= SEEN_FROM
-        origin = str(data) if named else recordings[0].name
-        stem = Path(origin).stem.strip(" *?")[:50] * named or "data"
-        splits = files.added(stem, recordings)
-        scenes = splits.test[stem]
+        intake = Intake.of(run)
+        recordings = intake.read(data, read)
+        paths = [str(each) for each in tables_in(data) if isinstance(each, str | Path)]
+        origin = paths[0] if paths else recordings[0].name
+        stem = Path(origin).stem.strip(" *?")[:50] * bool(paths) or "data"
+        splits = intake.files.added(stem, recordings, intake.standard)
+        scenes, (timeline,) = splits.test[stem], splits.maker.recorded[stem].timelines
+        trained = load_fingerprint(run.path / FINGERPRINT) or migrations.training_fingerprint(run)
+        seen = _holds(timeline, trained) or migrations.has_old_marks(
+            run, [r.tracks for r in recordings]
+        )
         facts: dict[str, Any] = {"digest": scenes.digest(), "truth": truth_of(scenes), "seen": seen}
         facts |= {"file": origin, "scenes": len(scenes), "agents": scenes.agents}
-        name = _free_name(run, stem + "-seen" * seen, facts["digest"])
+        facts["paths"] = [os.path.abspath(os.path.expanduser(path)) for path in paths]
+        facts["where"] = str((read or {}).get("where", ""))
+        if trained and not intake.files.features:  # other features make another domain
+            facts["sketch"] = Fingerprint.of([timeline], trained.cell).sketch()
+        name, earlier = _free_name(run, stem + "-seen" * seen, scenes)
+        if original := next((n for n in earlier if _is_version_of(run, n, facts, timeline)), None):
+            facts["version_of"] = original
         if name != stem:
-            splits = files.added(name, recordings)
-        return cls(name, files.shifted(splits), facts)
+            splits = intake.files.added(name, recordings, intake.standard)
+        return cls(name, intake.files.shifted(splits), facts)
 
     def beside(self, own: Dataset) -> Dataset:
         """Return the dataset with a run's training domains."""
@@ -64,29 +65,92 @@ class Added:
 
     def is_same_as(self, run: Run, place: str) -> bool:
         """Tell whether the run knows these scenes under another name."""
-        return _digests(run).get(place) == str(self.facts["digest"])
+        digest = digests_in(run).get(place, "")
+        return migrations.same_scenes(run, digest, self.dataset.splits.test[self.name])
 
-    def record(self, run: Run) -> None:
-        """The caller holds the run's lock."""
-        if f"test/{self.name}" not in run.manifest["data"]:
-            known = added_files(run) | {self.name: self.facts}
-            run.store.write(run.path / RECORD, json.dumps(known, indent=2))
+    def is_version_of(self, run: Run, place: str) -> bool:
+        """Tell whether that place is this file as it was at another time."""
+        return str(self.facts.get("version_of", self.name)) == original_of(run, place)
+
+    def record(self, run: Run, adapted: bool = False) -> None:
+        """Note the file as the latest. The caller holds the run's lock."""
+        known = dict(run.added)
+        if f"test/{self.name}" in run.manifest["data"]:
+            if adapted:  # so no later version of it is the latest any more
+                for name, facts in known.items():
+                    if facts.get("version_of") == self.name:
+                        known[name] = facts | {"adapted": 0}
+        else:
+            turn = 1 + max((facts.get("adapted", 0) for facts in known.values()), default=0)
+            before = known.pop(self.name, {})
+            known[self.name] = before | self.facts | ({"adapted": turn} if adapted else {})
+        if known:
+            run.write_added(known)
 
 
-def added_files(run: Run) -> dict[str, dict[str, Any]]:
-    return dict(read_json(run.path / RECORD)) if (run.path / RECORD).is_file() else {}
+def original_of(run: Run, place: str) -> str:
+    """Return the name that a file had when the run first met it."""
+    return str(run.added.get(place, {}).get("version_of", place))
 
 
-def _digests(run: Run) -> dict[str, str]:
+def latest_adapted(run: Run, domain: str) -> str:
+    """A file's first name stands for the version of it that was last adapted on."""
+    place, slash, shifts = domain.partition("/")
+    turns = {
+        name: facts["adapted"]
+        for name, facts in run.added.items()
+        if original_of(run, name) == place and facts.get("adapted")
+    }
+    return max(turns, key=turns.__getitem__, default=place) + slash + shifts
+
+
+def repeated_places(run: Run) -> set[str]:
+    """Return the places that are another one again, or an earlier version of a file."""
+    digests, latest = digests_in(run), {original_of(run, name): name for name in run.added}
+    latest |= {name: name for name in digests if name not in run.added}  # the sweep's own stay
+    sketches = run.manifest.get("sketches", {}) | {
+        n: f.get("sketch", ()) for n, f in run.added.items()
+    }
+    firsts: dict[str, str] = {}
+    for name, digest in digests.items():
+        others = (sketches.get(first, ()) for first in firsts.values())
+        again = name in run.added and any(nearly_same(sketches[name], each) for each in others)
+        if latest[original_of(run, name)] == name and not again:
+            firsts.setdefault(digest, name)
+    return digests.keys() - set(firsts.values())
+
+
+def digests_in(run: Run) -> dict[str, str]:
     """Return the hash of each test place and each added file."""
     parts = ((*key.split("/", 1), digest) for key, digest in run.manifest["data"].items())
     own = {name: digest for part, name, digest in parts if part == "test"}
-    return own | {name: facts["digest"] for name, facts in added_files(run).items()}
+    return own | {name: facts["digest"] for name, facts in run.added.items()}
 
 
-def _free_name(run: Run, stem: str, digest: str) -> str:
-    known = _digests(run)
+def _holds(timeline: Timeline, known: Fingerprint | None) -> bool:
+    return known is not None and known.overlaps(Fingerprint.of([timeline], known.cell))
+
+
+def _free_name(run: Run, stem: str, scenes: Scenes) -> tuple[str, list[str]]:
+    """Also return the names that were passed over."""
+    known = digests_in(run)
     others = [*(name + LATE for name in known), *run.manifest["test_domains"]]
-    taken = dict.fromkeys(others, "") | known
-    names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
-    return next(name for name in names if taken.get(name, digest) == digest)
+    taken, passed = dict.fromkeys(others, "") | known, []
+    for name in (stem if number == 1 else f"{stem}-{number}" for number in count(1)):
+        if name not in taken or migrations.same_scenes(run, taken[name], scenes):
+            break
+        passed.append(name)
+    return name, passed
+
+
+def _is_version_of(run: Run, name: str, facts: dict[str, Any], timeline: Timeline) -> bool:
+    """It is if it has that one's path and filter, or tracks that were adapted on there."""
+    source, earlier = run.experiment.source, run.added.get(name, {})
+    paths = earlier.get("paths", [])
+    if isinstance(source, Files) and name in source.test:
+        paths = list(source.test[name].path)
+    if earlier.get("where", "") != facts["where"]:
+        return False
+    moved = list(map(run.find, paths))
+    same_path = bool(paths) and facts["paths"] in (paths, moved)
+    return same_path or _holds(timeline, load_fingerprint(run.tuning_path(name)))

@@ -6,10 +6,12 @@ import hashlib
 import json
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from safetensors import SafetensorError, deserialize
 
+from shiftlab.runs.checksums import is_whole
 from shiftlab.runs.jobs import Job
 from shiftlab.runs.store import Store
 
@@ -38,13 +40,13 @@ class Checkpoints:
         """Return the job's checkpoint, or nothing if it has to start from its beginning."""
         if job in self._latest or not (path := self._path(job)).is_file():
             return self._latest.get(job, b"")
-        try:
+        with suppress(SafetensorError):
             deserialize(content := path.read_bytes())
-        except SafetensorError:
-            self._tell(f"checkpoints/{path.name} is cut short or damaged, so {job} starts again")
-            self.drop(job)
-            return b""
-        return content
+            if is_whole(content):
+                return content
+        self._tell(f"checkpoints/{path.name} is cut short or damaged, so {job} starts again")
+        self.drop(job)
+        return b""
 
     def drop(self, job: Job) -> None:
         self._latest.pop(job, None)

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import hashlib
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from shiftlab.envs.dataset import Dataset
+from shiftlab.envs.known import Known
+from shiftlab.envs.overlap import MOST_MARKS, Fingerprint
 from shiftlab.envs.scenes import Scenes
+from shiftlab.envs.timeline import Timeline
 
 PACE_AGENTS = 10_000
+SCENES_VERSION = 2
+"""Raised whenever the same files and settings may give other scenes than before."""
 
 
-def facts_of(dataset: Dataset) -> dict[str, Any]:
+def facts_of(dataset: Dataset, known: Known) -> dict[str, Any]:
     example = next(iter(dataset.train.values()))
     moves = [
         np.diff(each.thinned(PACE_AGENTS).positions, axis=1) for each in dataset.train.values()
@@ -31,8 +37,22 @@ def facts_of(dataset: Dataset) -> dict[str, Any]:
         },
         "pace": float(np.linalg.norm(np.concatenate(moves), axis=-1).mean()),
         "ends": dataset.splits.ends,
-        "marks": dataset.splits.marks,
+        "step": example.step if dataset.splits.timed else None,
+        "unit_assumed": dataset.splits.unit_assumed,
+        "degrees": dataset.splits.degrees,
+        "magnitude": asdict(known.magnitude),
+        "sketches": {
+            name: Fingerprint.of(each.timelines, known.fingerprint.cell).sketch()
+            for name, each in dataset.splits.maker.recorded.items()
+        },
     }
+
+
+def known_of(dataset: Dataset) -> Known:
+    """Simulated scenes have no recordings, so an even sample of their windows stands in."""
+    parts = [*dataset.splits.train.values(), *dataset.splits.validation.values()]
+    agents = MOST_MARKS // len(parts) // (parts[0].observe + parts[0].predict) + 1
+    return dataset.splits.known or Known.of([Timeline.of_scenes(p.thinned(agents)) for p in parts])
 
 
 def truth_of(scenes: Scenes) -> str:

@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from shiftlab.config.experiment import Experiment
-from shiftlab.errors import ShiftlabError
+from shiftlab.errors import DamagedRun, ShiftlabError
 from shiftlab.runs.files import file_name, write
 from shiftlab.runs.folder import MANIFEST, Run
 
@@ -31,6 +31,8 @@ def folder_for(experiment: Experiment, out: str | Path | None) -> Run:
     while True:
         try:
             run.check_free_for(experiment)
+        except DamagedRun:
+            raise
         except ShiftlabError:
             run = Run(f"{first}-{next(numbers)}")
         else:

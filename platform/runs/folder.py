@@ -5,31 +5,37 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Callable
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from shiftlab.config.experiment import Experiment
-from shiftlab.config.reading import read_yaml
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.errors import DataError
-from shiftlab.envs.places import files_at, with_paths
-from shiftlab.errors import ShiftlabError
+from shiftlab.envs.places import files_at
+from shiftlab.errors import DamagedRun, ShiftlabError
 from shiftlab.own.trust import trust
-from shiftlab.runs.facts import facts_of
+from shiftlab.runs import migrations
+from shiftlab.runs.facts import SCENES_VERSION, facts_of, known_of
 from shiftlab.runs.files import file_name
+from shiftlab.runs.fingerprints import FINGERPRINT, dump_fingerprint
+from shiftlab.runs.settings import (
+    SETTINGS,
+    as_yaml,
+    change_paths,
+    differences,
+    read_settings,
+    with_budget_raised,
+    without_paths,
+)
 from shiftlab.runs.store import open_store
 from shiftlab.runs.tables import Table
 
 FORMAT = 1
-MANIFEST = "run.json"
-LARGEST_SETTINGS = 2**26
-"""With every default and path spelled out, they are far longer than their sweep file."""
+MANIFEST, ADDED = "run.json", "added.json"
 PACKAGES = ("shiftlab", "torch", "numpy", "numba", "dgl", "ray", "optuna")
 
 
@@ -41,12 +47,20 @@ class Run:
         """Whether the user has asked to run the code of its own models, whoever wrote it."""
         self.store = store = open_store(location)
         self.path, self.location = store.path, store.location
-        self.results = Table(store, "results.csv", ("model", "seed", "domain", "metric"))
+        self.outdated: set[str] = set()
+        """The added files whose scores are known to be old, and "" for its own data."""
+        marked = partial(migrations.marked, self)
+        self.results = Table(store, "results.csv", ("model", "seed", "domain", "metric"), marked)
         self.probes = Table(store, "probes.csv", ("model", "seed", "input", "name", "metric"))
-        self.influences = Table(store, "influences.csv", ("model", "seed", "domain", "block"))
+        self.influences = Table(
+            store, "influences.csv", ("model", "seed", "domain", "block"), marked
+        )
         self.curves = Table(store, "curves.csv", ("model", "seed", "percent", "metric"))
         self.adaptation = Table(
-            store, "adaptation.csv", ("model", "seed", "domain", "method", "shots", "metric")
+            store,
+            "adaptation.csv",
+            ("model", "seed", "domain", "method", "shots", "metric"),
+            marked,
         )
 
     def __str__(self) -> str:
@@ -65,13 +79,29 @@ class Run:
                 f"{self.location} has format {manifest.get('format')}, and this Shiftlab reads "
                 f"format {FORMAT}. Upgrade Shiftlab to open it"
             )
+        needed = ("splits",) if "splits" in manifest else ("unit", "test_domains", "data")
+        if missing := [key for key in needed if key not in manifest]:
+            raise DamagedRun(f"{self.path / MANIFEST} is damaged: it lacks {missing[0]}")
         return manifest
 
     @cached_property
     def experiment(self) -> Experiment:
-        _ = self.manifest  # an unknown format is a better message than an unknown key
-        values = read_yaml(self.path / "settings.yaml", LARGEST_SETTINGS)
-        return Experiment.of(self._with_paths(values, self.find), stored=True)
+        return read_settings(self.path / SETTINGS, self.manifest.get("settings"), self.find)
+
+    @cached_property
+    def added(self) -> dict[str, dict[str, Any]]:
+        """What is known of each file that was added as a domain, the latest last."""
+        stored = read_json(self.path / ADDED) if (self.path / ADDED).is_file() else {}
+        return {name: migrations.added_facts(self, facts) for name, facts in stored.items()}
+
+    @contextmanager
+    def scoring(self) -> Iterator[None]:
+        """Hold the lock, to add scores."""
+        with self.store.locked():
+            for name in ("manifest", "added"):  # another command may have worked meanwhile
+                vars(self).pop(name, None)
+            migrations.upgrade(self)
+            yield
 
     def find(self, path: str) -> str:
         """Return where a file that the run names is now. It may have moved along with the run."""
@@ -85,8 +115,8 @@ class Run:
     def check_free_for(self, experiment: Experiment) -> None:
         """Refuse a folder that holds anything but this experiment, whose budget may rise."""
         if self.exists():
-            stored = _with_budget_raised(self.experiment, experiment)
-            if keys := _differences(stored, self._with_paths(experiment.resolved(), self._whole)):
+            asked = change_paths(experiment.resolved(), self._whole)
+            if keys := differences(with_budget_raised(self.experiment.resolved(), asked), asked):
                 raise ShiftlabError(
                     f"{self.location} holds a run with other settings "
                     f"({', '.join(keys[:4])}). Choose another --out"
@@ -99,16 +129,24 @@ class Run:
 
         A run of several splits has no data of its own.
         """
-        vars(self).pop("experiment", None)  # another command may have worked since it was read
+        for name in ("experiment", "manifest"):  # another command may have worked meanwhile
+            vars(self).pop(name, None)
         self.check_free_for(experiment)
         if self.exists():
             if dataset:
                 self.check_data(dataset)
             if self.experiment.resolved() != experiment.resolved():
-                self.write_yaml("settings.yaml", experiment.resolved())
+                self.write_yaml(SETTINGS, experiment.resolved())
+                self.write_manifest(
+                    self.manifest | {"settings": without_paths(experiment.resolved())}
+                )
                 del self.experiment
         else:
             self._create(experiment, dataset)
+        if dataset and not (self.path / FINGERPRINT).is_file() and not migrations.is_old(self):
+            self.store.write(
+                self.path / FINGERPRINT, dump_fingerprint(known_of(dataset).fingerprint)
+            )
         files = dict(experiment.source.held())
         for code in (model.code for model in experiment.models.values() if model.code):
             files |= {f"{code.folder}/{name}": source for name, source in code.sources}
@@ -124,20 +162,43 @@ class Run:
             "versions": {"python": sys.version.split()[0]}
             | {name: installed.get(name) for name in PACKAGES},
             "folder": str(self.path),
-            **(facts_of(dataset) if dataset else {"splits": experiment.source.holdouts()}),
+            "scenes_version": SCENES_VERSION,
+            **(
+                facts_of(dataset, known_of(dataset))
+                if dataset
+                else {"splits": experiment.source.holdouts()}
+            ),
+            "settings": without_paths(experiment.resolved()),
         }
-        self.write_yaml("settings.yaml", experiment.resolved())
-        self.store.write(self.path / MANIFEST, json.dumps(manifest, indent=2))
+        self.write_yaml(SETTINGS, experiment.resolved())
+        self.write_manifest(manifest)
 
     def check_data(self, dataset: Dataset) -> None:
-        if changed := _differences(self.manifest["data"], dataset.digests()):
+        if not (
+            changed := differences(self.manifest["data"], migrations.digests_of(self, dataset))
+        ):
+            return
+        what = f"The data has changed since {self.location} was made ({', '.join(changed[:4])})"
+        if "step" not in self.manifest:
             raise ShiftlabError(
-                f"The data has changed since {self.location} was made ({', '.join(changed[:4])}), "
-                "so new results would not match the stored ones. Restore it, or start a new run"
+                f"{what}, or is cut or read otherwise than before 0.6.0, so new results would not "
+                f"match the stored ones. {migrations.retraining(self)}"
             )
+        raise ShiftlabError(
+            f"{what}, so new results would not match the stored ones. "
+            "Restore it, or start a new run"
+        )
 
     def write_yaml(self, name: str, values: dict[str, Any]) -> None:
-        self.store.write(self.path / name, _yaml(values))
+        self.store.write(self.path / name, as_yaml(values))
+
+    def write_manifest(self, values: dict[str, Any]) -> None:
+        self.store.write(self.path / MANIFEST, json.dumps(values, indent=2))
+        vars(self).pop("manifest", None)
+
+    def write_added(self, values: dict[str, dict[str, Any]]) -> None:
+        self.store.write(self.path / ADDED, json.dumps(values, indent=2))
+        vars(self).pop("added", None)
 
     def shown(self, path: Path) -> str:
         """Return the name by which a user finds one of the run's files."""
@@ -149,6 +210,10 @@ class Run:
     def adapted_path(self, model: str, seed: int, domain: str, shots: int) -> Path:
         folder = self.path / "adapted" / file_name(domain) / model
         return folder / f"seed-{seed}-shots-{shots}.safetensors"
+
+    def tuning_path(self, domain: str) -> Path:
+        """Where the fingerprint of the tracks that were adapted on lies."""
+        return self.path / "adapted" / file_name(domain) / FINGERPRINT
 
     def trained(self) -> dict[str, list[int]]:
         """Return the seeds of each model that has been trained and tested."""
@@ -167,45 +232,17 @@ class Run:
     def _whole(self, path: str) -> str:
         return os.path.abspath(self.path / path)
 
-    def _with_paths(self, values: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
-        data = values.get("data")
-        return values | {"data": with_paths(data, change)} if isinstance(data, dict) else values
-
     def _holds_other_files(self, experiment: Experiment) -> bool:
         """Hidden files do not count, nor do the settings of a `begin` that was cut short."""
-        settings, ours = self.path / "settings.yaml", _yaml(experiment.resolved()).encode()
+        settings, ours = self.path / SETTINGS, as_yaml(experiment.resolved()).encode()
         others = self.store.names()
         if settings.is_file() and settings.read_bytes() == ours:
             others.discard(settings.name)
         return self.path.is_file() or bool(others)
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path) -> dict[str, Any]:
     try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ShiftlabError(f"{path} is damaged: {error}") from None
-
-
-def _yaml(values: dict[str, Any]) -> str:
-    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
-
-
-def _with_budget_raised(stored: Experiment, asked: Experiment) -> dict[str, Any]:
-    """Return the stored settings, with as many trials and seeds as asked for if that is more."""
-    values = stored.resolved()
-    values["seeds"] = max(stored.file.seeds, asked.file.seeds)
-    for name in stored.models.keys() & asked.models.keys():
-        if 0 < stored.models[name].trials < asked.models[name].trials:
-            values["models"][name]["trials"] = asked.models[name].trials
-    return values
-
-
-def _differences(old: Any, new: Any, key: str = "") -> list[str]:
-    if not (isinstance(old, dict) and isinstance(new, dict)):
-        return [] if old == new else [key]
-    return [
-        found
-        for name in old | new
-        for found in _differences(old.get(name), new.get(name), f"{key}.{name}" if key else name)
-    ]
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise DamagedRun(f"{path} is damaged: {error}") from None

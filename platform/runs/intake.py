@@ -3,106 +3,141 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from shiftlab.config.checking import check
 from shiftlab.envs.files import Files
+from shiftlab.envs.magnitude import Magnitude
 from shiftlab.envs.nba import BALL, Nba
+from shiftlab.envs.places import files_at
 from shiftlab.envs.plays import IS_BALL, TABLE_RATE, TABLE_STEP
 from shiftlab.envs.source import Source
 from shiftlab.envs.tables.formats import open_table
-from shiftlab.envs.tables.reading import Reading
+from shiftlab.envs.tables.names import known_names
+from shiftlab.envs.tables.reading import Name, Reading, listed
 from shiftlab.envs.tables.recording import Recording
-from shiftlab.envs.tables.roles import known_names
+from shiftlab.envs.tables.standard import Standard
 from shiftlab.envs.tables.table import Table
+from shiftlab.errors import ShiftlabError
 from shiftlab.models.forecaster import Shape
+from shiftlab.runs import migrations
 from shiftlab.runs.folder import Run
+from shiftlab.runs.weights import stored_shape
 
 if TYPE_CHECKING:
     import pandas as pd
     from numpy.typing import NDArray
 
-Data: TypeAlias = "str | Path | pd.DataFrame | NDArray[Any]"
+OneTable: TypeAlias = "str | Path | pd.DataFrame | NDArray[Any]"
+Data: TypeAlias = "OneTable | Sequence[OneTable]"
 
 
 @dataclass(frozen=True)
 class Intake:
-    files: Files
-    """The run's protocol, with nothing that concerns one file alone."""
-    source: Source
-    unit: str
-    usual_step: float | None
-    """The step of a source that has no setting for it. It holds where a file gives its rate."""
+    run: Run
+    shape: Shape
 
     @classmethod
-    def of(cls, run: Run, shape: Shape) -> Intake:
-        source, unit = run.experiment.source, run.manifest["unit"]
+    def of(cls, run: Run) -> Intake:
+        model, seeds = next(iter(run.trained().items()))
+        return cls(run, stored_shape(run.model_path(model, seeds[0])))
+
+    @cached_property
+    def source(self) -> Source:
+        return self.run.experiment.source
+
+    @cached_property
+    def files(self) -> Files:
+        """The run's protocol, with nothing that concerns one file alone."""
+        source = self.source
         if isinstance(source, Files):
-            files = source.model_copy(update={"unit": unit, "columns": {}, "where": {}})
-            return cls(files, source, unit, None)
+            return source.model_copy(update={"columns": {}, "where": {}})
         shared = source.model_dump(include={*Source.model_fields, "min_agents"} - {"source"})
-        files = Files(**shared, unit=unit, anchored=shape.anchored)
+        files = Files(**shared, anchored=self.shape.anchored)
         if isinstance(source, Nba):
             own = {"features": (IS_BALL,), "step": source.step, "rate": source.rate}
-            files = files.model_copy(update=own | {"stride": source.predict, "min_agents": 1})
-        return cls(files, source, unit, shape.step)
+            return files.model_copy(update=own | {"stride": source.predict, "min_agents": 1})
+        return files
+
+    @cached_property
+    def standard(self) -> Standard:
+        facts = migrations.data_facts(self.run)
+        return Standard(
+            facts["unit"],
+            facts["step"] if isinstance(self.source, Files) else self.shape.step,
+            needs_rate=bool(self.files.step),
+            unit_assumed=facts["unit_assumed"],
+            degrees=facts["degrees"],
+            magnitude=facts["magnitude"] and Magnitude(**facts["magnitude"]),
+        )
 
     @property
     def channels(self) -> list[str]:
         """The names that the models have for `files.features`."""
         return [BALL] if isinstance(self.source, Nba) else list(self.files.features)
 
-    def read(self, data: Data, read: Mapping[str, Any] | None) -> Recording:
-        """`read` comes first, then what the sweep said of this file, then what fits of the rest."""
-        asked, known = check(Reading, dict(read or {})), self._readings()
+    def read(self, data: Data, read: Mapping[str, Any] | None) -> list[Recording]:
+        """Read a table, a folder, a glob or a list of these."""
+        asked, sources = check(Reading, dict(read or {})), list[OneTable]()
+        for each in tables_in(data):
+            sources += (
+                files_at(os.path.expanduser(each)) if isinstance(each, str | Path) else [each]
+            )
+        if not sources:
+            raise ShiftlabError("The list of tables is empty")
+        first = asked.over(self._said_of(tables_in(data)[0]))
+        return self.files.joined([self._read(each, asked) for each in sources], first)
+
+    def _read(self, data: OneTable, asked: Reading) -> Recording:
+        """`asked` comes first, then what the sweep said of this file, then what else fits."""
+        known, said = self._readings, self._said_of(data)
         table = open_table(data, self.files.expected(asked, *known))
         columns = {
-            role: name
+            role: names
             for reading in reversed(known)
-            for role, name in reading.columns.items()
-            if _fits(name, table)
+            for role, names in reading.columns.items()
+            if all(_fits(name, table) for name in listed(names))
         }
         where = known[0].where.items() if known else ()
-        inherited = Reading(columns=columns, where={k: v for k, v in where if _fits(k, table)})
-        for own in (self._said_of(data), asked):
-            given = {
-                key: getattr(own, key) for key in ("rate", "unit", "scale") if getattr(own, key)
-            }
-            given |= {"columns": inherited.columns | own.columns}
-            inherited = inherited.model_copy(update=given)
-        if "where" in asked.model_fields_set:
-            inherited = inherited.model_copy(update={"where": asked.where})
-        recording = self.files.read(table, inherited)
+        fitting = {key: rule for key, rule in where if _fits(key, table)}
+        given = {
+            key: getattr(asked, key) or getattr(said, key) for key in ("rate", "unit", "scale")
+        }
+        given["where"] = asked.where if "where" in asked.model_fields_set else fitting
+        reading = asked.over(said).over(Reading(columns=columns)).model_copy(update=given)
+        recording = self.files.read(table, reading)
         if isinstance(self.source, Nba) and not recording.rate and recording.step == TABLE_STEP:
             return recording.at_rate(TABLE_RATE)
         return recording
 
-    def for_recording(self, recording: Recording) -> Files:
-        if self.files.step is None and self.usual_step and recording.rate:
-            return self.files.model_copy(update={"step": self.usual_step})
-        return self.files
-
+    @cached_property
     def _readings(self) -> list[Reading]:
         source = self.source
-        return (
-            [source, *source.train.values(), *source.test.values()]
-            if isinstance(source, Files)
-            else []
-        )
+        if not isinstance(source, Files):
+            return []
+        return [source, *source.train.values(), *source.test.values()]
 
-    def _said_of(self, data: Data) -> Reading:
+    def _said_of(self, data: OneTable) -> Reading:
+        """Return the keys of the sweep's domain that has this file, by name, folder or glob."""
         if isinstance(self.source, Files) and isinstance(data, str | Path):
+            path = Path(os.path.abspath(os.path.expanduser(data)))
             for place in (*self.source.train.values(), *self.source.test.values()):
-                if os.path.abspath(data) in (place.path or self.source.path):
-                    return place
+                for each in place.path or self.source.path:
+                    if each in (str(path), str(path.parent)) or ("*" in each and path.match(each)):
+                        return place
         return Reading()
 
 
-def _fits(column: int | str | None, table: Table) -> bool:
+def tables_in(data: Data) -> list[OneTable]:
+    return list(data) if isinstance(data, list | tuple) else [data]  # type: ignore[list-item]
+
+
+def _fits(column: Name, table: Table) -> bool:
     """A column's number says nothing about a table with usual names, or of another format."""
     if isinstance(column, int):
         return bool(table.separator) and (table.guessed or known_names(table.names) < 4)
-    return column is None or table.find(column) is not None
+    return table.find(column) is not None

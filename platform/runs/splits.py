@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from shiftlab.envs.dataset import LATE
+from shiftlab.runs import migrations
 from shiftlab.runs.folder import Run
 
 if TYPE_CHECKING:
@@ -31,6 +32,10 @@ class Splits:
         import pandas as pd
 
         whole, runs = self.whole, self.runs
+        if migrations.is_old(whole) and not all(
+            migrations.is_old(r) for r in runs.values() if r.exists()
+        ):
+            migrations.upgrade(whole)  # or the new scores of a split would be read as old
         whole.results.write(self.with_means({p: run.results.read() for p, run in runs.items()}))
         adapted = self.joined({place: run.adaptation.read() for place, run in runs.items()})
         if len(adapted) or whole.adaptation.path.exists():

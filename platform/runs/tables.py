@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from shiftlab.envs.formulas import guarded, unguarded
 from shiftlab.errors import ShiftlabError
 from shiftlab.runs.store import Store
 
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Row = Mapping[str, Any]
-_FORMULA = re.compile(r"'*[-=+@\t\r]")
 
 
 def rows(values: Mapping[str, float], **key: Any) -> list[Row]:
@@ -25,8 +24,7 @@ def rows(values: Mapping[str, float], **key: Any) -> list[Row]:
 
 def as_csv(table: pd.DataFrame) -> str:
     """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
-    guarded = _with_text(table, lambda text: f"'{text}" if _FORMULA.match(text) else text)
-    return guarded.to_csv(index=False, na_rep="nan")
+    return _with_text(table, guarded).to_csv(index=False, na_rep="nan")
 
 
 def _with_text(table: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
@@ -43,6 +41,8 @@ class Table:
     name: str
     key: tuple[str, ...]
     """The columns before `value`."""
+    domain_named: Callable[[str], str] | None = None
+    """Gives the name under which a stored domain is read."""
 
     @property
     def path(self) -> Path:
@@ -67,9 +67,10 @@ class Table:
             ).astype(self._types)
         except ValueError as error:
             raise ShiftlabError(f"{self.path} is damaged: {error}") from None
-        return _with_text(
-            table, lambda text: text.removeprefix("'") if _FORMULA.match(text) else text
-        )
+        table = _with_text(table, unguarded)
+        if self.domain_named:
+            table[["domain"]] = _with_text(table[["domain"]], self.domain_named)
+        return table
 
     def update(self, records: Sequence[Row]) -> None:
         self.add(self.frame(records))

@@ -11,15 +11,16 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 
 from shiftlab.config.checking import check_settings
-from shiftlab.errors import ShiftlabError
+from shiftlab.errors import DamagedRun, ModelError, ShiftlabError
 from shiftlab.models.catalog import MODELS, Entry
 from shiftlab.models.forecaster import Forecaster, Shape
 from shiftlab.own.code import Code
 from shiftlab.own.importing import entry_of
 from shiftlab.own.trust import is_trusted
+from shiftlab.runs.checksums import BLANK, is_whole, with_checksum
 from shiftlab.runs.folder import Run
 
 
@@ -27,7 +28,7 @@ def dump_model(model: Forecaster, kind: str) -> bytes:
     header = {"kind": kind, "settings": asdict(model.settings), "shape": asdict(model.shape)}
     state = model.state_dict().items()  # copied, as the format refuses tied weights
     tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in state}
-    return save(tensors, {"shiftlab": json.dumps(header)})
+    return with_checksum(save(tensors, {"shiftlab": json.dumps({"checksum": BLANK, **header})}))
 
 
 def load_model(
@@ -36,17 +37,24 @@ def load_model(
     """Rebuild a built-in model, or a user's `own`, for forecasting. No code from the file runs."""
     with _reading(path):
         header = _header(path)
+        if not is_whole(content := path.read_bytes()):
+            raise ValueError("its checksum does not match")
         entry = own or MODELS[header["kind"]]
         settings = check_settings(entry.settings, header["settings"])
         with torch.random.fork_rng(devices=[]):
             model = entry.build(asdict(settings), header["shape"])
-        model.load_state_dict(load_file(path))
+        model.load_state_dict(load(content))
     return model.to(device).eval()
 
 
 def open_model(run: Run, name: str, path: Path, device: torch.device | str = "cpu") -> Forecaster:
     """Load weights of one of a run's models. A user's own runs its code, if that is trusted."""
-    plan = run.experiment.models[name]
+    plan, source, shape = run.experiment.models[name], run.experiment.source, stored_shape(path)
+    if (shape.observe, shape.predict) != (source.observe, source.predict):
+        raise DamagedRun(
+            f"{run}/settings.yaml was edited: its models see {shape.observe} steps and forecast "
+            f"{shape.predict}. Restore it. For other settings, start a new run"
+        )
     if plan.kind in MODELS:
         return load_model(path, device)
     code = Code.read(str(run.path / plan.kind))
@@ -76,7 +84,9 @@ def _header(path: Path) -> dict[str, Any]:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
+    except ModelError:
+        raise
     except (SafetensorError, KeyError, ValueError, RuntimeError, ShiftlabError) as error:
-        raise ShiftlabError(
+        raise DamagedRun(
             f"{path} is damaged ({error}). Delete it, and run the command that made it again"
         ) from error

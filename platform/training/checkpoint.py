@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
+from shiftlab.runs.checksums import BLANK, with_checksum
 from shiftlab.runs.jobs import Check
 
 
@@ -25,7 +26,8 @@ class Checkpoint:
         rows = [[check.share, check.loss, check.score, check.seconds] for check in self.checks]
         checks = torch.tensor(rows, dtype=torch.float64)
         loops = {"loop": self.loops[0], "others": dict(enumerate(self.loops[1:]))}
-        return save(_flat({"checks": checks, "best": self.best, **loops}))
+        tensors = _flat({"checks": checks, "best": self.best, **loops})
+        return with_checksum(save(tensors, {"checksum": BLANK}))
 
     @classmethod
     def load(cls, content: bytes) -> Checkpoint:

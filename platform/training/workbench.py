@@ -18,6 +18,7 @@ import torch
 from shiftlab.config.selection import Rule, rule_of
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.scenes import Scenes
+from shiftlab.errors import ModelError
 from shiftlab.evaluation.exam import Exam
 from shiftlab.evaluation.metrics import score
 from shiftlab.evaluation.probes import probe
@@ -78,12 +79,13 @@ class Workbench:
         try:
             with repeatable(job.seed):
                 yield from self._work(job)
-        except FloatingPointError as error:
-            yield Broken("diverged", str(error))
         except Exception as error:
             if self.team.lost_a_member(error):
                 raise
-            yield Broken("failed", describe(error), traceback.format_exc())
+            if isinstance(error.__cause__ or error, FloatingPointError):
+                yield Broken("diverged", str(error))
+            else:
+                yield Broken("failed", describe(error), traceback.format_exc())
 
     def _work(self, job: Job) -> Iterator[Event]:
         started = time.monotonic()
@@ -164,6 +166,8 @@ class Workbench:
 
 def describe(error: Exception) -> str:
     """Name an error in one line. On a CPU, torch runs out of memory with a `RuntimeError`."""
-    memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or "CPUAllocator" in str(error)
-    first = str(error).strip().partition("\n")[0]
-    return f"{'ran out of memory' if memory else type(error).__name__}: {first}".removesuffix(": ")
+    cause, first = error.__cause__ or error, str(error).strip().partition("\n")[0]
+    if isinstance(cause, MemoryError | torch.OutOfMemoryError) or "CPUAllocator" in str(error):
+        return f"ran out of memory: {first}".removesuffix(": ")
+    named = first if isinstance(error, ModelError) else f"{type(error).__name__}: {first}"
+    return named.removesuffix(": ")

@@ -129,26 +129,36 @@ def test_with_a_step_in_seconds_files_of_any_rate_agree_or_ask_for_it():
         told = scenes_of(at(rate).assign(time_s=lambda t: t.x), step=0.4)
         timed = scenes_of(at(rate).assign(time_s=lambda t: t.x).drop(columns="frame"), step=0.4)
         for scenes in (given, told, timed):
-            np.testing.assert_allclose(scenes.positions[0], expected, atol=1e-3)
+            wait = np.ceil(2.8 * rate - 1e-6) / rate - 2.8  # for a sample to end the past
+            np.testing.assert_allclose(
+                scenes.positions[0], expected + wait * np.r_[1, 2], atol=1e-3
+            )
 
 
-def test_a_gap_is_not_bridged_even_if_it_is_shorter_than_the_new_step():
-    frames = [frame for frame in range(400) if frame != 201]
-    scenes = scenes_of(line(frames), step=0.4, rate=10)
-    assert len(scenes) == (51 - 19) + (49 - 19)
+@pytest.mark.parametrize(("missing", "count"), [(1, 81), (3, 81), (4, (51 - 19) + (48 - 19))])
+def test_only_a_gap_of_a_whole_step_cuts_a_track(missing, count):
+    frames = [frame for frame in range(400) if not 201 <= frame < 201 + missing]
+    assert len(scenes_of(line(frames), step=0.4, rate=10)) == count
 
 
 def test_uneven_times_are_resampled_to_their_mean_step():
     time = np.arange(100) * 0.04 + np.random.default_rng(0).uniform(-0.004, 0.004, 100)
-    scenes = scenes_of(pd.DataFrame({"time": time, "agent": 1, "x": time, "y": 0}))
-    assert len(scenes) >= 80
+    scenes = scenes_of(
+        pd.DataFrame({"time": time, "agent": 1, "x": time, "y": 0}),
+        train=saved(tracks_table(), "b.csv"),
+    )
+    assert len(scenes) == 81
     np.testing.assert_allclose(np.diff(scenes.positions[..., 0]), 0.04, atol=2e-4)
 
 
 def test_units_are_converted_named_or_asked_for():
     feet = line(range(30)).rename(columns={"x": "x (ft)"})
     assert scenes_of(feet, unit="Metres").positions[0, 10, 0] == pytest.approx(0.3048)
-    assert scenes_of(feet).unit == "ft"
+    assert scenes_of(feet).positions[0, 10, 0] == pytest.approx(0.3048)
+    assert (
+        Files(train=saved(tracks_table().rename(columns={"x": "x (ft)"}))).load().train["a"].unit
+        == "ft"
+    )
     pixels = saved(line(range(30)).rename(columns={"x": "x_px"}), "px.csv")
     with pytest.raises(DataError, match="is in px, and the run in m"):
         Files(train="other.csv", test=pixels, unit="m").load()

@@ -10,7 +10,8 @@ from shiftlab.config.experiment import Experiment
 from shiftlab.envs.errors import DataError
 from shiftlab.envs.nba import Nba
 from shiftlab.envs.plays import read_plays
-from shiftlab.envs.tracks import Tracks
+from shiftlab.envs.timeline import Timeline
+from shiftlab.envs.windows import Cutter
 
 GAMES = [f"002150000{n}" for n in range(7)]
 SHORT = {"observe": 6, "predict": 4}
@@ -71,28 +72,23 @@ def test_every_form_gives_the_same_scenes_split_by_game(form):
             part.recording, part.start, part.positions.reshape(-1, 11, 10, 2), strict=True
         )
         for game, start, positions in windows:
-            expected = court(game, 0.16 * (start + np.arange(10))).transpose(1, 0, 2)
+            now = 0.16 * (start + 5)
+            if form in ("txt", "spreadsheet", "tar"):  # the past ends at the next sample
+                now = 0.12 * np.ceil(now / 0.12 - 1e-9)
+            expected = court(game, now + 0.16 * np.arange(-5, 5)).transpose(1, 0, 2)
             assert np.allclose(positions, expected, atol=1e-4)
 
 
 def test_no_window_spans_two_plays_or_a_gap():
     folder = Path(write("txt"))
     for game in GAMES:
-        frames = [frame for frame in range(0, 324, 12) if frame != 156]
+        frames = [frame for frame in range(0, 324, 12) if frame not in (156, 168)]
         (folder / f"A_B_{game}_2.txt").write_text("\n".join(table(game, frames)))
     splits = Nba(path=str(folder), stride=1, **SHORT).splits()
     scenes = splits.train["court"]
-    assert len(scenes) == 5 * (11 + 1)
+    assert len(scenes) == 5 * 11
     assert np.abs(np.diff(scenes.positions, 2, axis=1)).max() < 1e-4
     assert splits.left_out["incomplete"] > 0
-
-
-def test_resampling_interpolates_uneven_sightings():
-    frame = np.array([0, 39, 81, 120, 160, 400, 440, 480])
-    tracks = Tracks("", frame, np.zeros(8, int), np.column_stack([frame**2, -frame]).astype(float))
-    found = tracks.resampled(80)
-    assert found.frame.tolist() == [0, 1, 2, 5, 6]
-    assert np.allclose(found.positions[:, 0], np.interp(80 * found.frame, frame, frame**2))
 
 
 def test_another_frame_numbering_needs_its_rate(monkeypatch):
@@ -118,9 +114,12 @@ def test_a_moment_counts_once_in_all_logs_of_a_game():
 
 def test_arrays_that_are_named_after_parts_keep_them():
     for count, name in enumerate(["Test", "val", "train"], start=1):
-        np.save(name, np.stack([court(n, np.arange(10)) for n in range(count)]))
+        np.save(name, np.stack([court(10 * count + n, np.arange(10)) for n in range(count)]))
     splits = Nba(path=".", **SHORT).splits()
     assert [len(p["court"]) for p in (splits.train, splits.validation, splits.test)] == [3, 2, 1]
+    np.save("Test", np.load("train.npy")[:1])
+    with pytest.raises(DataError, match="plays that the others have too"):
+        Nba(path=".", **SHORT).splits()
     Path("train.npy").rename("train_big.npy")
     with pytest.raises(DataError, match="named after a part"):
         Nba(path=".", **SHORT).splits()
@@ -179,10 +178,9 @@ def test_constant_velocity_on_the_real_plays_is_as_measured_elsewhere(real_data)
         tested = {Path(name).stem for name in packed.getnames() if "/test/" in name}
     plays = [play.tracks for play in read_plays(archive)]
     assert len(plays) == 3723
-    tracks = [
-        each.resampled(16).positions.reshape(11, -1, 2) for each in plays if each.name in tested
-    ]
-    x = np.concatenate([track[:, :50] for track in tracks if track.shape[1] >= 50])
+    cutter = Cutter(40, 10, 11, 1000)  # the first window of each, which ends its past on a sample
+    cuts = (cutter.windows(Timeline.of(each, 16)) for each in plays if each.name in tested)
+    x = np.concatenate([each.scenes().positions for each in cuts])
     straight = x[:, 39:40] + np.arange(1, 11)[:, None] * (x[:, 39:40] - x[:, 38:39])
     errors = np.linalg.norm(straight - x[:, 40:], axis=-1)
     assert (len(x) / 11, round(errors.mean(), 2), round(errors[:, -1].mean(), 2)) == (

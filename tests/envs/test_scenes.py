@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from shiftlab.envs.errors import DataError
 from shiftlab.envs.scenes import Scenes
+from shiftlab.envs.timeline import Timeline
 from shiftlab.envs.tracks import Tracks
 from shiftlab.envs.walkers import walkers
 from shiftlab.envs.windows import Cutter
@@ -45,7 +46,9 @@ def test_unlike_scenes_are_not_mixed():
 def test_windows_match_a_plain_search(sightings, min_agents, step):
     table = np.array(sightings, dtype=np.int64).reshape(-1, 2)
     tracks = Tracks("t", table[:, 0] * step, table[:, 1], table.astype(float))
-    windows = Cutter(2, 1, min_agents).windows(tracks, step)
+    agents = 1 + table[:, 1].max(initial=0)
+    timeline = Timeline(tracks.sorted(), step, np.full(agents, step), np.zeros(agents, int))
+    windows = Cutter(2, 1, min_agents).windows(timeline)
 
     def present(start, length):
         return [a for a in range(3) if all((start + t, a) in sightings for t in range(length))]

@@ -77,7 +77,7 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN + "0 2 3 5\n", "t.txt, line 2 and line 4: agent 2.0 has two positions in frame 0"),
+        (CLEAN + "0 2 3 5\n", "t.txt, line 2 and line 4: agent 2 has two positions in frame 0"),
         (CLEAN + "20 1 3\n", "line 4: expected 4 cells, found 3"),
         ("20 1 3\n" + CLEAN, "line 1: expected 4 cells, found 3"),
         (HEADED + "\n\n20,1,3,5,4,5\n", "line 7: expected 4 cells, found 6"),
@@ -85,9 +85,8 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
         (HEADED + " \n,,\n,,,\n# a\n20,1,z,3\n", "line 9: x is 'z'"),
         (CLEAN + " \n# a\n20 1 z 3\n", "line 6: x is 'z'"),
         ("frame,agent,x,y\n0,1,about 2,three\n" + COMMAS, "line 2: x is 'about 2'"),
-        (HEADED + "20,,3,4\n", "line 5: agent is '', but is needed"),
         (HEADED + ",1,3,4\n", "line 5: frame is '', but is needed"),
-        (CLEAN + "20 1 inf 3\n", "line 4: x is 'inf', which is too large or not finite"),
+        (CLEAN + "20 1 1e30 3\n", "line 4: x is '1e30', which is too large"),
         (CLEAN + "20.5 1 2 3\n", "line 4: frame is '20.5', not a whole number"),
         ("frame;id;x;y\n0;1;1,234;5\n1;1;980;5\n", "line 2: .* thousands or decimals"),
         ("frame;id;x;y\n0;1;1,5;5\n1;1;1,234.5;5\n", "line 2: x is '1,5'"),

@@ -1,5 +1,8 @@
 """Both backends of message passing against loops over the edges."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -95,3 +98,15 @@ def test_the_fused_layer_is_a_linear_layer(activation, biased):
     torch.testing.assert_close(*outputs)
     gradients = [torch.autograd.grad(output.sin().sum(), inputs) for output in outputs]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+def test_a_dgl_that_fails_on_import_leaves_the_work_to_torch(tmp_path):
+    (tmp_path / "dgl.py").write_text("raise OSError('libcudart.so: cannot open shared object')")
+    code = (
+        "from shiftlab.envs.walkers import walkers\nfrom shiftlab.models import batch, graph\n"
+        "print(type(graph.connect(batch.Batch.of([walkers([2, 3])]).past)).__name__)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, cwd=tmp_path
+    )
+    assert done.stdout == "DenseGraph\n", done.stderr

@@ -2,7 +2,9 @@ from dataclasses import replace
 
 import pytest
 
+from shiftlab.runs.checkpoints import Checkpoints
 from shiftlab.runs.jobs import Job
+from shiftlab.runs.store import open_store
 from shiftlab.training import workbench
 from shiftlab.training.workbench import Workbench
 
@@ -22,3 +24,13 @@ def test_a_job_goes_on_from_any_checkpoint_to_the_very_same_model(kind, crowds, 
         assert [bool(c.checkpoint) for c in again] == [c.share > check.share for c in checks]
         assert again[-1].seconds >= check.seconds
         assert end == finished
+
+
+def test_a_checkpoint_with_a_zeroed_tail_is_not_resumed(crowds, monkeypatch):
+    monkeypatch.setattr(workbench, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    job, notes = Job("erm", 0, None, "erm", {"steps": 10, "hidden": 8}), []
+    whole = next(Workbench(crowds, 5).work(job)).checkpoint
+    for content, expected in ((whole, whole), (whole[:-9000] + bytes(9000), b"")):
+        Checkpoints(open_store("run"), notes.append).keep(job, content)
+        assert Checkpoints(open_store("run"), notes.append).latest(job) == expected
+    assert len(notes) == 1

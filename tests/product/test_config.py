@@ -165,3 +165,8 @@ def test_a_built_in_model_takes_one_file_and_one_line(monkeypatch, tmp_path):
 def test_a_setting_that_would_be_ignored_or_hide_a_method_is_refused(body, message):
     with pytest.raises(TypeError, match=message):
         type("Mine", (Training,), body)
+
+
+def test_a_shipped_sweep_takes_only_an_untrained_model():
+    experiment = Experiment.load("eth_ucy", ["models={constant-velocity: {}}", "baselines=[]"])
+    assert list(experiment.models) == ["constant-velocity"]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import CHECKOUT, trials
+from support import CHECKOUT, command, tracks_table, trials
 
 import shiftlab
 from shiftlab.commands.experiment import conduct
@@ -55,6 +55,16 @@ def test_the_example_keeps_the_contract():
             "changes).cumsum(2)",
             "changes).cumsum(2) + __import__('random').random()",
             "noise from torch",
+        ),
+        (
+            "moves = past",
+            "past.positions.sub_(1)\n        moves = past",
+            "sample changes past.positions in place",
+        ),
+        (
+            "errors = (",
+            "batch.future.mul_(2)\n        errors = (",
+            "loss changes batch.future in place",
         ),
     ],
 )
@@ -136,3 +146,85 @@ def test_changed_code_is_another_run():
     shiftlab.train(project())
     shiftlab.train(project(EXAMPLE.replace("SiLU", "ReLU")))
     assert sorted(path.name for path in Path("runs").glob("m*")) == ["mine", "mine-2"]
+
+
+UNTRAINED = """
+import os
+import sys
+
+import shiftlab
+
+
+class MyModel(shiftlab.Forecaster):
+    def sample(self, past, k):
+        exec(os.environ.get("FAULT", ""))
+        x, last = past.positions, past.positions[:, -1:].clone()
+        x -= last
+        past.sizes[:] = 1
+        return last.expand(k, -1, self.shape.predict, -1)
+"""
+OWN_FIRST = "models=['nets/my_model.py:MyModel']"
+
+
+def test_a_model_without_a_loss_that_changes_its_input_harms_no_other():
+    def errors(results):
+        return results.query(
+            "model == 'constant-velocity' and metric == 'joint_ade'"
+        ).value.tolist()
+
+    file = project(UNTRAINED)
+    alone = errors(shiftlab.train(file, "models=[constant-velocity]", out="alone"))
+    assert errors(shiftlab.train(file, OWN_FIRST, "parallel=1", out="both")) == alone
+    assert errors(shiftlab.evaluate("both")) == alone
+    project(UNTRAINED.replace("x -= last", "pass").replace("past.sizes[:] = 1", "pass"))
+    assert check_model("nets/my_model.py:MyModel") is None
+
+
+def test_weights_without_a_loss_are_not_scored_untrained():
+    model = UNTRAINED + (
+        "    def __init__(self, *given):\n        super().__init__(*given)\n"
+        "        self.net = __import__('torch').nn.Linear(1, 1)\n"
+    )
+    with pytest.raises(ShiftlabError, match="has weights, but lacks the method loss"):
+        shiftlab.train(project(model), OWN_FIRST)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [("sys.exit(0)", r"the model called sys.exit\(0\)"), ("1 / 0", "ZeroDivisionError")],
+)
+def test_a_model_that_fails_is_named_with_its_line_in_every_command(fault, cause, monkeypatch):
+    model = EXAMPLE.replace(
+        "        moves = past", "        exec(os.environ['FAULT'])\n        moves = past"
+    )
+    file = project(model.replace("import torch\n", "import os, sys, torch\n"))
+    tracks_table().to_csv("live.csv")
+    monkeypatch.setenv("FAULT", "")
+    shiftlab.train(file, "baselines=[]")
+    monkeypatch.setenv("FAULT", fault)
+    for call in (
+        shiftlab.evaluate,
+        shiftlab.draw,
+        shiftlab.report,
+        lambda: shiftlab.adapt("speed=2", shots=[4]),
+        lambda: shiftlab.load().predict("live.csv"),
+        lambda: shiftlab.train(file, out="again"),
+    ):
+        with pytest.raises(ShiftlabError, match=rf"my_model\.py, line 31: {cause}"):
+            call()
+    done = command("predict", "live.csv", "--out", "out.csv", "--run", "runs/mine")
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+
+
+@pytest.mark.parametrize("options", ["frozen=True", "frozen=True, kw_only=True"])
+def test_settings_may_be_decorated_as_the_frozen_dataclass_that_they_are(options):
+    model = EXAMPLE.replace("    class Settings", f"    @dataclass({options})\n    class Settings")
+    file = project(
+        model.replace("import torch\n", "import torch\nfrom dataclasses import dataclass\n")
+    )
+    shiftlab.train(file, "models.mymodel.hidden=8")
+    settings = shiftlab.load().model.settings
+    assert (settings.hidden, settings.noise, settings.steps) == (8, 4, 10)
+    for each in (settings, shiftlab.Training()):
+        with pytest.raises(AttributeError):
+            each.steps = 1

@@ -172,3 +172,68 @@ def test_odd_names_stay_text_everywhere(capsys):
             ["pdflatex", "-halt-on-error", "paper"], capture_output=True, input=b""
         )
         assert done.returncode == 0, done.stdout[-1000:]
+
+
+def test_each_sentence_compares_like_with_like(trained_run):
+    def points(errors):
+        return dict(verdict_on(with_errors(trained_run, errors)).points)
+
+    errors = {"gcrl": {"A": [0.54], "B": [0.3]}, "constant-velocity": {"A": [0.4], "B": [1.08]}}
+    found = points(errors)
+    assert "in A, the worst of 2 test domains, is 0.540 m" in found["Why"]
+    assert found["Why"].endswith("Constant velocity has 0.400 m there.")
+    assert "worst case (A)" in found["Its lead"]
+    assert "worst case of constant-velocity (B)" in found["Its lead"]
+
+    errors = {"gcrl": {"A": [0.1], "C": [30.0]}, "erm": {"A": [0.2]}}
+    found = points(errors)
+    assert "its error grows in C" in found["Where it breaks"]
+    assert "Not every model was scored in C" in found["Not compared"]
+    errors["erm"]["C"] = errors["gcrl"].pop("C")
+    found = points(errors)
+    assert found["Where it breaks"].startswith("Not in A, but it was not scored in C")
+    assert "the error of erm grows in C" in found["Not compared"]
+
+
+def test_the_verdict_prints_no_nan(trained_run):
+    run, key = Run(trained_run), {"model": "gcrl", "method": "default", "metric": "joint_ade"}
+    curves = {"A": [[np.nan, np.nan]], "B": [[0.5, 0.4], [9.0, np.nan]]}
+    run.adaptation.update(
+        [
+            {**key, "domain": domain, "seed": seed, "shots": shots, "value": value}
+            for domain, seeds in curves.items()
+            for seed, values in enumerate(seeds)
+            for shots, value in zip((0, 16), values, strict=True)
+        ]
+    )
+    errors = {"gcrl": {"A": [0.5], "C": [np.nan]}, "constant-velocity": {"A": [np.nan]}}
+    found = dict(verdict_on(with_errors(trained_run, errors)).points)
+    assert found["Repair"] == "Adapting on 16 scenes of B takes gcrl from 0.500 m to 0.400 m."
+    assert not re.search(r"\b(nan|inf)\b", " ".join(found.values()))
+
+
+def test_a_file_counts_once_under_any_name_and_after_an_edit(own_run):
+    def judged():
+        return Evidence.grouped([Run(own_run)])[0].judged
+
+    (rink := tracks_table(7)).to_csv("rink.csv")
+    for file in (
+        "rink.csv",
+        shutil.copy("rink.csv", "again.csv"),
+        shutil.copy(own_run.parents[1] / "campus.csv", "c.csv"),
+    ):
+        shiftlab.evaluate(own_run, data=file)
+    assert judged() == ["campus", "rink"]
+    shiftlab.evaluate(own_run, data=rink[:-1].round(4))
+    assert judged() == ["campus", "rink"]
+    rink[:-5].to_csv("rink.csv")
+    shiftlab.evaluate(own_run, data="rink.csv")
+    assert len(judged()) == 2
+    assert "rink" not in judged()
+
+
+def test_a_table_over_splits_has_one_mean(made_up_recordings):
+    data = {"source": "eth-ucy", "holdout": ["eth", "hotel"]}
+    shiftlab.train({"data": data, "models": ["constant-velocity"], "baselines": [], "seeds": 1})
+    sheet = error_sheets(Evidence.grouped([Run("runs/sweep")])[0])[0]
+    assert [label for label, _ in (*sheet.rows, *sheet.totals)] == ["eth", "hotel", "mean", "worst"]

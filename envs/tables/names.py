@@ -1,0 +1,121 @@
+"""What the name of a column says: its role, its unit, or the agent that it belongs to."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+_BRACKETS = re.compile(r"[(\[]([^()\[\]]*)[)\]]\s*$")
+_SUFFIX = re.compile(r"(.+?)(?:[_ ]in[_ ]|[_ /,:.-]+|(?<=[a-z])(?=[A-Z]))([^\W\d_]+\.?|°)")
+_GLUED = re.compile(r"([xy])([cm]?m|ft|px)|(t|time|timestamp)([mun]?s|sec|seconds)")
+_AXIS = re.compile(r"(?<![^\W\d_])[xyXY](?![^\W\d_])|(?<=[a-z])[XY](?![a-z])")
+
+
+def _coordinate(axis: str, words: str) -> list[str]:
+    return [axis, *(name for word in words.split() for name in (word + axis, axis + word))]
+
+
+def _numbered(words: str) -> list[str]:
+    ends = ("", "id", "no", "num", "number", "idx", "index")
+    return [word + end for word in words.split() for end in ends]
+
+
+def _of_boxes(words: str) -> list[str]:
+    return [start + word for start in ("", "bb", "bbox", "box") for word in words.split()]
+
+
+_BESIDE_AN_AXIS = "pos position center centre local global world coord coordinate loc est c"
+LONGITUDE, LATITUDE = ["longitude", "lon", "lng", "long"], ["latitude", "lat"]
+USUAL = {
+    "frame": [*_numbered("frame step timestep tick"), "f", "fr"],
+    "time": ["time", "timestamp", "t", "seconds", "datetime"],
+    "agent": [
+        *_numbered("agent track ped pedestrian person player particle"),
+        *("objectid", "objid", "vehicleid", "nodeid", "trajectoryid", "trajid", "trackerid"),
+        *("pid", "id", "p"),
+    ],
+    "x": [*_coordinate("x", _BESIDE_AN_AXIS), "easting"],
+    "y": [*_coordinate("y", _BESIDE_AN_AXIS), "northing"],
+    "scene": [*_numbered("scene episode scenario recording"), "caseid", "playid"],
+    "width": _of_boxes("width w"),
+    "height": _of_boxes("height h"),
+}
+"""The names that stand for a role unless the user says otherwise. An earlier one wins."""
+OTHER_TIMES = ["elapsed", "elapsedtime", "milliseconds", "minutes", "hours", "date"]
+"""These stand for the time only in a table without frames."""
+OUTER_SCENES = [*_numbered("game video clip trial"), "matchid", "period"]
+"""Within each value of these, the numbers of scenes or of frames may start again."""
+KINDS = [
+    start + word + end
+    for word in ("kind", "class", "label", "type", "category", "team")
+    for start in ("", "agent", "object")
+    for end in ("", "name", "id")
+]
+EDGES = {
+    "x": ([*_of_boxes("xmin left x1 xtl"), "bboxx"], _of_boxes("xmax right x2 xbr")),
+    "y": ([*_of_boxes("ymin top y1 ytl"), "bboxy"], _of_boxes("ymax bottom y2 ybr")),
+}
+"""The low and the high edge of a box."""
+_KNOWN = {
+    *(name for role, names in USUAL.items() if role not in ("width", "height") for name in names),
+    *(name for edges in EDGES.values() for name in edges[0]),
+    *LONGITUDE,
+    *LATITUDE,
+}
+
+
+@lru_cache(1024)
+def plain(name: str) -> str:
+    """Return a column's name without its letter case, its punctuation and a unit in brackets.
+
+    >>> plain("Frame ID"), plain("pos_x [m]")
+    ('frameid', 'posx')
+    """
+    return re.sub(r"[\W_]", "", _BRACKETS.sub("", name).casefold()) or name
+
+
+@lru_cache(1024)
+def without_unit(name: str) -> tuple[str, str]:
+    """Return a plain name without the word that may be its unit, and that word.
+
+    >>> [without_unit(name) for name in ("x (ft)", "x/cm", "timeMs", "x in feet", "pos_x")]
+    [('x', 'ft'), ('x', 'cm'), ('time', 'Ms'), ('x', 'feet'), ('posx', '')]
+    """
+    if found := _BRACKETS.search(name):
+        return plain(name), found[1].strip().removeprefix("in ")
+    if plain(name) in _KNOWN:
+        return plain(name), ""
+    if found := _SUFFIX.fullmatch(name.strip()):
+        return plain(found[1]), found[2]
+    if found := _GLUED.fullmatch(plain(name)):
+        return found[1] or found[3], found[2] or found[4]
+    return plain(name), ""
+
+
+def known_names(cells: Sequence[str], others: Iterable[str] = ()) -> int:
+    """Count the cells of a row that are usual names of columns, or among `others`."""
+    known = _KNOWN | set(map(plain, others))
+    found = {plain(cell) for cell in cells if {plain(cell), without_unit(cell)[0]} & known}
+    return len(found) + 3 * (bool(found) and len(pairs_in(cells)) > 1)
+
+
+def pairs_in(names: Sequence[str]) -> dict[str, tuple[int, int]]:
+    """Return the columns of x and y for each agent that has its own.
+
+    >>> pairs_in(["frame", "P1_x", "P1_y", "P1_vel_x", "P1_vel_y", "ballX", "ballY", "x2", "y2"])
+    {'P1': (1, 2), 'ball': (5, 6), '2': (7, 8)}
+    """
+    found: dict[str, dict[str, int]] = {}
+    for index, name in enumerate(names):
+        name = _BRACKETS.sub("", name)
+        if axes := list(_AXIS.finditer(name)):
+            halves = name[: axes[-1].start()], name[axes[-1].end() :]
+            agent = "_".join(filter(None, (half.strip(" _./:-") for half in halves)))
+            found.setdefault(agent, {})[axes[-1][0].lower()] = index
+    pairs = {agent: (own["x"], own["y"]) for agent, own in found.items() if len(own) == 2}
+    return {
+        a: own
+        for a, own in pairs.items()
+        if a and re.sub(r"[_. -]\D+$", "", a) not in pairs.keys() - {a}
+    }
