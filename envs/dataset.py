@@ -154,7 +154,7 @@ class Dataset:
         if not maker.recorded:
             return self, domain
         recorded = maker.recorded[place := self._recording(domain)]
-        if not tuned_on.overlaps(Fingerprint.of(recorded.timelines, tuned_on.cell)):
+        if not tuned_on.found_in(recorded.timelines):
             return self, domain
         maker = replace(
             maker, recorded={**maker.recorded, place: replace(recorded, tuned_on=tuned_on)}

@@ -16,7 +16,7 @@ from shiftlab.envs.dataset import Maker, Splits
 from shiftlab.envs.errors import DataError
 from shiftlab.envs.known import Known
 from shiftlab.envs.magnitude import Magnitude
-from shiftlab.envs.overlap import Fingerprint, cell_for, copies_among
+from shiftlab.envs.overlap import Fingerprint, cell_for, copies_among, with_shared_clock
 from shiftlab.envs.places import Paths, Place, files_at, spelled_out
 from shiftlab.envs.recorded import RECORDED_KNOBS, Recorded
 from shiftlab.envs.scenes import Scenes
@@ -206,10 +206,11 @@ class Files(Reading, Source):
         copies = copies_among(timelines) if len(timelines) > 1 else [False]
         left_out, kept = Counter[str](), []
         for recording, timeline, is_copy in zip(recordings, timelines, copies, strict=True):
-            left_out += (
-                Counter(copied=len(timeline.tracks.frame)) if is_copy else recording.left_out
-            )
-            kept += [timeline] * (not is_copy)
+            if is_copy:
+                left_out["copied"] += len(timeline.tracks.frame)
+            else:
+                left_out += recording.left_out
+                kept.append(with_shared_clock(timeline))
         return Timeline.end_to_end(name, kept, self.stride), left_out
 
     def _places(self) -> tuple[dict[Key, Place], dict[Key, Key]]:

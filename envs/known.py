@@ -19,7 +19,3 @@ class Known:
     def of(cls, timelines: Sequence[Timeline]) -> Known:
         magnitude = Magnitude.of(max(timelines, key=lambda each: len(each.tracks.frame)))
         return cls(magnitude, Fingerprint.of(timelines, cell_for(magnitude)))
-
-    def has(self, timelines: Sequence[Timeline]) -> bool:
-        """Tell whether these hold training tracks."""
-        return self.fingerprint.overlaps(Fingerprint.of(timelines, self.fingerprint.cell))

@@ -63,7 +63,7 @@ class Nba(Source):
             plays = sorted(games.pop(game), key=lambda play: play.tracks.name)
             timelines[part].append(Timeline.end_to_end(game, plays, self.stride * self.predict))
         known = Known.of([*timelines["train"], *timelines["validation"]])
-        if known.has(timelines["test"]):
+        if known.fingerprint.found_in(timelines["test"]):
             raise DataError(
                 f"The test games of {path} hold plays that the others have too, so the scores "
                 "would be too good. Give each play once"

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shiftlab.envs.magnitude import Magnitude
-from shiftlab.envs.scenes import Flags, Floats, Ints
+from shiftlab.envs.scenes import Flags, Floats, Ints, members_of
 from shiftlab.envs.timeline import Timeline
 from shiftlab.envs.tracks import Tracks
 
@@ -80,6 +80,9 @@ class Fingerprint:
         same = _among(few.marks, many.marks).mean()
         return bool(same > 0.5 or alike > max(4, SHARED * small, 10 * by_chance))
 
+    def found_in(self, timelines: Iterable[Timeline]) -> bool:
+        return self.overlaps(Fingerprint.of(timelines, self.cell))
+
     def covers(self, timeline: Timeline) -> Flags:
         """Tell which rows lie between the first and the last copied sample of their scene."""
         frame, scene = timeline.tracks.frame, timeline.scene[timeline.tracks.agent]
@@ -121,10 +124,7 @@ def likeliest_originals(prints: Sequence[Fingerprint]) -> list[int | None]:
 
     Comparing only these pairs keeps the time linear in the number of fingerprints.
     """
-    owner = np.repeat(np.arange(len(prints)), [len(each.marks) for each in prints])
-    coarse = np.concatenate([each._coarse for each in prints])
-    _, first, inverse = np.unique(coarse, return_index=True, return_inverse=True)
-    original = owner[first][inverse]
+    owner, original = _first_owners([each._coarse for each in prints])
     pairs, counts = np.unique(
         (owner * len(prints) + original)[original < owner], return_counts=True
     )
@@ -139,13 +139,18 @@ def copies_among(timelines: Sequence[Timeline]) -> list[bool]:
     cell, limit = cell_for(Magnitude.of(timelines[order[0]])), _limit_for(sizes.sum() // 4)
     marks = [_marks(timelines[index], cell, limit)[0] for index in order]
     counts = np.array(list(map(len, marks)))
-    owner = np.repeat(np.arange(len(marks)), counts)
-    _, first, inverse = np.unique(np.concatenate(marks), return_index=True, return_inverse=True)
-    known = np.bincount(owner[owner[first][inverse] < owner], minlength=len(marks))
+    owner, original = _first_owners(marks)
+    known = np.bincount(owner[original < owner], minlength=len(marks))
     return list(map(bool, ((known > 0.9 * counts) & (counts > 0))[np.argsort(order)]))
 
 
-def repeats_itself(tracks: Tracks) -> bool:
+def with_shared_clock(timeline: Timeline) -> Timeline:
+    """Note whether its scenes are overlapping cuts of one recording."""
+    overlapping = np.ptp(timeline.bounds[0]) and _repeats_itself(timeline.tracks)
+    return replace(timeline, shared_clock=True) if overlapping else timeline
+
+
+def _repeats_itself(tracks: Tracks) -> bool:
     """Tell whether many of the agents' moves occur twice, at the same frame and place."""
     x, y = tracks.positions.astype(np.float64, copy=False).view(np.uint64).T
     hashes = mixed(mixed(tracks.frame.view(np.uint64), x), y)
@@ -160,6 +165,13 @@ def mixed(first: Hashes, second: Hashes) -> Hashes:
     found ^= found >> np.uint64(32)
     found *= _ODD
     return found
+
+
+def _first_owners(marks: Sequence[Hashes]) -> tuple[Ints, Ints]:
+    """For all marks in a row, return whose each is, and who was the first to have it."""
+    owner, _ = members_of(np.array(list(map(len, marks))))
+    _, first, inverse = np.unique(np.concatenate(marks), return_index=True, return_inverse=True)
+    return owner, owner[first][inverse]
 
 
 def _marks(timeline: Timeline, cell: float, limit: int) -> tuple[Hashes, Ints, Ints]:

@@ -97,9 +97,10 @@ def _twins(domains: Mapping[Key, Windows]) -> dict[Key, Key]:
     firsts: dict[object, Key] = {}
     twins: dict[Key, Key] = {}
     seen: set[tuple[object, bytes]] = set()
+    several = len(set(map(id, domains.values()))) > 1  # or there is nothing to compare hashes with
     for key, windows in domains.items():
         twin, tracks = firsts.get(id(windows)), windows.timeline.tracks
-        if twin is None and tracks.features is not None and tracks.features.size:
+        if twin is None and several and tracks.features is not None and tracks.features.size:
             shape = _digest(windows.moment, tracks.frame, tracks.positions)
             if (shape, values := _digest(tracks.features)) not in seen:
                 twin = firsts.get(shape)

@@ -27,6 +27,7 @@ from shiftlab.models.catalog import MODELS, Entry
 from shiftlab.models.forecaster import Forecaster, Loss, Shape
 from shiftlab.models.settings import Training
 from shiftlab.own.code import Code
+from shiftlab.own.guard import wrong_shape
 from shiftlab.own.importing import entry_for, entry_of
 from shiftlab.runs.weights import dump_model, load_model
 from shiftlab.training.device import repeatable
@@ -220,6 +221,5 @@ def _expect(holds: bool | Tensor, otherwise: str) -> None:
 
 
 def _expect_shape(what: str, found: object, **sizes: int) -> None:
-    shape = list(found.shape) if isinstance(found, Tensor) else f"a {type(found).__name__}"
-    wanted = list(sizes.values())
-    _expect(shape == wanted, f"{what} is {shape}, and should be [{', '.join(sizes)}] = {wanted}")
+    if fault := wrong_shape(what, found, **sizes):
+        raise BrokenContract(fault)

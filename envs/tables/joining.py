@@ -36,7 +36,8 @@ def joined(parts: Sequence[Recording]) -> Recording:
     if len({own["time"].type for own in each}) > 1 and not first.clock.dated:
         each = [own | {"time": own["time"].cast(pa.float64(), safe=False)} for own in each]
     columns = {key: pa.chunked_array([own[key] for own in each]) for key in each[0]}
-    table, features = table_of(name, first.format, columns), [k for k in columns if k[0] == "f"][1:]
+    table = table_of(name, first.format, columns)
+    features = [key for key in columns if key.startswith("feature ")]
 
     def read(*key: str) -> Recording:
         roles: dict[str, object] = {"time" if first.clock.timed else "frame": "time", "agent": key}

@@ -97,10 +97,10 @@ def _why_absent(recording: Recording) -> str:
 def _moments(recording: Recording, timeline: Timeline, horizon: float) -> Moments:
     """Forecasts follow each scene's last frame, unless the table says what it asks for."""
     if recording.listed:
-        return _listed_moments(recording, horizon)
+        return _listed_moments(recording, timeline.rows, horizon)
     names, scene, frame = recording.scene_names, np.unique(recording.scene_of), timeline.bounds[1]
     if recording.hidden.any():
-        last = recording.tracks.frame[recording.rows[1:] - 1]
+        last = recording.tracks.frame[timeline.rows[1:] - 1]
         asked = np.column_stack([recording.scene_of, last])[recording.hidden]
         scene, frame = np.unique(asked, axis=0).T
         named = "scene" in recording.columns and len(np.unique(scene)) == len(scene)
@@ -108,10 +108,10 @@ def _moments(recording: Recording, timeline: Timeline, horizon: float) -> Moment
     return Moments(names, scene, frame.astype(np.float64), np.full(len(scene), -np.inf))
 
 
-def _listed_moments(recording: Recording, horizon: float) -> Moments:
+def _listed_moments(recording: Recording, rows: Ints, horizon: float) -> Moments:
     """A TrajNet++ scene ends with its future, which the file may hold or leave out."""
     agents = {str(name): index for index, name in enumerate(recording.agent_names.to_pylist())}
-    frames, rows, ends = recording.tracks.frame, recording.rows, []
+    frames, ends = recording.tracks.frame, []
     for scene in recording.listed:
         end = scene.last - horizon if scene.last - horizon > scene.first else scene.last
         if (agent := agents.get(str(scene.primary))) is not None:

@@ -114,8 +114,9 @@ def pairs_in(names: Sequence[str]) -> dict[str, tuple[int, int]]:
             agent = "_".join(filter(None, (half.strip(" _./:-") for half in halves)))
             found.setdefault(agent, {})[axes[-1][0].lower()] = index
     pairs = {agent: (own["x"], own["y"]) for agent, own in found.items() if len(own) == 2}
-    return {
-        a: own
-        for a, own in pairs.items()
-        if a and re.sub(r"[_. -]\D+$", "", a) not in pairs.keys() - {a}
-    }
+
+    def extends_another(agent: str) -> bool:
+        stem = re.sub(r"[_. -]\D+$", "", agent)
+        return stem != agent and stem in pairs
+
+    return {agent: own for agent, own in pairs.items() if agent and not extends_another(agent)}

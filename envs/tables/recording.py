@@ -10,8 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from shiftlab.envs.errors import DataError
-from shiftlab.envs.overlap import repeats_itself
-from shiftlab.envs.scenes import Flags, Ints, offsets_of
+from shiftlab.envs.scenes import Flags, Ints
 from shiftlab.envs.tables.clock import Clock, rate_beside
 from shiftlab.envs.tables.notes import stated_rate, stated_unit
 from shiftlab.envs.tables.placeholders import NOWHERE, lost_positions
@@ -69,11 +68,6 @@ class Recording:
         # A few late ticks leave the step as it is. Jitter and rounding average out.
         return float(usual if (near == usual).mean() > 0.8 else near.mean())
 
-    @cached_property
-    def rows(self) -> Ints:
-        """[G + 1]: each agent's first row, and one past the last row."""
-        return offsets_of(np.bincount(self.tracks.agent))
-
     @property
     def rate(self) -> float | None:
         """Frames in a second."""
@@ -97,10 +91,7 @@ class Recording:
             frames *= round(steps) if abs(round(steps) / steps - 1) < SAME_STEP else steps
             check_upsampling(self.name, self.step, frames)
         intervals = intervals_of(self.tracks, self.step, frames)
-        found = Timeline(self.tracks, frames, intervals, self.scene_of)
-        if len(self.scene_names) > 1 and np.ptp(found.bounds[0]) and repeats_itself(self.tracks):
-            return replace(found, shared_clock=True)
-        return found
+        return Timeline(self.tracks, frames, intervals, self.scene_of)
 
 
 def read_recording(table: Table, reading: Reading, features: Sequence[str] = ()) -> Recording:

@@ -91,17 +91,18 @@ class Samples:
 
     def told_apart(self) -> Samples:
         """Where agents of different kinds share their ids, make the kind a part of the key."""
-        for index in self.roles.kinds if self.clash() else ():
+        for index in self.roles.kinds if self.clash else ():
             cells, key = self.cells.beside([index]), (index, *self.roles.agent)
             if not cells.is_empty(index).any():
                 roles = replace(self.roles, agent=key)
                 finer = replace(self, cells=cells, roles=roles, agents=cells.key(key))
-                if not finer.clash():
+                if not finer.clash:
                     return finer
         return self
 
+    @cached_property
     def clash(self) -> tuple[int, int, str] | None:
-        """Return two rows of one agent and frame that differ, and in what."""
+        """Two rows of one agent and frame that differ, and in what."""
         before, after = self.order[:-1][self.repeated], self.order[1:][self.repeated]
         kinds = {"positions": self.positions, "sets of features": self.features}
         for what, values in kinds.items() if len(before) else ():
@@ -112,7 +113,7 @@ class Samples:
 
     def once_each(self) -> Ints:
         """Return `order` with one of several equal rows. Rows that clash are a fault."""
-        if not (clash := self.clash()):
+        if not (clash := self.clash):
             return (
                 self.order[np.append(True, ~self.repeated)] if self.repeated.any() else self.order
             )

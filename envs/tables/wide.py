@@ -25,7 +25,8 @@ def as_long(table: Table, reading: Reading) -> Table:
     rows = len(table.columns([*xs, *ys])[xs[0]])
 
     def stacked(indices: Sequence[int]) -> Column:
-        parts = [table.columns(indices)[index] for index in indices]
+        fetched = table.columns(indices)
+        parts = [fetched[index] for index in indices]
         if len({part.type for part in parts}) > 1:
             parts = [part.cast(pa.string()) for part in parts]
         return pa.chunked_array([c for part in parts for c in getattr(part, "chunks", [part])])

@@ -74,10 +74,10 @@ def adapt(
     whole = open_run(run, trust_code)
 
     def work(folder: Run, domains: list[str]) -> pd.DataFrame:
-        request = _adaptable(folder, model), listed(method), compare
+        models = _adaptable(folder, model)
         with folder.scoring():
             added = None if data is None else added_file(folder, data, read)
-            return _adapt(folder, added, domains, shots, *request)
+            return _adapt(folder, added, domains, shots, models, listed(method), compare)
 
     return one_table(whole, in_each_split(whole, [] if domain is None else [domain], work))
 

@@ -199,14 +199,14 @@ def predict(
     """Forecast where the agents of a file go next."""
     gc.disable()  # the command is short, and collecting would add a fifth to its imports
     atexit.register(gc.freeze)
-    from shiftlab.commands.load import load
+    from shiftlab.commands.load import predictor_of
     from shiftlab.commands.opening import open_run
     from shiftlab.commands.predict import check_out, predict_file
 
     more = [text for text in read or () if Path(text).is_file()]  # as when a shell expands a glob
     files, keys = [file, *map(Path, more)], [text for text in read or () if text not in more]
-    check_out(files, out, open_run(run))
-    predictor = load(run, model, seed=seed, adapted=adapted, trust_code=trust_code)
+    check_out(files, out, folder := open_run(run, trust_code))
+    predictor = predictor_of(folder, model, seed, adapted)
     predict_file(predictor, files, out, samples, independent, _values(keys))
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from shiftlab.commands.opening import choose_models, model_paths, open_run
 from shiftlab.errors import ShiftlabError
 from shiftlab.runs.added import latest_adapted
+from shiftlab.runs.folder import Run
 
 if TYPE_CHECKING:
     from shiftlab.forecasting.predictor import Predictor
@@ -27,7 +28,12 @@ def load(
     By default it is the sweep's first model, from its first seed. With `adapted`, it is the one
     that `adapt` saved for that domain, from the most scenes.
     """
-    folder = open_run(run, trust_code)
+    return predictor_of(open_run(run, trust_code), model, seed, adapted, device)
+
+
+def predictor_of(
+    folder: Run, model: str | None, seed: int | None, adapted: str | None, device: str = "cpu"
+) -> Predictor:
     if places := folder.experiment.source.holdouts():
         raise ShiftlabError(
             f"{folder} has models for each held-out place. Give one split, as in "

@@ -28,18 +28,22 @@ def guarded(model: type[Forecaster], folder: Path, file: str) -> type[Forecaster
     def guard(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(method)
         def call(self: Forecaster, *given: Any, **named: Any) -> Any:
-            forecasts = name in ("sample", "diverse") and len(given) >= 2
-            wanted = [given[1], len(given[0].positions), self.shape.predict, 2] if forecasts else []
-            given, named = tuple(map(_copied, given)), {k: _copied(v) for k, v in named.items()}
+            copies, named = list(map(_copied, given)), {k: _copied(v) for k, v in named.items()}
             with blaming(folder, file):
-                result = method(self, *given, **named)
+                result = method(self, *copies, **named)
             if name == "__init__" and _would_stay_untrained(self):
                 raise ModelError(
                     f"{model.__name__} has weights, but lacks the method loss. If they need no "
                     "training, give it a class Settings(shiftlab.Settings)"
                 )
-            if forecasts and not self.training:
-                _check_futures(f"{file}: {name}", result, wanted)
+            if name in ("sample", "diverse") and len(given) >= 2 and not self.training:
+                sizes = {
+                    "k": given[1],
+                    "agents": len(given[0].positions),
+                    "steps": self.shape.predict,
+                }
+                if fault := wrong_shape(f"{file}: {name}", result, **sizes, xy=2):
+                    raise ModelError(fault)
             return result
 
         return call
@@ -80,7 +84,9 @@ def _copied(value: object) -> object:
     return value.clone() if isinstance(value, Past | Batch) else value
 
 
-def _check_futures(what: str, found: object, wanted: list[int]) -> None:
+def wrong_shape(what: str, found: object, **sizes: int) -> str | None:
+    """Say how a result differs from a tensor of these sizes, if it does."""
     shape = list(found.shape) if isinstance(found, Tensor) else f"a {type(found).__name__}"
-    if shape != wanted:
-        raise ModelError(f"{what} is {shape}, and should be [k, agents, steps, xy] = {wanted}")
+    if shape == (wanted := list(sizes.values())):
+        return None
+    return f"{what} is {shape}, and should be [{', '.join(sizes)}] = {wanted}"

@@ -43,15 +43,15 @@ class Added:
         splits = intake.files.added(stem, recordings, intake.standard)
         scenes, (timeline,) = splits.test[stem], splits.maker.recorded[stem].timelines
         trained = load_fingerprint(run.path / FINGERPRINT) or migrations.training_fingerprint(run)
-        seen = _holds(timeline, trained) or migrations.has_old_marks(
-            run, [r.tracks for r in recordings]
-        )
+        own = trained and Fingerprint.of([timeline], trained.cell)
+        seen = bool(trained and own and trained.overlaps(own))
+        seen = seen or migrations.has_old_marks(run, [each.tracks for each in recordings])
         facts: dict[str, Any] = {"digest": scenes.digest(), "truth": truth_of(scenes), "seen": seen}
         facts |= {"file": origin, "scenes": len(scenes), "agents": scenes.agents}
         facts["paths"] = [os.path.abspath(os.path.expanduser(path)) for path in paths]
         facts["where"] = str((read or {}).get("where", ""))
-        if trained and not intake.files.features:  # other features make another domain
-            facts["sketch"] = Fingerprint.of([timeline], trained.cell).sketch()
+        if own and not intake.files.features:  # other features make another domain
+            facts["sketch"] = own.sketch()
         name, earlier = _free_name(run, stem + "-seen" * seen, scenes)
         if original := next((n for n in earlier if _is_version_of(run, n, facts, timeline)), None):
             facts["version_of"] = original
@@ -127,10 +127,6 @@ def digests_in(run: Run) -> dict[str, str]:
     return own | {name: facts["digest"] for name, facts in run.added.items()}
 
 
-def _holds(timeline: Timeline, known: Fingerprint | None) -> bool:
-    return known is not None and known.overlaps(Fingerprint.of([timeline], known.cell))
-
-
 def _free_name(run: Run, stem: str, scenes: Scenes) -> tuple[str, list[str]]:
     """Also return the names that were passed over."""
     known = digests_in(run)
@@ -152,5 +148,7 @@ def _is_version_of(run: Run, name: str, facts: dict[str, Any], timeline: Timelin
     if earlier.get("where", "") != facts["where"]:
         return False
     moved = list(map(run.find, paths))
-    same_path = bool(paths) and facts["paths"] in (paths, moved)
-    return same_path or _holds(timeline, load_fingerprint(run.tuning_path(name)))
+    if paths and facts["paths"] in (paths, moved):
+        return True
+    tuned_on = load_fingerprint(run.tuning_path(name))
+    return tuned_on is not None and tuned_on.found_in([timeline])

@@ -132,6 +132,7 @@ class Run:
         for name in ("experiment", "manifest"):  # another command may have worked meanwhile
             vars(self).pop(name, None)
         self.check_free_for(experiment)
+        known = None
         if self.exists():
             if dataset:
                 self.check_data(dataset)
@@ -142,10 +143,12 @@ class Run:
                 )
                 del self.experiment
         else:
-            self._create(experiment, dataset)
+            known = dataset and known_of(dataset)
+            facts = facts_of(dataset, known) if dataset and known else None
+            self._create(experiment, facts or {"splits": experiment.source.holdouts()})
         if dataset and not (self.path / FINGERPRINT).is_file() and not migrations.is_old(self):
             self.store.write(
-                self.path / FINGERPRINT, dump_fingerprint(known_of(dataset).fingerprint)
+                self.path / FINGERPRINT, dump_fingerprint((known or known_of(dataset)).fingerprint)
             )
         files = dict(experiment.source.held())
         for code in (model.code for model in experiment.models.values() if model.code):
@@ -155,7 +158,7 @@ class Run:
             if not (path := self.path / name).is_file() or path.read_bytes() != content:
                 self.store.write(path, content)
 
-    def _create(self, experiment: Experiment, dataset: Dataset | None) -> None:
+    def _create(self, experiment: Experiment, facts: dict[str, Any]) -> None:
         installed = {package.name: package.version for package in distributions()}
         manifest = {
             "format": FORMAT,
@@ -163,11 +166,7 @@ class Run:
             | {name: installed.get(name) for name in PACKAGES},
             "folder": str(self.path),
             "scenes_version": SCENES_VERSION,
-            **(
-                facts_of(dataset, known_of(dataset))
-                if dataset
-                else {"splits": experiment.source.holdouts()}
-            ),
+            **facts,
             "settings": without_paths(experiment.resolved()),
         }
         self.write_yaml(SETTINGS, experiment.resolved())
@@ -179,7 +178,7 @@ class Run:
         ):
             return
         what = f"The data has changed since {self.location} was made ({', '.join(changed[:4])})"
-        if "step" not in self.manifest:
+        if migrations.lacks_facts(self):
             raise ShiftlabError(
                 f"{what}, or is cut or read otherwise than before 0.6.0, so new results would not "
                 f"match the stored ones. {migrations.retraining(self)}"

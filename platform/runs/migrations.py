@@ -27,6 +27,7 @@ from shiftlab.runs.facts import SCENES_VERSION, known_of
 
 if TYPE_CHECKING:
     from shiftlab.runs.folder import Run
+    from shiftlab.runs.intake import Intake
 
 OLD = " (before 0.6.0)"
 OLD_SCORES = (
@@ -38,6 +39,11 @@ RECORDED = ("files", "eth-ucy", "nba")
 
 def is_old(run: Run) -> bool:
     return bool(run.manifest.get("scenes_version", 1) < SCENES_VERSION)
+
+
+def lacks_facts(run: Run) -> bool:
+    """Tell whether it was made before 0.6.0. Unlike `is_old`, this still holds after `upgrade`."""
+    return "step" not in run.manifest
 
 
 def retraining(run: Run) -> str:
@@ -70,8 +76,13 @@ def check_scenes(run: Run) -> None:
         except USER_ERRORS as error:
             if resampled or not isinstance(error, MissingData):
                 run.outdated.add("")
-    for name, facts in run.added.items() if run.trained() else ():
-        if not _is_unchanged(run, facts, known, otherwise=not resampled):
+    if not (run.added and run.trained()):
+        return
+    from shiftlab.runs.intake import Intake
+
+    intake = Intake.of(run)
+    for name, facts in run.added.items():
+        if not _is_unchanged(intake, facts, known, otherwise=not resampled):
             run.outdated.add(name)
 
 
@@ -90,7 +101,7 @@ def upgrade(run: Run) -> None:
 
 def digests_of(run: Run, dataset: Dataset) -> dict[str, str]:
     """Return the data's hashes as this run would have stored them."""
-    if "step" in run.manifest:
+    if not lacks_facts(run):
         return dataset.digests()
     return {
         f"{part}/{name}": _digest(run, scenes)
@@ -100,9 +111,7 @@ def digests_of(run: Run, dataset: Dataset) -> dict[str, str]:
 
 
 def same_scenes(run: Run, digest: str, scenes: Scenes) -> bool:
-    return digest == scenes.digest() or (
-        "step" not in run.manifest and digest == _digest(run, scenes)
-    )
+    return digest == scenes.digest() or (lacks_facts(run) and digest == _digest(run, scenes))
 
 
 def added_facts(run: Run, stored: dict[str, Any]) -> dict[str, Any]:
@@ -117,7 +126,7 @@ def added_facts(run: Run, stored: dict[str, Any]) -> dict[str, Any]:
 def data_facts(run: Run) -> dict[str, Any]:
     """Return the manifest, with what an old one lacks read from the training files."""
     manifest, source = run.manifest, run.experiment.source
-    if "step" in manifest:
+    if not lacks_facts(run):
         return manifest
     pace = manifest.get("pace")
     facts = {
@@ -167,11 +176,10 @@ def _digest(run: Run, scenes: Scenes) -> str:
     ).digest()
 
 
-def _is_unchanged(run: Run, facts: dict[str, Any], known: Known | None, otherwise: bool) -> bool:
+def _is_unchanged(
+    intake: Intake, facts: dict[str, Any], known: Known | None, otherwise: bool
+) -> bool:
     """Tell whether an added file gives the same scenes, and is still as unseen as it seemed."""
-    from shiftlab.runs.intake import Intake
-
-    intake = Intake.of(run)
     try:
         recordings = intake.read(facts["paths"], None)
     except DataError:  # it is gone, or took settings that the run has not kept
@@ -180,5 +188,6 @@ def _is_unchanged(run: Run, facts: dict[str, Any], known: Known | None, otherwis
         splits = intake.files.added("", recordings, intake.standard)
     except DataError:
         return False
-    leaked = known and not facts["seen"] and known.has(splits.maker.recorded[""].timelines)
-    return not leaked and same_scenes(run, facts["digest"], splits.test[""])
+    timelines = splits.maker.recorded[""].timelines
+    leaked = known and not facts["seen"] and known.fingerprint.found_in(timelines)
+    return not leaked and same_scenes(intake.run, facts["digest"], splits.test[""])

@@ -117,10 +117,10 @@ def test_real_recordings_of_one_site_are_told_apart(real_data, pattern, settings
         timelines.append(files.standard_for(read).timeline(read["train", ""][0]))
     if not timelines:
         pytest.skip("SHIFTLAB_DATA lacks these recordings")
-    known = [Known.of([each]) for each in timelines]
-    assert all(own.has([each]) for own, each in zip(known, timelines, strict=True))
+    known = [Known.of([each]).fingerprint for each in timelines]
+    assert all(own.found_in([each]) for own, each in zip(known, timelines, strict=True))
     pairs = combinations(range(len(known)), 2)
-    assert [(a, b) for a, b in pairs if known[a].has([timelines[b]])] == []
+    assert [(a, b) for a, b in pairs if known[a].found_in([timelines[b]])] == []
 
 
 def test_the_later_half_of_a_place_has_nothing_of_its_earlier_half():
