@@ -80,14 +80,27 @@ def read_clock(cells: Cells, roles: Roles, reading: Reading) -> tuple[Ints, Cloc
     return frames.astype(np.int64), Clock(True, origin, per_unit, rate=rate)
 
 
-def rate_beside(cells: Cells, time: int, rows: Ints, tracks: Tracks) -> float | None:
+def rate_beside(
+    cells: Cells, time: int, rows: Ints, tracks: Tracks, dayfirst: bool | None
+) -> float | None:
     """Return frames in a second, from a column of times at the `rows` of sorted tracks."""
     try:
-        times, seconds = _times(cells, time)
+        return _rate_of(*_times(cells, time, None), rows, tracks)
+    except DataError as error:
+        doubt = error
+    orders = (True, False) if dayfirst is None else (dayfirst,)
+    try:
+        rates = {_rate_of(*_times(cells, time, order), rows, tracks) for order in orders}
     except DataError:
         if seconds_in(cells.table.unit_of(time)):
             raise
         return None  # it is something else, such as a game clock, and the frames will do
+    if len(rates) > 1:  # the order of day and month matters only for tracks that pass midnight
+        raise doubt
+    return rates.pop()
+
+
+def _rate_of(times: Floats, seconds: float | None, rows: Ints, tracks: Tracks) -> float | None:
     first, last = _ends(tracks.agent)
     frame = tracks.frame
     if np.isnan(times[rows[first]] + times[rows[last]]).any():
@@ -114,13 +127,9 @@ def _ends(agent: Ints) -> tuple[Ints, Ints]:
     return np.flatnonzero(np.diff(agent, prepend=-1)), np.flatnonzero(np.diff(agent, append=-1))
 
 
-def _times(cells: Cells, index: int) -> tuple[Floats, float | None]:
+def _times(cells: Cells, index: int, dayfirst: bool | None) -> tuple[Floats, float | None]:
     """Return times of which only differences count, and the seconds in their unit."""
-    try:
-        dates = read_dates(cells, index, None)
-    except DataError:  # within a day, the order of day and month makes no difference
-        dates = read_dates(cells, index, True)
-    if dates:
+    if dates := read_dates(cells, index, dayfirst):
         return (dates[0] - dates[0].min()).astype(np.float64), 1 / MICRO
     times = cells.numbers(index)
     return times, _seconds_in_unit(cells, index, times)

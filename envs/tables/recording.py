@@ -126,7 +126,7 @@ def read_recording(table: Table, reading: Reading, features: Sequence[str] = ())
     tracks = replace(tracks, agent=np.append(0, np.cumsum(changes)), positions=positions)
     if table.guessed and not {"frame", "time", "agent"} & reading.columns.keys():
         check_order(tracks)
-    rate = samples.clock.rate or _rate(samples, tracks, rows)
+    rate = samples.clock.rate or _rate(samples, tracks, rows, reading.dayfirst)
     return Recording(
         name=table.name,
         format=table.format,
@@ -168,11 +168,11 @@ def _channel(table: Table, name: str) -> Channel:
     return table.needed(column, f"the feature channel {name} needs"), value
 
 
-def _rate(samples: Samples, tracks: Tracks, rows: Ints) -> float | None:
+def _rate(samples: Samples, tracks: Tracks, rows: Ints, dayfirst: bool | None) -> float | None:
     """Return the frames in a second that a column of times or a comment gives."""
     table, roles = samples.cells.table, samples.roles
     beside = None if roles.frame is None else roles.time
-    if beside is not None and (rate := rate_beside(samples.cells, beside, rows, tracks)):
+    if beside is not None and (rate := rate_beside(samples.cells, beside, rows, tracks, dayfirst)):
         return rate
     if stated := stated_rate(table):
         counts_samples = stated.of_samples or samples.clock.timed

@@ -18,8 +18,6 @@ from shiftlab.envs.units import DEGREE, PIXEL, position_unit, seconds_in
 
 Indices = tuple[int, ...]
 _AN_ID = re.compile(r"(?<!val)(?<!gr)(?<!centro)id$")
-BODY_PARTS = ("foot", "hand", "point", "pt", "link", "chain")
-"""Each is a unit of length, but x_foot is where a foot is."""
 
 
 @dataclass(frozen=True)
@@ -80,13 +78,7 @@ class Roles:
         if x in names.LATITUDE or y in names.LONGITUDE:
             raise DataError(f"{table.name}: x must be the longitude, and y the latitude")
         implied = DEGREE if x in names.LONGITUDE else PIXEL if x.startswith("bb") else None
-
-        def stated(index: int) -> str | None:
-            word = table.unit_of(index)
-            is_part = word.lower() in BODY_PARTS and table.names[index].endswith(word)
-            return None if is_part or not word else position_unit(word)
-
-        return stated(self.x[0]) or implied, stated(self.y[0]) or implied
+        return table.length_unit(self.x[0]) or implied, table.length_unit(self.y[0]) or implied
 
 
 class _Columns:

@@ -8,6 +8,10 @@ from typing import Any, NamedTuple
 
 from shiftlab.envs.errors import DataError
 from shiftlab.envs.tables.names import plain, without_unit
+from shiftlab.envs.units import position_unit
+
+BODY_PARTS = ("foot", "hand", "point", "pt", "link", "chain")
+"""Each is a unit of length, but x_foot is where a foot is."""
 
 Column = Any
 """An Arrow array, whole or in chunks."""
@@ -74,6 +78,12 @@ class Table:
         """Return the word that may be a column's unit, from the row of units or from its name."""
         below = self.units[index].strip(" -") if index < len(self.units) else ""
         return below or without_unit(self.names[index])[1]
+
+    def length_unit(self, index: int) -> str | None:
+        """Return the unit that a column of positions states. In `x_foot`, the foot is none."""
+        word = self.unit_of(index)
+        is_part = word.lower() in BODY_PARTS and self.names[index].endswith(word)
+        return None if is_part or not word else position_unit(word)
 
     def only(self, found: Sequence[int], what: str) -> int | None:
         if len(found) > 1:

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from shiftlab.envs.errors import DataError
 from shiftlab.envs.tables.cells import Cells
 from shiftlab.envs.tables.names import USUAL, known_names, pairs_in, plain, without_unit
-from shiftlab.envs.tables.reading import Reading
+from shiftlab.envs.tables.reading import HOW_TO_SET, Reading
 from shiftlab.envs.tables.table import Column, Table
 
 
@@ -41,7 +42,7 @@ def as_long(table: Table, reading: Reading) -> Table:
             return stacked(xs if index == len(shared) + 1 else ys)
         return stacked([shared[index]] * len(pairs))
 
-    units = [table.unit_of(index) for index in (*shared, xs[0], ys[0])]
+    lengths = ["" if reading.unit else _common_unit(table, axis) for axis in (xs, ys)]
     return Table(
         table.name,
         f"{table.format}, and a pair of columns for each agent",
@@ -50,7 +51,7 @@ def as_long(table: Table, reading: Reading) -> Table:
         lambda row: table.locate(row % rows),
         table.separator,
         notes=table.notes,
-        units=[*units[:-2], "", *units[-2:]],
+        units=[*map(table.unit_of, shared), "", *lengths],
     )
 
 
@@ -79,3 +80,13 @@ def with_agents(names: list[str], above: list[str], width: int) -> list[str]:
     filled = [owners.get(index, name) for index, name in enumerate(padded)]
     is_wide = len(owners) >= 4 and timed and known_names(names) <= 3 and not axes
     return filled if is_wide and all(filled) else names
+
+
+def _common_unit(table: Table, columns: Sequence[int]) -> str:
+    stated = list(map(table.length_unit, columns))
+    if len(units := list(dict.fromkeys(filter(None, stated)))) > 1:
+        raise DataError(
+            f"{table.name} has some agents in {units[0]} and others in {units[1]}. Convert them to "
+            f"one unit or, if they have one, say it by `unit`, {HOW_TO_SET} unit={units[0]}"
+        )
+    return stated[0] or ""

@@ -8,6 +8,8 @@ import pytest
 from support import cut
 
 from shiftlab.envs.errors import DataError
+from shiftlab.envs.files import Files
+from shiftlab.envs.places import Place
 
 FRAME, AGENT = np.indices((20, 3)).reshape(2, -1)
 CLEAN = pd.DataFrame(
@@ -153,6 +155,30 @@ def test_files_are_joined_into_one_recording(form):
 def test_a_pair_of_columns_for_each_agent(head, separator):
     rows = pd.DataFrame(EXPECTED.transpose(1, 0, 2).reshape(20, 6)).to_csv(header=False)
     assert_clean(f"{head}\n{rows}".replace(",", separator))
+
+
+def test_pairs_of_columns_have_one_unit():
+    rows = pd.DataFrame(EXPECTED.transpose(1, 0, 2).reshape(20, 6)).to_csv(header=False)
+    mixed = f"frame,A_x (m),A_y (m),B_x (cm),B_y (cm),C_x (m),C_y (m)\n{rows}"
+    with pytest.raises(DataError, match="some agents in m and others in cm"):
+        cut(mixed)
+    (own,) = Files().recordings({("train", "t"): Place(path="t.csv", unit="m")})["train", "t"]
+    np.testing.assert_allclose(own.tracks.positions, EXPECTED.reshape(-1, 2))
+    assert cut(mixed.replace("(m)", "(centimetres)"))[0].unit == "cm"
+    assert_clean(f"frame,x_foot,y_foot,x_hand,y_hand,x_head,y_head\n{rows}")
+
+
+@pytest.mark.parametrize(("day", "dayfirst"), [("%d/%m/%Y", True), ("%m/%d/%Y", False)])
+def test_dates_beside_frames_need_their_order_only_across_midnight(day, dayfirst):
+    def dated(start):
+        times = pd.date_range(start, periods=20, freq="2s").strftime(f"{day} %H:%M:%S")
+        return CLEAN.assign(time=times[FRAME])
+
+    assert cut(dated("2024-03-01 10:00:00"))[0].step == pytest.approx(2)
+    late = dated("2024-03-01 23:59:50")
+    assert cut(late, dayfirst=dayfirst)[0].step == pytest.approx(2)
+    with pytest.raises(DataError, match="`dayfirst`"):
+        cut(late)
 
 
 def test_where_can_exclude():
