@@ -10,7 +10,7 @@ from contextlib import chdir, redirect_stdout
 from rich.console import Console
 
 import shiftlab
-from shiftlab.dashboard.live import Dashboard
+from shiftlab.rendering.terminal.live import Dashboard
 
 SETTINGS = (
     "models={gcrl: {}}",

@@ -10,8 +10,8 @@ from multiprocessing import get_context
 from statistics import fmean
 
 from shiftlab.config.experiment import Experiment
-from shiftlab.runs.jobs import Job
-from shiftlab.training.workbench import Workbench
+from shiftlab.execution.jobs import Job
+from shiftlab.execution.runner import JobRunner
 
 SETTINGS = (
     "models={gcrl: {z_dim: 16, s_dim: 16, k: 20, components: 5, lr: {low: 1e-3, high: 1e-2}}}",
@@ -24,7 +24,7 @@ SETTINGS = (
 def bare(steps):
     """Return the seconds of one trial, in a process that is warm and has its data."""
     source = Experiment.load("ood", SETTINGS).source
-    bench = Workbench(source.load(), source.best_of)
+    bench = JobRunner(source.load(), source.best_of)
     list(bench.work(Job("gcrl", 0, 0, "gcrl", {"steps": 10})))
     started = time.perf_counter()
     for _ in range(3):

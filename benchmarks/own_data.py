@@ -20,7 +20,7 @@ import shiftlab
 LOAD = """
 import sys, time
 started = time.perf_counter()
-from shiftlab.envs.files import Files
+from shiftlab.envs.sources.files import Files
 Files(train=sys.argv[1]).load()
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1]
 print(f"{time.perf_counter() - started:.1f} s, {int(peak) / 2**20:.2f} GB")

@@ -13,10 +13,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from shiftlab.config.experiment import Experiment
-from shiftlab.runs.folder import Run
-from shiftlab.search import study
-from shiftlab.search.schedule import Schedule
-from shiftlab.training.workbench import Workbench
+from shiftlab.execution import study
+from shiftlab.execution.runner import JobRunner
+from shiftlab.execution.schedule import Schedule
+from shiftlab.storage.folder import Run
 
 SETTINGS = (
     "models={gcrl: {}}",
@@ -34,7 +34,7 @@ def search(overrides, seconds, random):
     """Return the CPU seconds and the score of each trial. One that was stopped has none."""
     study.RANDOM_TRIALS = 10**6 if random else study.RANDOM_TRIALS
     experiment = Experiment.load("ood", [*SETTINGS, *sys.argv[1:], *overrides])
-    bench, found = Workbench(dataset := experiment.source.load(), experiment.source.best_of), []
+    bench, found = JobRunner(dataset := experiment.source.load(), experiment.source.best_of), []
     with TemporaryDirectory() as folder:
         (run := Run(folder)).begin(experiment, dataset)
         schedule = Schedule(experiment, run)

@@ -14,12 +14,12 @@ from multiprocessing import get_context
 import torch.distributed as dist
 
 from shiftlab.config.experiment import Experiment
+from shiftlab.core.devices import repeatable
+from shiftlab.core.distributed import DistributedContext
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS
 from shiftlab.models.forecaster import Shape
-from shiftlab.training.device import repeatable
-from shiftlab.training.loop import Loop
-from shiftlab.training.team import Team
+from shiftlab.training.trainer import Trainer
 
 CASES = (("ood", "gcrl", ()), ("ood", "grin", ()), ("charged", "grin", ("data.scenes=2000",)))
 GPU_SPEED_UP = 50
@@ -36,7 +36,7 @@ def step(case, batch, rank=0, size=1, store=None):
         settings = {"batch": batch, "steps": 4 * max(5, min(50, 1600 // batch))}
         model, scenes = MODELS[kind].build(settings, Shape.of(domains)), Batch.of(domains)
         model.prepare(scenes)
-        loop = Loop(model, scenes, model.settings, team=Team(rank, size))
+        loop = Trainer(model, scenes, model.settings, team=DistributedContext(rank, size))
         first, *_, last = (time.perf_counter() for _ in loop.run(4))
     if size > 1:
         dist.destroy_process_group()

@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from shiftlab.core.errors import DataError
 from shiftlab.envs.domain import Domain
-from shiftlab.envs.errors import DataError
-from shiftlab.envs.known import Known
-from shiftlab.envs.overlap import Fingerprint
-from shiftlab.envs.recorded import Recorded
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.shifts import CHANNELS, SHIFTS
+from shiftlab.envs.tracks.known import Known
+from shiftlab.envs.tracks.overlap import Fingerprint
+from shiftlab.envs.tracks.recorded import Recorded
 
 VALIDATION_AGENTS = 6000
 LATE = "-late"

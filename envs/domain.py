@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from shiftlab.envs.errors import DataError
+from shiftlab.core.errors import DataError
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.shifts import ALPHA, CHANNELS, CUE, SHIFTS
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shiftlab.envs.errors import DataError
+from shiftlab.core.errors import DataError
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]

@@ -16,9 +16,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from shiftlab.core.devices import to_device
 from shiftlab.envs.scenes import Floats, Ints, Scenes, offsets_of, rows_of
-from shiftlab.models.blocks import Blocks, to_device
-from shiftlab.models.neighbours import nearest
+from shiftlab.models.ops.blocks import Blocks
+from shiftlab.models.ops.neighbours import nearest
 
 NEIGHBOURS = 6
 NEW_DOMAIN = -1
@@ -178,6 +179,20 @@ class Batch:
         part = self._take(agents, self.past.sizes[scenes])
         cuts = Cut(agents, len(self.future)), Cut(scenes, len(self))
         return replace(part, past=replace(part.past, cuts=cuts))
+
+    def shard_of(self, rank: int, world_size: int) -> tuple[Batch, float]:
+        """Return one rank's scenes, and their share of all scenes. Ranks get equally many agents.
+
+        A rank without scenes gets the first scene, with a share of zero. It thus draws the same
+        random numbers as the others, and has gradients to add.
+        """
+        if world_size == 1:
+            return self, 1.0
+        offsets = offsets_of(self.past.sizes)
+        middles = (offsets[:-1] + offsets[1:]) / (2 * offsets[-1])
+        first, end = np.searchsorted(middles * world_size, [rank, rank + 1]).tolist()
+        part = self.shard(first, end) if end > first else self.shard(0, 1)
+        return part, (end - first) / len(self)
 
     def _slices(self, firsts: Ints) -> Iterator[Batch]:
         sizes, offsets = self.past.sizes, offsets_of(self.past.sizes)

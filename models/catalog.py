@@ -28,12 +28,13 @@ class Entry:
 
     @property
     def settings(self) -> type[Settings]:
-        return self.declared or self._class().settings_class()
+        return self.declared or self.model_class.settings_class()
 
     def build(self, values: Mapping[str, Any], shape: Shape) -> Forecaster:
-        return self._class()(self.settings(**{**self.implied, **values}), shape)
+        return self.model_class(self.settings(**{**self.implied, **values}), shape)
 
-    def _class(self) -> type[Forecaster]:
+    @property
+    def model_class(self) -> type[Forecaster]:
         own = self.forecaster
         return resolve_name(f"shiftlab.models.{own}") if isinstance(own, str) else own
 
@@ -55,7 +56,7 @@ MODELS = {
     "dnri": Entry("baselines.dnri:Dnri", rival.DnriSettings),
     "fqa": Entry("baselines.fqa:Fqa", rival.FqaSettings),
     "social-gan": Entry("baselines.social_gan:SocialGan", rival.SocialGanSettings),
-    "constant-velocity": Entry("constant_velocity:ConstantVelocity", Settings),
+    "constant-velocity": Entry("baselines.constant_velocity:ConstantVelocity", Settings),
 }
 
 

@@ -6,13 +6,13 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
 from shiftlab.envs.scenes import Scenes
 from shiftlab.models.batch import Batch, Past
-from shiftlab.models.graph import Graph
+from shiftlab.models.layers.graph import Graph
 from shiftlab.models.settings import Settings, Training
 
 
@@ -77,9 +77,9 @@ class Posterior:
 class Relations:
     """What a model has inferred about pairs of agents. Each of E edges has a weight per head."""
 
-    listener: Tensor
+    receiver: Tensor
     """[E]: the agent that is acted on."""
-    speaker: Tensor
+    sender: Tensor
     """[E]"""
     weights: Tensor
     """[E, heads]"""
@@ -90,8 +90,16 @@ class Relations:
 
     @classmethod
     def on(cls, graph: Graph, weights: Tensor, **meaning: Any) -> Relations:
-        real = graph.listener != graph.speaker
-        return cls(graph.listener[real], graph.speaker[real], weights[real], **meaning)
+        real = graph.receiver != graph.sender
+        return cls(graph.receiver[real], graph.sender[real], weights[real], **meaning)
+
+
+class TuningBudget(NamedTuple):
+    """How long and how fast an adaptation method tunes."""
+
+    steps: int = 120
+    lr_factor: float = 0.1
+    """Multiplies the learning rate that the model was trained with."""
 
 
 class Statistics(nn.Module, ABC):
@@ -114,6 +122,12 @@ class Forecaster(nn.Module, ABC):
 
     default_among: ClassVar[tuple[str, ...]] = ("default", "full")
     """The methods of `adaptable` that adapting by `default` tries, before it keeps the best."""
+    tuning_budgets: ClassVar[Mapping[str, TuningBudget]] = {
+        "default": TuningBudget(40, 0.05),
+        "full": TuningBudget(120, 0.3),
+        "scratch": TuningBudget(600, 1.0),
+    }
+    """By adaptation method. One that is missing gets `TuningBudget()`."""
 
     def __init__(self, settings: Settings, shape: Shape) -> None:
         super().__init__()

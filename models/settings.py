@@ -99,7 +99,7 @@ class Training(Settings):
     """Settings of the training loop: AdamW on a one-cycle schedule."""
 
     steps: int = bounded(3000, ge=1)
-    """Optimiser steps. The cost of training is thus the same for any amount of data."""
+    """Optimizer steps. The cost of training is thus the same for any amount of data."""
     epochs: int | None = bounded(None, ge=1)
     """Passes over the training scenes. If set, it takes the place of `steps`."""
     batch: int = bounded(32, ge=1)

@@ -22,16 +22,16 @@ if __name__ == "platform":
     sys.modules["platform"] = _standard
 
 _HOMES = {
-    "commands.adapt": ["adapt"],
-    "commands.bench": ["bench"],
-    "commands.data": ["data"],
-    "commands.draw": ["draw"],
-    "commands.evaluate": ["evaluate"],
-    "commands.experiment": ["sweep", "train"],
-    "commands.identify": ["identify"],
-    "commands.load": ["load"],
-    "commands.report": ["report"],
-    "errors": ["DataError", "ShiftlabError"],
+    "api.adapt": ["adapt"],
+    "benchmark.run": ["bench"],
+    "api.data": ["data"],
+    "api.draw": ["draw"],
+    "api.evaluate": ["evaluate"],
+    "api.experiment": ["sweep", "train"],
+    "api.identify": ["identify"],
+    "api.load": ["load"],
+    "api.report": ["report"],
+    "core.errors": ["DataError", "ShiftlabError"],
     "forecasting.predictor": ["Predictor"],
     "models.batch": ["Batch", "Past"],
     "models.forecaster": ["Forecaster", "Loss", "Shape"],
@@ -39,18 +39,18 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from shiftlab.commands.adapt import adapt as adapt
-    from shiftlab.commands.bench import bench as bench
-    from shiftlab.commands.data import data as data
-    from shiftlab.commands.draw import draw as draw
-    from shiftlab.commands.evaluate import evaluate as evaluate
-    from shiftlab.commands.experiment import sweep as sweep
-    from shiftlab.commands.experiment import train as train
-    from shiftlab.commands.identify import identify as identify
-    from shiftlab.commands.load import load as load
-    from shiftlab.commands.report import report as report
-    from shiftlab.envs.errors import DataError as DataError
-    from shiftlab.errors import ShiftlabError as ShiftlabError
+    from shiftlab.api.adapt import adapt as adapt
+    from shiftlab.api.data import data as data
+    from shiftlab.api.draw import draw as draw
+    from shiftlab.api.evaluate import evaluate as evaluate
+    from shiftlab.api.experiment import sweep as sweep
+    from shiftlab.api.experiment import train as train
+    from shiftlab.api.identify import identify as identify
+    from shiftlab.api.load import load as load
+    from shiftlab.api.report import report as report
+    from shiftlab.benchmark.run import bench as bench
+    from shiftlab.core.errors import DataError as DataError
+    from shiftlab.core.errors import ShiftlabError as ShiftlabError
     from shiftlab.forecasting.predictor import Predictor as Predictor
     from shiftlab.models.batch import Batch as Batch
     from shiftlab.models.batch import Past as Past

@@ -1,6 +1,6 @@
 """`python -m shiftlab` is the `shiftlab` command."""
 
-from shiftlab.commands.cli import main
+from shiftlab.cli.main import main
 
 if __name__ == "__main__":
     main()

@@ -1,6 +1,6 @@
 """`python -m platform.bench` and `python -m shiftlab.bench` run `shiftlab bench`."""
 
-from shiftlab.commands.cli import main
+from shiftlab.cli.main import main
 
 if __name__ == "__main__":
     main("bench")

@@ -1,6 +1,6 @@
 """`python -m platform.data` and `python -m shiftlab.data` run `shiftlab data`."""
 
-from shiftlab.commands.cli import main
+from shiftlab.cli.main import main
 
 if __name__ == "__main__":
     main("data")

@@ -9,7 +9,7 @@ def test_my_model():
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,19 +19,19 @@ import torch
 from torch import Tensor
 
 from shiftlab.config.checking import check_settings
+from shiftlab.core.devices import repeatable
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.shifts import alpha_shift
-from shiftlab.envs.walkers import walkers
+from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS, Entry
 from shiftlab.models.forecaster import Forecaster, Loss, Shape
 from shiftlab.models.settings import Training
-from shiftlab.own.code import Code
-from shiftlab.own.guard import wrong_shape
-from shiftlab.own.importing import entry_for, entry_of
-from shiftlab.runs.weights import dump_model, load_model
-from shiftlab.training.device import repeatable
-from shiftlab.training.loop import fit
+from shiftlab.plugins.code import Code
+from shiftlab.plugins.guard import wrong_shape
+from shiftlab.plugins.importing import entry_for, entry_of
+from shiftlab.storage.weights import dump_model, load_model
+from shiftlab.training.trainer import fit
 
 SIZES = (3, 1, 9, 2)
 SAMPLERS = ("sample", "diverse")
@@ -58,7 +58,7 @@ class Subject:
     def prepared(self, domains: Sequence[Scenes]) -> Forecaster:
         """Return it untrained, with its statistics fitted to the domains."""
         settings = check_settings(self.entry.settings, {**self.entry.implied, **self.settings})
-        model = self.entry.build(asdict(settings), Shape.of(domains))
+        model = self.entry.model_class(settings, Shape.of(domains))
         model.prepare(Batch.of(domains))
         return model.eval()
 

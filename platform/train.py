@@ -1,6 +1,6 @@
 """`python -m platform.train` and `python -m shiftlab.train` run `shiftlab train`."""
 
-from shiftlab.commands.cli import main
+from shiftlab.cli.main import main
 
 if __name__ == "__main__":
     main("train")

@@ -17,8 +17,8 @@ from support import SMALL, tracks_table
 from threadpoolctl import threadpool_limits
 
 import shiftlab
-from shiftlab.envs.crowds import Crowds
-from shiftlab.envs.eth_ucy import RECORDINGS
+from shiftlab.envs.sources.crowds import Crowds
+from shiftlab.envs.sources.eth_ucy import RECORDINGS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -12,11 +12,11 @@ import pandas as pd
 import psutil
 import pytest
 
-from shiftlab.envs.files import Files
-from shiftlab.envs.places import Place
+from shiftlab.envs.readers.places import Place
+from shiftlab.envs.sources.files import Files
 from shiftlab.models.batch import Batch
 from shiftlab.testing import Subject
-from shiftlab.training.loop import fit
+from shiftlab.training.trainer import fit
 
 CHECKOUT = Path(__file__).parents[1]
 SMALL = (

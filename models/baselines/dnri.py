@@ -16,17 +16,17 @@ from torch import Tensor, nn
 
 from shiftlab.models.baselines.nri import Draw, Edges, Nri, divergence
 from shiftlab.models.baselines.settings import NriSettings
-from shiftlab.models.fused import Rectified
-from shiftlab.models.graph import Graph, Reconsider
-from shiftlab.models.recurrent import lstm_step
-from shiftlab.models.ruler import StateRuler
+from shiftlab.models.layers.graph import Graph, Reconsider
+from shiftlab.models.layers.normalizer import StateNormalizer
+from shiftlab.models.layers.recurrent import lstm_step
+from shiftlab.models.ops.fused import Rectified
 
 
 class Encoder(nn.Module):
     def __init__(self, settings: NriSettings) -> None:
         super().__init__()
         hidden, memory = settings.hidden, settings.hidden // 2
-        self.embed, self.reconsider = Rectified(StateRuler.PAIR, hidden), Reconsider(hidden)
+        self.embed, self.reconsider = Rectified(StateNormalizer.PAIR, hidden), Reconsider(hidden)
         self.forwards, self.backwards = (nn.LSTM(hidden, memory, batch_first=True) for _ in "fb")
         self.logits = nn.Linear(memory, 2 * settings.types)
         """The prior's, and the posterior's but for what the backward LSTM adds."""
@@ -41,7 +41,7 @@ class Dnri(Nri):
 
     def _embed(self, graph: Graph, states: Tensor) -> Tensor:
         """Map [A, N, 4] to [E, N, hidden]."""
-        pairs = self.encoder.embed(self.ruler.pairs(graph, states))
+        pairs = self.encoder.embed(self.normalizer.pairs(graph, states))
         embedded: Tensor = self.encoder.reconsider(graph, pairs)
         return embedded
 

@@ -5,7 +5,7 @@ about its relative motion and its two memories, and answers each with a blend of
 
     D = σ(<K(pair), Q(pair)> + b)          V = D V_yes + (1 - D) V_no
 
-Both read the speaker's relative position and memory. An agent keeps the largest response over its
+Both read the sender's relative position and memory. An agent keeps the largest response over its
 neighbours, which renews its memory and corrects its state. No gradient passes from a decision to
 its inputs.
 """
@@ -18,10 +18,10 @@ from torch import Tensor, nn
 from shiftlab.models.baselines.settings import FqaSettings
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Forecaster, Loss, Shape
-from shiftlab.models.fused import Rectified
-from shiftlab.models.graph import Graph, connect
+from shiftlab.models.layers.graph import Graph, connect
+from shiftlab.models.layers.normalizer import StateNormalizer
 from shiftlab.models.losses import mean_square
-from shiftlab.models.ruler import StateRuler
+from shiftlab.models.ops.fused import Rectified
 
 KEY, RESPONSE = 4, 6
 """Dimensions, for each decision."""
@@ -33,8 +33,8 @@ class Fqa(Forecaster):
     def __init__(self, settings: FqaSettings, shape: Shape) -> None:
         super().__init__(settings, shape)
         hidden = settings.hidden
-        self.ruler, self.lstm, self.attention = (
-            StateRuler(settings.history),
+        self.normalizer, self.lstm, self.attention = (
+            StateNormalizer(settings.history),
             nn.LSTMCell(4, hidden),
             Fuzzy(settings),
         )
@@ -44,7 +44,7 @@ class Fqa(Forecaster):
 
     def loss(self, batch: Batch) -> Loss:
         """The squared error of each next position: from the truth while it is seen, then free."""
-        states, track = self._run(batch.past), self.ruler.track(batch)
+        states, track = self._run(batch.past), self.normalizer.track(batch)
         points, truth = states[..., :2], track[:, 1:, :2]
         here, steps = track[:, self.given - 1, None, :2], self.shape.predict
         error = batch.past.scene_mean(mean_square(points, truth))
@@ -52,21 +52,21 @@ class Fqa(Forecaster):
 
     def sample(self, past: Past, k: int) -> Tensor:
         future = self._run(past)[:, -self.shape.predict :]
-        return self.ruler.positions(past, future).expand(k, -1, -1, -1)
+        return self.normalizer.positions(past, future).expand(k, -1, -1, -1)
 
     def _run(self, past: Past) -> Tensor:
         """Return the state [A, given - 1 + T, 4] that follows each given one, and those after."""
         graph = connect(past, self.settings.neighbours)
-        seen = self.ruler.seen(past)
+        seen = self.normalizer.seen(past)
         memory = cell = seen.new_zeros(len(seen), self.settings.hidden)
         states: list[Tensor] = []
         for step in range(self.given - 1 + self.shape.predict):
             state = seen[:, step] if step < self.given else states[-1]
-            own = self.ruler.own(state)
+            own = self.normalizer.own(state)
             memory, cell = self.lstm(own, (memory, cell))
-            heard = self.attention(graph, self.ruler.pairs(graph, state), memory)
+            heard = self.attention(graph, self.normalizer.pairs(graph, state), memory)
             memory = self.renew(torch.cat([own, memory, heard], dim=1))
-            states.append(self.ruler.advanced(state, self.correct(memory)))
+            states.append(self.normalizer.advanced(state, self.correct(memory)))
         return torch.stack(states, dim=1)
 
 
@@ -74,7 +74,7 @@ class Fuzzy(nn.Module):
     def __init__(self, settings: FqaSettings) -> None:
         super().__init__()
         hidden, self.decisions = settings.hidden, settings.decisions
-        self.ask = nn.Linear(StateRuler.PAIR + 4 + 2 * hidden, 2 * self.decisions * KEY)
+        self.ask = nn.Linear(StateNormalizer.PAIR + 4 + 2 * hidden, 2 * self.decisions * KEY)
         self.bias = nn.Parameter(torch.zeros(self.decisions))
         self.yes, self.no = (
             nn.Sequential(

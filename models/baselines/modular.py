@@ -13,22 +13,23 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from shiftlab.models.backbone import mlp
 from shiftlab.models.baselines.settings import ModularSettings
 from shiftlab.models.batch import Batch, Past
-from shiftlab.models.forecaster import Forecaster, Loss, Shape
+from shiftlab.models.forecaster import Forecaster, Loss, Shape, TuningBudget
+from shiftlab.models.layers.backbone import mlp
+from shiftlab.models.layers.normalizer import Normalizer
 from shiftlab.models.losses import mean_square
-from shiftlab.models.ruler import Ruler
 
 EXAMPLES = 64
 """Tracks that stand for a domain."""
 TEMPERATURE = 0.1
 SPAN = 4
-"""Positions go in and come out in so many of the ruler's units, which brings them near 1."""
+"""Positions go in and come out in so many of the normalizer's units, which brings them near 1."""
 
 
 class Modular(Forecaster):
     settings: ModularSettings
+    tuning_budgets = {**Forecaster.tuning_budgets, "modulator": TuningBudget(400, 0.3)}  # noqa: RUF012
     examples: Tensor
     """[domains, EXAMPLES, (O + T) * 4]"""
     default_among = ("default", "modulator")
@@ -36,7 +37,7 @@ class Modular(Forecaster):
     def __init__(self, settings: ModularSettings, shape: Shape) -> None:
         super().__init__(settings, shape)
         hidden, style, track = settings.hidden, settings.style_dim, shape.observe + shape.predict
-        self.ruler = Ruler()
+        self.normalizer = Normalizer()
         self.encoder = mlp(shape.observe * (4 + len(shape.channels)), hidden, hidden, hidden)
         self.style_encoder = mlp(4 * track, hidden, style)
         self.projection = mlp(style, style, style)
@@ -62,7 +63,7 @@ class Modular(Forecaster):
     def loss(self, batch: Batch) -> Loss:
         past, codes = batch.past, self.style_encoder(self.examples)
         forecasts = self._decode(past, codes.mean(1)[batch.domain, None])
-        target = (batch.future - past.positions[:, -1:]) / (SPAN * self.ruler.unit)
+        target = (batch.future - past.positions[:, -1:]) / (SPAN * self.normalizer.unit)
         error = past.scene_mean(mean_square(forecasts[:, 0], target))
         return Loss(
             error + self.settings.contrast * contrast(self.projection(codes)), forecasts, target
@@ -71,7 +72,7 @@ class Modular(Forecaster):
     def sample(self, past: Past, k: int) -> Tensor:
         shares = past.scene_noise(k, self.shape.domains, fill=Tensor.exponential_) ** 2
         styles = (shares / shares.sum(-1, keepdim=True)) @ self.style_encoder(self.examples).mean(1)
-        offsets = self._decode(past, styles[past.scene]) * (SPAN * self.ruler.unit)
+        offsets = self._decode(past, styles[past.scene]) * (SPAN * self.normalizer.unit)
         return past.positions[:, -1:] + offsets.transpose(0, 1)
 
     def _decode(self, past: Past, styles: Tensor) -> Tensor:
@@ -91,7 +92,7 @@ class Modular(Forecaster):
         away = past.neighbours[:, 0]
         nearest = tracks[torch.arange(len(away), device=away.device) + away]
         pair = torch.cat([tracks, nearest], dim=1) - past.positions[:, -1:]
-        return pair.flatten(1) / (SPAN * self.ruler.unit)
+        return pair.flatten(1) / (SPAN * self.normalizer.unit)
 
 
 def contrast(codes: Tensor) -> Tensor:

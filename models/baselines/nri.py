@@ -18,13 +18,13 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from shiftlab.models.backbone import mlp
 from shiftlab.models.baselines.settings import NriSettings
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Forecaster, Loss, Relations, Shape
-from shiftlab.models.fused import Rectified
-from shiftlab.models.graph import Graph, Reconsider, connect
-from shiftlab.models.ruler import StateRuler
+from shiftlab.models.layers.backbone import mlp
+from shiftlab.models.layers.graph import Graph, Reconsider, connect
+from shiftlab.models.layers.normalizer import StateNormalizer
+from shiftlab.models.ops.fused import Rectified
 
 TEMPERATURE = 0.5
 
@@ -39,7 +39,7 @@ class Nri(Forecaster):
 
     def __init__(self, settings: NriSettings, shape: Shape) -> None:
         super().__init__(settings, shape)
-        self.ruler, self.decoder = StateRuler(settings.history), Decoder(settings)
+        self.normalizer, self.decoder = StateNormalizer(settings.history), Decoder(settings)
         self.encoder = self._encoder()
         self.log_sigma = nn.Parameter(torch.full((shape.predict, 2), math.log(0.3)))
         """For each step, of the errors in its move and in its velocity."""
@@ -58,18 +58,18 @@ class Nri(Forecaster):
         return Loss(past.scene_mean(surprise + cost[:, 0]) / (self.windows * self.shape.predict))
 
     def sample(self, past: Past, k: int) -> Tensor:
-        graph, seen = connect(past, self.settings.neighbours), self.ruler.seen(past)
+        graph, seen = connect(past, self.settings.neighbours), self.normalizer.seen(past)
         infer, draw = self._infer(graph, seen, None), partial(self._draw, graph, past)
         given = seen[:, None, -1 - self.burn_in :]
         states = [
             self._roll_out(graph, given.expand(-1, count, -1, -1), infer(count, draw))[0]
             for count in graph.groups(k)
         ]
-        return self.ruler.positions(past, torch.cat(states, dim=1).transpose(0, 1))
+        return self.normalizer.positions(past, torch.cat(states, dim=1).transpose(0, 1))
 
     def negative_elbo(self, batch: Batch, draws: int) -> Tensor:
         """The likelihood is that of the moves, in the data's unit."""
-        past, (graph, track, infer), step = batch.past, self._read(batch), self.ruler.step
+        past, (graph, track, infer), step = batch.past, self._read(batch), self.normalizer.step
         truth, draw, bounds = self._windows(track, 1), partial(self._draw, graph, past), []
         for count in graph.groups(draws):
             gaps, cost = self._gaps(graph, truth.expand(-1, count, -1, -1), infer(count, draw))
@@ -79,7 +79,7 @@ class Nri(Forecaster):
 
     def relations(self, past: Past) -> Relations:
         """Return each type's probability, at the last observed step."""
-        graph, seen = connect(past, self.settings.neighbours), self.ruler.seen(past)
+        graph, seen = connect(past, self.settings.neighbours), self.normalizer.seen(past)
         edges = self._infer(graph, seen, None)(1, lambda logits: logits.softmax(-1))
         chances = edges(self.burn_in, seen[:, -1:])[0][:, 0]
         return Relations.on(graph, chances, signed=False, head="probability of type")
@@ -91,7 +91,7 @@ class Nri(Forecaster):
         self, graph: Graph, seen: Tensor, track: Tensor | None
     ) -> Callable[[int, Draw], Edges]:
         """Return what chooses the edges of so many rollouts. A posterior may read the track."""
-        logits = self.encoder(graph, self.ruler.pairs(graph, seen))[:, None]
+        logits = self.encoder(graph, self.normalizer.pairs(graph, seen))[:, None]
         cost = divergence(logits, torch.zeros_like(logits))
 
         def choose(count: int, draw: Draw) -> Edges:
@@ -103,14 +103,14 @@ class Nri(Forecaster):
     def _noisy(self, logits: Tensor, graph: Graph, past: Past) -> Tensor:
         """Add Gumbel noise, after which the largest logit is a draw."""
         noise = past.agent_noise(self.settings.neighbours, *logits.shape[1:], fill=Tensor.uniform_)
-        return logits - (-noise[graph.listener, graph.slot].clamp(min=1e-20).log()).log()
+        return logits - (-noise[graph.receiver, graph.slot].clamp(min=1e-20).log()).log()
 
     def _draw(self, graph: Graph, past: Past, logits: Tensor) -> Tensor:
         chosen = self._noisy(logits, graph, past).argmax(-1, keepdim=True)
         return torch.zeros_like(logits).scatter_(-1, chosen, 1)
 
     def _read(self, batch: Batch) -> tuple[Graph, Tensor, Callable[[int, Draw], Edges]]:
-        graph, track = connect(batch.past, self.settings.neighbours), self.ruler.track(batch)
+        graph, track = connect(batch.past, self.settings.neighbours), self.normalizer.track(batch)
         return graph, track, self._infer(graph, track[:, : -self.shape.predict], track)
 
     def _windows(self, track: Tensor, count: int) -> Tensor:
@@ -130,12 +130,12 @@ class Nri(Forecaster):
         """Read true states [A, K, burn_in + 1, 4], and go on to [A, K, T, 4]. Sum the KL terms."""
         states: list[Tensor] = []
         memory = given.new_zeros(*given.shape[:2], self.settings.hidden)
-        total = given.new_zeros(len(graph.listener), 1)
+        total = given.new_zeros(len(graph.receiver), 1)
         for step in range(self.burn_in + self.shape.predict):
             state = given[:, :, step] if step <= self.burn_in else states[-1]
             types, cost = edges(step, state)
-            change, memory = self.decoder(graph, self.ruler, state, types, memory)
-            states.append(self.ruler.advanced(state, change))
+            change, memory = self.decoder(graph, self.normalizer, state, types, memory)
+            states.append(self.normalizer.advanced(state, change))
             total = total + cost
         return torch.stack(states[self.burn_in :], dim=2), total
 
@@ -151,7 +151,7 @@ class Encoder(nn.Module):
         super().__init__()
         hidden = settings.hidden
         self.convolve = nn.Sequential(
-            nn.Conv1d(StateRuler.PAIR, hidden, 5, stride=2, padding=2),
+            nn.Conv1d(StateNormalizer.PAIR, hidden, 5, stride=2, padding=2),
             nn.ReLU(),
             nn.Conv1d(hidden, hidden, 3, stride=2, padding=1),
             nn.ReLU(),
@@ -174,7 +174,7 @@ class Decoder(nn.Module):
         super().__init__()
         hidden, types = settings.hidden, settings.types
         self.recurrent = settings.burn_in > 0
-        inputs = StateRuler.PAIR + 2 * hidden * self.recurrent
+        inputs = StateNormalizer.PAIR + 2 * hidden * self.recurrent
         self.messages = nn.ModuleList(Rectified(inputs, hidden, hidden) for _ in range(types))
         self.update = (
             nn.GRUCell(4 + hidden, hidden) if self.recurrent else Rectified(4 + hidden, hidden)
@@ -182,17 +182,22 @@ class Decoder(nn.Module):
         self.out = nn.Sequential(Rectified(hidden, hidden), nn.Linear(hidden, 4))
 
     def forward(
-        self, graph: Graph, ruler: StateRuler, states: Tensor, edges: Tensor, memory: Tensor
+        self,
+        graph: Graph,
+        normalizer: StateNormalizer,
+        states: Tensor,
+        edges: Tensor,
+        memory: Tensor,
     ) -> tuple[Tensor, Tensor]:
         """Return the change [A, K, 4] in the states, beyond their drift, and the new memory."""
-        pairs = ruler.pairs(graph, states)
+        pairs = normalizer.pairs(graph, states)
         if self.recurrent:
             pairs = torch.cat([pairs, *graph.ends(memory)], dim=-1)
         (first, *others), weights = self.messages, edges[..., None].unbind(2)
         mixed = first(pairs) * weights[0]
         for message, weight in zip(others, weights[1:], strict=True):
             mixed = mixed.addcmul(message(pairs), weight)
-        heard = torch.cat([ruler.own(states), graph.sum(mixed)], dim=-1)
+        heard = torch.cat([normalizer.own(states), graph.sum(mixed)], dim=-1)
         if self.recurrent:
             memory = self.update(heard.flatten(0, 1), memory.flatten(0, 1)).view_as(memory)
         else:

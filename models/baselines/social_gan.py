@@ -12,13 +12,13 @@ from torch import Tensor, nn
 
 from shiftlab.models.baselines.settings import SocialGanSettings
 from shiftlab.models.batch import Batch, Past
-from shiftlab.models.blocks import take
 from shiftlab.models.forecaster import Forecaster, Loss, Shape
-from shiftlab.models.fused import Rectified
-from shiftlab.models.graph import connect
+from shiftlab.models.layers.graph import connect
+from shiftlab.models.layers.normalizer import StateNormalizer
+from shiftlab.models.layers.recurrent import MoveDecoder, run_lstm
 from shiftlab.models.losses import best_noise, mean_square
-from shiftlab.models.recurrent import MoveDecoder, run_lstm
-from shiftlab.models.ruler import StateRuler
+from shiftlab.models.ops.blocks import take
+from shiftlab.models.ops.fused import Rectified
 
 
 class SocialGan(Forecaster):
@@ -27,9 +27,9 @@ class SocialGan(Forecaster):
     def __init__(self, settings: SocialGanSettings, shape: Shape) -> None:
         super().__init__(settings, shape)
         hidden = settings.hidden
-        self.ruler = StateRuler(settings.history)
+        self.normalizer = StateNormalizer(settings.history)
         self.encoder = nn.LSTM(4 + len(shape.channels), hidden)
-        self.pool = Rectified(StateRuler.PAIR + hidden, 2 * hidden, hidden)
+        self.pool = Rectified(StateNormalizer.PAIR + hidden, 2 * hidden, hidden)
         self.context = nn.Sequential(
             Rectified(2 * hidden, 2 * hidden), nn.Linear(2 * hidden, hidden)
         )
@@ -42,7 +42,7 @@ class SocialGan(Forecaster):
     def loss(self, batch: Batch) -> Loss:
         """The squared error of the moves for each scene's best of K, and a free draw's verdict."""
         past, settings, (code, last) = batch.past, self.settings, self._encode(batch.past)
-        true = self.ruler.track(batch)[..., :2].diff(dim=1)
+        true = self.normalizer.track(batch)[..., :2].diff(dim=1)
         seen, target = true.tensor_split([-self.shape.predict], dim=1)
         noise = past.scene_noise(settings.k, settings.noise)[past.scene]
         best = best_noise(lambda each: self._decode(code, last, each), noise, target, past)
@@ -56,16 +56,20 @@ class SocialGan(Forecaster):
 
     def sample(self, past: Past, k: int) -> Tensor:
         noise = past.scene_noise(k, self.settings.noise)[past.scene]
-        moves = self._decode(*self._encode(past), noise) * self.ruler.step
+        moves = self._decode(*self._encode(past), noise) * self.normalizer.step
         return past.positions[:, -1:] + moves.cumsum(2).transpose(0, 1)
 
     def _encode(self, past: Past) -> tuple[Tensor, Tensor]:
         """Return the context [A, hidden] and the last velocity [A, 2]. Channels go in raw."""
         graph = connect(past, self.settings.neighbours)
-        states = self.ruler.seen(past)
-        steps = torch.cat([self.ruler.own(states), past.features[:, -states.shape[1] :]], dim=-1)
+        states = self.normalizer.seen(past)
+        steps = torch.cat(
+            [self.normalizer.own(states), past.features[:, -states.shape[1] :]], dim=-1
+        )
         memory = run_lstm(self.encoder, steps.transpose(0, 1))[-1]
-        pairs = torch.cat([self.ruler.pairs(graph, states[:, -1]), take(memory, graph.speaker)], 1)
+        pairs = torch.cat(
+            [self.normalizer.pairs(graph, states[:, -1]), take(memory, graph.sender)], 1
+        )
         return self.context(torch.cat([memory, graph.max(self.pool(pairs))], 1)), states[:, -1, 2:]
 
     def _decode(self, code: Tensor, last: Tensor, noise: Tensor) -> Tensor:

@@ -15,9 +15,9 @@ from torch import Tensor
 from shiftlab.models.baselines.settings import StgatSettings
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Forecaster, Loss, Shape
+from shiftlab.models.layers.normalizer import Normalizer
+from shiftlab.models.layers.recurrent import MoveDecoder, StgatEncoder
 from shiftlab.models.losses import best_noise, mean_square
-from shiftlab.models.recurrent import MoveDecoder, StgatEncoder
-from shiftlab.models.ruler import Ruler
 
 
 class Stgat(Forecaster):
@@ -25,7 +25,7 @@ class Stgat(Forecaster):
 
     def __init__(self, settings: StgatSettings, shape: Shape) -> None:
         super().__init__(settings, shape)
-        self.ruler = Ruler()
+        self.normalizer = Normalizer()
         self.encoder = StgatEncoder(2 + len(shape.channels))
         self.decoder = MoveDecoder(StgatEncoder.WIDTH + settings.noise)
 
@@ -33,7 +33,7 @@ class Stgat(Forecaster):
         """The squared error of the moves, for each scene's best of K. Only that one is derived."""
         past, settings = batch.past, self.settings
         code, last = self._encode(past)
-        target = batch.future.diff(dim=1, prepend=past.positions[:, -1:]) / self.ruler.unit
+        target = batch.future.diff(dim=1, prepend=past.positions[:, -1:]) / self.normalizer.unit
         noise = past.scene_noise(settings.k, settings.noise)[past.scene]
         best = best_noise(lambda each: self._decode(code, last, each), noise, target, past)
         moves = self._decode(code, last, best)
@@ -41,12 +41,12 @@ class Stgat(Forecaster):
 
     def sample(self, past: Past, k: int) -> Tensor:
         noise = past.scene_noise(k, self.settings.noise)[past.scene]
-        moves = self._decode(*self._encode(past), noise) * self.ruler.unit
+        moves = self._decode(*self._encode(past), noise) * self.normalizer.unit
         return past.positions[:, -1:] + moves.cumsum(2).transpose(0, 1)
 
     def _encode(self, past: Past) -> tuple[Tensor, Tensor]:
         """Return [m, g] as [A, 64], and the last move [A, 2]. Feature channels go in raw."""
-        moves = past.positions.diff(dim=1, prepend=past.positions[:, :1]) / self.ruler.unit
+        moves = past.positions.diff(dim=1, prepend=past.positions[:, :1]) / self.normalizer.unit
         return self.encoder(torch.cat([moves, past.features], dim=-1), past), moves[:, -1]
 
     def _decode(self, code: Tensor, last: Tensor, noise: Tensor) -> Tensor:

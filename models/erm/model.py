@@ -5,11 +5,11 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from shiftlab.models.backbone import Heads, MotionEncoder
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.erm.settings import ErmSettings
 from shiftlab.models.forecaster import Forecaster, Loss, Shape
-from shiftlab.models.view import View, Viewer
+from shiftlab.models.layers.agent_frame import AgentFrameTransform, View
+from shiftlab.models.layers.backbone import Heads, MotionEncoder
 
 
 class Erm(Forecaster):
@@ -18,26 +18,26 @@ class Erm(Forecaster):
     def __init__(self, settings: ErmSettings, shape: Shape) -> None:
         super().__init__(settings, shape)
         hidden = settings.hidden
-        self.viewer = Viewer(settings, shape, settings.channels)
-        self.encoder = MotionEncoder(shape, 2 * self.viewer.channels.width, hidden, hidden)
+        self.transform = AgentFrameTransform(settings, shape, settings.channels)
+        self.encoder = MotionEncoder(shape, 2 * self.transform.channels.width, hidden, hidden)
         self.decoder = Heads(settings, shape, hidden)
 
     def adaptable(self) -> dict[str, list[nn.Parameter]]:
         methods = super().adaptable()
-        return dict(reversed(methods.items())) if self.viewer.channels.screens else methods
+        return dict(reversed(methods.items())) if self.transform.channels.screens else methods
 
     def loss(self, batch: Batch) -> Loss:
-        view, target = self.viewer.augmented(batch)
+        view, target = self.transform.augmented(batch)
         forecasts = self.decoder(self._encode(view), view)
         error = self.decoder.loss(forecasts, target, batch.past)
         return Loss(batch.past.scene_mean(error), forecasts, target)
 
     def sample(self, past: Past, k: int) -> Tensor:
-        view = self.viewer.plain(past)
+        view = self.transform.plain(past)
         return view.frame.leave(self.decoder.draw(self._encode(view), view, k))
 
     def diverse(self, past: Past, k: int) -> Tensor:
-        view = self.viewer.plain(past)
+        view = self.transform.plain(past)
         return view.frame.leave(self.decoder.cover(self._encode(view), view, k))
 
     def _encode(self, view: View) -> Tensor:

@@ -20,7 +20,14 @@ import torch
 from torch import Tensor, nn
 
 from shiftlab.models.batch import Batch, Past
-from shiftlab.models.forecaster import LatentForecaster, Loss, Posterior, Shape
+from shiftlab.models.forecaster import (
+    Forecaster,
+    LatentForecaster,
+    Loss,
+    Posterior,
+    Shape,
+    TuningBudget,
+)
 from shiftlab.models.gcrl.networks import DefaultNetworks, Networks
 from shiftlab.models.gcrl.paper import PaperNetworks
 from shiftlab.models.gcrl.prior import DomainCentres, FlowPrior, log_normal
@@ -29,6 +36,7 @@ from shiftlab.models.gcrl.settings import GcrlSettings
 
 class Gcrl(LatentForecaster):
     settings: GcrlSettings
+    tuning_budgets = {**Forecaster.tuning_budgets, "mixture": TuningBudget(40, 0.05)}  # noqa: RUF012
     default_among = ("default", "all")
 
     def __init__(self, settings: GcrlSettings, shape: Shape) -> None:

@@ -11,12 +11,12 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from shiftlab.models.backbone import Heads, MotionEncoder, mlp
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Posterior, Shape
 from shiftlab.models.gcrl.settings import GcrlSettings
+from shiftlab.models.layers.agent_frame import AgentFrameTransform, View
+from shiftlab.models.layers.backbone import Heads, MotionEncoder, mlp
 from shiftlab.models.losses import summed_distance
-from shiftlab.models.view import View, Viewer
 
 
 class Networks(nn.Module, ABC):
@@ -75,8 +75,8 @@ class DefaultNetworks(Networks):
         super().__init__()
         hidden, latent = settings.hidden, settings.z_dim + settings.s_dim
         self.heads = settings.k
-        self.viewer = Viewer(settings, shape, "screened")
-        features = self.viewer.channels.width
+        self.transform = AgentFrameTransform(settings, shape, "screened")
+        features = self.transform.channels.width
         self.z_encoder = MotionEncoder(shape, features, hidden, 2 * settings.z_dim)
         self.s_encoder = MotionEncoder(shape, 2 * features, hidden, 2 * settings.s_dim)
         self.past_decoder = mlp(latent, hidden, 2 * shape.observe)
@@ -86,10 +86,10 @@ class DefaultNetworks(Networks):
             encoder.get_parameter("out.2.bias").data.chunk(2)[1].fill_(-3)
 
     def view(self, past: Past) -> View:
-        return self.viewer.plain(past)
+        return self.transform.plain(past)
 
     def training_view(self, batch: Batch) -> tuple[View, Tensor]:
-        return self.viewer.augmented(batch)
+        return self.transform.augmented(batch)
 
     def encode(self, view: View) -> dict[str, Posterior]:
         both = torch.cat([view.stable, view.shifting], dim=1)

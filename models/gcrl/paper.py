@@ -7,14 +7,14 @@ import math
 import torch
 from torch import Tensor, nn
 
-from shiftlab.models.backbone import mlp
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Posterior, Shape
 from shiftlab.models.gcrl.networks import Networks
 from shiftlab.models.gcrl.settings import GcrlSettings
+from shiftlab.models.layers.agent_frame import Frame, View
+from shiftlab.models.layers.backbone import mlp
+from shiftlab.models.layers.recurrent import MoveDecoder, StgatEncoder
 from shiftlab.models.losses import min_of_k, squared_moves
-from shiftlab.models.recurrent import MoveDecoder, StgatEncoder
-from shiftlab.models.view import Frame, View
 
 
 class Encoder(nn.Module):

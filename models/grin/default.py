@@ -15,15 +15,15 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from shiftlab.models.backbone import mlp
 from shiftlab.models.batch import Batch, Past
-from shiftlab.models.constant_velocity import extrapolate
 from shiftlab.models.forecaster import Loss, Posterior, Shape, Statistics
-from shiftlab.models.graph import Graph, connect
 from shiftlab.models.grin.dynamics import MOMENTS, Arena, PairLaw
 from shiftlab.models.grin.encoders import Axes, IntentionEncoder, RelationEncoder
 from shiftlab.models.grin.networks import Draws, Encoded, Gaussians, Networks
 from shiftlab.models.grin.settings import GrinSettings
+from shiftlab.models.layers.agent_frame import AgentFrameTransform, View
+from shiftlab.models.layers.backbone import mlp
+from shiftlab.models.layers.graph import Graph, connect
 from shiftlab.models.losses import (
     nested_sets,
     student_surprise,
@@ -31,7 +31,7 @@ from shiftlab.models.losses import (
     weigh_sets,
     winners,
 )
-from shiftlab.models.view import View, Viewer
+from shiftlab.models.ops.extrapolation import extrapolate
 
 MARGINAL_WEIGHT = 0.2
 POSTERIOR_DRAWS = 4
@@ -59,8 +59,10 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         super().__init__(settings, shape)
         hidden, za, zg, steps = settings.hidden, settings.za_dim, settings.zg_dim, shape.predict
         unscaled = replace(settings, zoom=1, jitter=0)  # an arena has one size
-        self.viewer = Viewer(unscaled if shape.anchored else settings, shape, "screened")
-        self.intention = IntentionEncoder(shape, 2 * self.viewer.channels.width, hidden)
+        self.transform = AgentFrameTransform(
+            unscaled if shape.anchored else settings, shape, "screened"
+        )
+        self.intention = IntentionEncoder(shape, 2 * self.transform.channels.width, hidden)
         self.relation = RelationEncoder(hidden, zg)
         self.prior = nn.Linear(hidden, 2 * za + zg)
         self.posterior = mlp(hidden + 2 * steps, hidden, 2 * (za + zg))
@@ -76,12 +78,12 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
 
     def fit(self, train: Batch) -> None:
         if self.arena is not None:
-            self.viewer.fit(train)  # its own turn comes later, and the unit is needed now
+            self.transform.fit(train)  # its own turn comes later, and the unit is needed now
             points = (train.past.positions + train.past.origin[:, None]).div_(self._unit)
             self.arena.fit(points.flatten(0, 1))
 
     def encode(self, past: Past) -> DefaultEncoded:
-        return self._encode(self.viewer.plain(past))
+        return self._encode(self.transform.plain(past))
 
     def infer(self, encoded: DefaultEncoded, batch: Batch) -> Gaussians:
         """The posterior shifts and narrows the prior, by how the future departs from the plan."""
@@ -137,7 +139,7 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
 
     def loss(self, batch: Batch) -> Loss:
         """Add up the min-of-K distance of the codes, β times -ELBO, and the law's one-step loss."""
-        encoded, past = self._encode(self.viewer.augmented(batch)[0]), batch.past
+        encoded, past = self._encode(self.transform.augmented(batch)[0]), batch.past
         posterior = self.infer(encoded, batch)
         z = self.draw(encoded, posterior, POSTERIOR_DRAWS)
         z = {name: torch.cat([mean, z[name]], dim=1) for name, mean in encoded.means(1).items()}
@@ -156,7 +158,7 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
 
     @property
     def _unit(self) -> Tensor:
-        return self.viewer.step_length
+        return self.transform.step_length
 
     def _encode(self, view: View) -> DefaultEncoded:
         past, stretch = view.past, view.stretch

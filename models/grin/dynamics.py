@@ -11,7 +11,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from shiftlab.models.graph import Graph
+from shiftlab.models.layers.graph import Graph
 
 SOFTENING = 1e-2
 """Added to squared lengths, so that agents on one spot have a finite effect on each other."""
@@ -23,7 +23,7 @@ TOLERANCE = 0.5
 
 
 class PairLaw(nn.Module):
-    """How a step changes an agent's position and velocity, as a sum over its speakers (Eq. 6).
+    """How a step changes an agent's position and velocity, as a sum over its senders (Eq. 6).
 
     A network reads lengths and angles of the pair's offset and relative velocity, and weighs those
     two vectors. So the law turns and mirrors with the scene. One part of it acts on every pair. The

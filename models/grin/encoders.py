@@ -10,12 +10,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from shiftlab.models.backbone import mlp
-from shiftlab.models.blocks import take
 from shiftlab.models.forecaster import Shape
-from shiftlab.models.graph import Graph
 from shiftlab.models.grin.dynamics import SOFTENING
-from shiftlab.models.view import EDGE_WIDTH, View, describe_edges
+from shiftlab.models.layers.agent_frame import EDGE_WIDTH, View, describe_edges
+from shiftlab.models.layers.backbone import mlp
+from shiftlab.models.layers.graph import Graph
+from shiftlab.models.ops.blocks import take
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class IntentionEncoder(nn.Module):
         backs = min(3, self.recent - 1), self.recent - 1
         drifts = [(here - states[:, :2, -1 - back]) / back for back in backs]
         motion = torch.stack([here, velocity, *drifts], dim=1)
-        edges = describe_edges(axes.enter(graph.add(-motion, motion), graph.listener))
+        edges = describe_edges(axes.enter(graph.add(-motion, motion), graph.receiver))
 
         agents = self.own(torch.cat([part.flatten(1) for part in own], dim=1))
         for listening in self.rounds:
@@ -86,7 +86,7 @@ class IntentionEncoder(nn.Module):
 
 
 class Listening(nn.Module):
-    """One round of attention over an agent's speakers, by what they are and where they are."""
+    """One round of attention over an agent's senders, by what they are and where they are."""
 
     HEADS = 4
 
@@ -134,7 +134,7 @@ class RelationEncoder(nn.Module):
         affinity = self.affinity(evidence) + evidence[:, :1]
         z: Tensor = self.start(summary)
         for _ in range(self.ROUNDS):
-            z = z + self.signs * graph.sum(affinity * take(z, graph.speaker))
+            z = z + self.signs * graph.sum(affinity * take(z, graph.sender))
             z = z * (1 + z.square().sum(1, keepdim=True)).rsqrt()
         return z
 
@@ -147,7 +147,7 @@ def _describe_steps(graph: Graph, states: Tensor) -> Tensor:
     x, y = (50 * squared.rsqrt() * each for each in (x, y))
     turns, crowding = states[:, 2:].diff(dim=2), graph.sum(squared.reciprocal()) + 1e-9
     swerves, lengths = [], [squared / 64, u * u + v * v + SOFTENING]
-    for end, sign in ((graph.listener, 1), (graph.speaker, -1)):
+    for end, sign in ((graph.receiver, 1), (graph.sender, -1)):
         du, dv = take(turns, end).unbind(1)
         swerves += [sign * (x * du + y * dv), (x * dv - y * du).abs()]
         lengths.append((squared * take(crowding, end)).sqrt())

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Loss, Posterior, Shape
-from shiftlab.models.graph import Graph
 from shiftlab.models.grin.settings import GrinSettings
+from shiftlab.models.layers.graph import Graph
 
 Gaussians = dict[str, Posterior]
 """Over the intention `za` and the relation latent `zg`."""

@@ -19,13 +19,13 @@ import torch
 from torch import Tensor, nn
 
 from shiftlab.models.batch import Batch, Past
-from shiftlab.models.blocks import take
 from shiftlab.models.forecaster import Loss, Posterior, Shape
-from shiftlab.models.fused import layer
-from shiftlab.models.graph import Graph, connect
 from shiftlab.models.grin.networks import Draws, Encoded, Gaussians, Networks
 from shiftlab.models.grin.settings import GrinSettings
+from shiftlab.models.layers.graph import Graph, connect
 from shiftlab.models.losses import winners
+from shiftlab.models.ops.blocks import take
+from shiftlab.models.ops.fused import layer
 
 HEADS = 2
 EDGES_AT_ONCE = 4096
@@ -114,7 +114,7 @@ class PaperNetworks(Networks[PaperEncoded]):
 
     def _gaussians(self, graph: Graph, memory: Tensor) -> Gaussians:
         """The prior and the posterior share these weights."""
-        mixed = self.gcn(graph.mean(take(memory, graph.speaker)))
+        mixed = self.gcn(graph.mean(take(memory, graph.sender)))
         log_std = (nn.functional.softplus(self.f_std(mixed)) + 1e-8).log()
         sizes = [self.settings.za_dim, self.settings.zg_dim]
         parts = zip(self.f_mean(mixed).split(sizes, 1), log_std.split(sizes, 1), strict=True)
@@ -155,7 +155,7 @@ class Decoder(nn.Module):
         def copies(values: Tensor) -> Tensor:
             return values.transpose(0, 1).repeat_interleave(restarts, dim=0)
 
-        alphas = copies(self.attention(graph, z["zg"]) * graph.share[graph.listener, None, None])
+        alphas = copies(self.attention(graph, z["zg"]) * graph.share[graph.receiver, None, None])
         intentions = copies(nn.functional.linear(z["za"], private, self.f_x1.bias))
         firsts = starts.transpose(0, 1).repeat(k, 1, 1)
         group = max(1, EDGES_AT_ONCE // alphas.shape[1]) if starts.is_cpu else len(firsts)
@@ -165,7 +165,7 @@ class Decoder(nn.Module):
         ):
             alpha, intention, x = (part.flatten(0, 1) for part in parts)
             tiled = graph.repeat(len(parts[0]))
-            pairs = torch.stack([tiled.speaker, tiled.listener], dim=1).flatten()
+            pairs = torch.stack([tiled.sender, tiled.receiver], dim=1).flatten()
             states = []
             for _ in range(steps):
                 messages = layer(take(x, pairs).view(-1, 8), edge_weight, edge_bias, "relu")

@@ -11,20 +11,20 @@ from statistics import fmean
 
 import numpy as np
 
-from shiftlab.adaptation.tuning import Adapter, methods_of
+from shiftlab.adaptation.adapter import Adapter, methods_of
+from shiftlab.core.devices import default_device
+from shiftlab.core.errors import ShiftlabError, unknown
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.domain import Domain
 from shiftlab.envs.scenes import Scenes
-from shiftlab.errors import ShiftlabError, unknown
-from shiftlab.evaluation.metrics import score, score_samplers
+from shiftlab.evaluation.scoring import score, score_samplers
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Forecaster
-from shiftlab.own.guard import blaming
-from shiftlab.runs.fingerprints import dump_fingerprint
-from shiftlab.runs.folder import Run
-from shiftlab.runs.tables import Row, rows
-from shiftlab.runs.weights import dump_model, open_model
-from shiftlab.training.device import default_device
+from shiftlab.plugins.guard import blaming
+from shiftlab.storage.fingerprints import dump_fingerprint
+from shiftlab.storage.folder import Run
+from shiftlab.storage.tables import Row, rows
+from shiftlab.storage.weights import dump_model, open_model
 
 SOURCE_AGENTS = 1000
 """The cost in a training domain is measured on about this many."""

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic_core import ErrorDetails
 
-from shiftlab.errors import ShiftlabError, brief, unknown
+from shiftlab.core.errors import ShiftlabError, brief, unknown
 from shiftlab.models.settings import Range, Settings
 
 Model = TypeVar("Model", bound=BaseModel)

@@ -14,10 +14,10 @@ from shiftlab.config.models import MOST_TRIALS, ModelPlan, check_name, kind_name
 from shiftlab.config.paths import with_tables_held, with_whole_paths
 from shiftlab.config.reading import find_sweep, override, read_yaml
 from shiftlab.config.selection import Rules, under_rules
-from shiftlab.envs.catalog import SOURCES, source_class
-from shiftlab.envs.files import Files
-from shiftlab.envs.source import Source
-from shiftlab.errors import ShiftlabError, unknown
+from shiftlab.core.errors import ShiftlabError, unknown
+from shiftlab.envs.sources.base import Source
+from shiftlab.envs.sources.catalog import SOURCES, source_class
+from shiftlab.envs.sources.files import Files
 from shiftlab.models.catalog import MODELS
 
 MOST_AT_ONCE = 1000

@@ -10,10 +10,10 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from shiftlab.config.checking import check, check_settings
-from shiftlab.errors import ShiftlabError, unknown
+from shiftlab.core.errors import ShiftlabError, unknown
 from shiftlab.models.catalog import MODELS, Entry, kind_of
 from shiftlab.models.settings import Range, Settings, Space, Training
-from shiftlab.own.code import Code
+from shiftlab.plugins.code import Code
 
 MOST_TRIALS = 100_000
 
@@ -52,7 +52,7 @@ class ModelPlan:
         kind, entry, code = _identify(name, own, stored)
         if code is None:
             return cls._resolved(name, kind, entry, None, own, shared, trials)
-        from shiftlab.own.guard import blaming
+        from shiftlab.plugins.guard import blaming
 
         with blaming(None, code.file):  # its settings may have methods of their own
             return cls._resolved(name, kind, entry, code, own, shared, trials)
@@ -152,7 +152,7 @@ def _identify(name: str, given: dict[str, Any], stored: bool) -> tuple[str, Entr
         )
     if stored:
         return str(given["model"]), Entry("", _stand_in(given)), None
-    from shiftlab.own.importing import entry_of
+    from shiftlab.plugins.importing import entry_of
 
     code = Code.read(given["model"])
     return str(code), entry_of(code), code

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from shiftlab.envs.places import with_paths
-from shiftlab.errors import ShiftlabError
-from shiftlab.own.code import REFERENCE
+from shiftlab.core.errors import ShiftlabError
+from shiftlab.envs.readers.places import with_paths
+from shiftlab.plugins.code import REFERENCE
 
 
 def with_whole_paths(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -52,7 +52,7 @@ def with_tables_held(values: dict[str, Any]) -> tuple[dict[str, Any], dict[str, 
     def hold(given: Any) -> Any:
         if not hasattr(given, "shape"):
             return given
-        from shiftlab.envs.tables.formats import as_parquet
+        from shiftlab.envs.readers.formats import as_parquet
 
         content = as_parquet(given)
         held[name := f"data/{hashlib.sha256(content).hexdigest()[:16]}.parquet"] = content

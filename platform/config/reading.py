@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from shiftlab.config.paths import model_name
-from shiftlab.errors import ShiftlabError
+from shiftlab.core.errors import ShiftlabError
 
 LARGEST_FILE = 100_000
 DEEPEST = 20

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BeforeValidator, Field
 
-from shiftlab.envs.source import AnyCase, OneOrMore
+from shiftlab.core.validators import AnyCase, OneOrMore
 
 Rule = Literal["mean", "worst", "lodo", "oracle"]
 _SPELLED_OUT = BeforeValidator(lambda rule: "lodo" if rule == "leave-one-domain-out" else rule)

@@ -1,1 +1,1 @@
-"""Metrics, and probes of what a model relies on."""
+"""Runs a model on scenes, to score it and to probe what it relies on."""

@@ -11,15 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from shiftlab.core.devices import repeatable
+from shiftlab.core.errors import ShiftlabError
 from shiftlab.envs.domain import Domain
 from shiftlab.envs.scenes import Floats, Scenes
-from shiftlab.errors import ShiftlabError
-from shiftlab.evaluation import correlation
-from shiftlab.evaluation.metrics import score, slices
+from shiftlab.evaluation.scoring import score, slices
+from shiftlab.metrics import correlation
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import LatentForecaster, Posterior
-from shiftlab.runs.tables import Row, rows
-from shiftlab.training.device import repeatable
+from shiftlab.storage.tables import Row, rows
 
 AGENTS = 2000
 """Each domain is thinned to about this many."""

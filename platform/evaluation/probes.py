@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from shiftlab.evaluation.metrics import Sampler, score, slices
+from shiftlab.evaluation.scoring import Sampler, score, slices
 from shiftlab.models.batch import Batch, Past
-from shiftlab.models.constant_velocity import extrapolate
 from shiftlab.models.forecaster import Forecaster, LatentForecaster, Posterior
-from shiftlab.runs.tables import Row, rows
+from shiftlab.models.ops.extrapolation import extrapolate
+from shiftlab.storage.tables import Row, rows
 
 STRETCH = 10
 """A model may gain nothing from a channel, and still break when its values grow this much."""

@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shiftlab.envs.formulas import guarded
+from shiftlab.core.errors import ShiftlabError
+from shiftlab.core.formulas import guarded
+from shiftlab.envs.readers.live import Pasts
+from shiftlab.envs.readers.recording import Recording
+from shiftlab.envs.readers.table import Column
 from shiftlab.envs.scenes import Floats, Ints
-from shiftlab.envs.tables.live import Pasts
-from shiftlab.envs.tables.recording import Recording
-from shiftlab.envs.tables.table import Column
-from shiftlab.errors import ShiftlabError
 
 if TYPE_CHECKING:
     import pandas as pd

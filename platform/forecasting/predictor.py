@@ -11,21 +11,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from shiftlab.envs.errors import DataError
-from shiftlab.envs.magnitude import Magnitude
+from shiftlab.core.devices import repeatable
+from shiftlab.core.errors import DataError, ShiftlabError
+from shiftlab.envs.readers.conversion import Conversion
+from shiftlab.envs.readers.live import Pasts, live_pasts
+from shiftlab.envs.readers.recording import Recording
 from shiftlab.envs.scenes import Floats, Scenes
-from shiftlab.envs.tables.conversion import Conversion
-from shiftlab.envs.tables.live import Pasts, live_pasts
-from shiftlab.envs.tables.recording import Recording
+from shiftlab.envs.tracks.magnitude import Magnitude
 from shiftlab.envs.units import DEGREE
-from shiftlab.errors import ShiftlabError
-from shiftlab.evaluation.metrics import slices
+from shiftlab.evaluation.scoring import slices
 from shiftlab.forecasting.forecasts import Forecasts
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Forecaster
-from shiftlab.runs.folder import Run
-from shiftlab.runs.intake import Data, Intake
-from shiftlab.training.device import repeatable
+from shiftlab.storage.folder import Run
+from shiftlab.storage.intake import Data, Intake
 
 if TYPE_CHECKING:
     import pandas as pd

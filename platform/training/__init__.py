@@ -1,1 +1,1 @@
-"""The training loop, and the jobs that are built on it. Nothing here imports Ray or Optuna."""
+"""The training loop, its optimizer and its objectives."""

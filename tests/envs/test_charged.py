@@ -3,9 +3,10 @@ import pytest
 from pydantic import ValidationError
 from scipy.integrate import solve_ivp
 
-from shiftlab.envs import cache, charged, particles
-from shiftlab.envs.charged import Charged
-from shiftlab.envs.errors import DataError
+from shiftlab.core.errors import DataError
+from shiftlab.envs.simulators import cache, particles
+from shiftlab.envs.sources import charged
+from shiftlab.envs.sources.charged import Charged
 
 SMALL = {"scenes": 20, "observe": 4, "predict": 2}
 

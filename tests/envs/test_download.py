@@ -6,8 +6,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pooch
 import pytest
 
-from shiftlab.envs.download import locate
-from shiftlab.envs.errors import DataError
+from shiftlab.core.errors import DataError
+from shiftlab.envs.sources.download import locate
 
 CHECKSUMS = {"a.txt": hashlib.sha256(b"right").hexdigest()}
 

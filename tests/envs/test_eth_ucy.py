@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from support import prepared
 
-from shiftlab.envs.errors import DataError
-from shiftlab.envs.eth_ucy import CHECKSUMS, EthUcy
-from shiftlab.evaluation.metrics import score
+from shiftlab.core.errors import DataError
+from shiftlab.envs.sources.eth_ucy import CHECKSUMS, EthUcy
+from shiftlab.evaluation.scoring import score
 from shiftlab.models.batch import Batch
 
 # Scenes and agents in training, validation and test; constant-velocity ADE and FDE; test agents

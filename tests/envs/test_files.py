@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from support import tracks_table
 
-from shiftlab.envs.errors import DataError
-from shiftlab.envs.files import Files
+from shiftlab.core.errors import DataError
+from shiftlab.envs.sources.files import Files
 
 
 def saved(table, name="a.csv"):
@@ -185,7 +185,7 @@ def test_a_domain_is_a_glob_a_folder_or_a_columns_value():
 
 
 def test_a_large_domain_is_thinned_evenly_and_says_so(monkeypatch):
-    monkeypatch.setattr("shiftlab.envs.files.MOST_POINTS", 20 * 400)
+    monkeypatch.setattr("shiftlab.envs.sources.files.MOST_POINTS", 20 * 400)
     saved(line(range(1019)))
     splits = Files(train="a.csv").load().splits
     assert set(np.diff(splits.train["a"].start)) == {3}

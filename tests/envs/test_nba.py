@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from shiftlab.config.experiment import Experiment
-from shiftlab.envs.errors import DataError
-from shiftlab.envs.nba import Nba
-from shiftlab.envs.plays import read_plays
-from shiftlab.envs.timeline import Timeline
-from shiftlab.envs.windows import Cutter
+from shiftlab.core.errors import DataError
+from shiftlab.envs.readers.plays import read_plays
+from shiftlab.envs.sources.nba import Nba
+from shiftlab.envs.tracks.timeline import Timeline
+from shiftlab.envs.tracks.windows import Cutter
 
 GAMES = [f"002150000{n}" for n in range(7)]
 SHORT = {"observe": 6, "predict": 4}
@@ -101,7 +101,7 @@ def test_another_frame_numbering_needs_its_rate(monkeypatch):
     for settings, cause in [({}, "Set data.rate"), ({"rate": 0.1}, "too far to interpolate")]:
         with pytest.raises(DataError, match=cause):
             Nba(path=str(folder), **settings, **SHORT).splits()
-    monkeypatch.setattr("shiftlab.envs.nba.MOST_POINTS", 1000)
+    monkeypatch.setattr("shiftlab.envs.sources.nba.MOST_POINTS", 1000)
     with pytest.raises(DataError, match=r"Raise data\.stride"):
         Nba(path=str(folder), rate=25, **SHORT).splits()
 

@@ -6,10 +6,10 @@ import pytest
 from scipy.spatial.distance import pdist
 from support import trained
 
-from shiftlab.envs import orca
-from shiftlab.envs.errors import DataError
-from shiftlab.envs.orca import CHECKSUMS, HEAD_START, Orca, cross, read_published
-from shiftlab.evaluation.metrics import score
+from shiftlab.core.errors import DataError
+from shiftlab.envs.sources import orca
+from shiftlab.envs.sources.orca import CHECKSUMS, HEAD_START, Orca, cross, read_published
+from shiftlab.evaluation.scoring import score
 from shiftlab.models.batch import Batch
 
 FILE = "test/orca_circle_crossing_2_ped_5000_scenes_{}_radius_2.0_horizon.npz"

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 from support import tracks_table
 
-from shiftlab.envs.errors import DataError
-from shiftlab.envs.files import Files
-from shiftlab.envs.known import Known
-from shiftlab.envs.places import Place
+from shiftlab.core.errors import DataError
+from shiftlab.envs.readers.places import Place
+from shiftlab.envs.sources.files import Files
+from shiftlab.envs.tracks.known import Known
 
 COPIES = {
     "excerpt": lambda t: t.query("100 <= frame < 199"),
@@ -45,7 +45,7 @@ def test_a_copy_at_another_rate_is_found():
 
 
 def test_a_sample_of_large_tracks_still_finds_an_excerpt(monkeypatch):
-    monkeypatch.setattr("shiftlab.envs.overlap.MOST_MARKS", 2000)
+    monkeypatch.setattr("shiftlab.envs.tracks.overlap.MOST_MARKS", 2000)
     large = tracks_table(frames=4000)
     assert len(load(large).splits.known.fingerprint.marks) < 2000
     with pytest.raises(DataError, match="has too"):

@@ -7,11 +7,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from support import cut, recorded
 
-from shiftlab.envs.files import Files
-from shiftlab.envs.recorded import Recorded
-from shiftlab.envs.timeline import Timeline
-from shiftlab.envs.tracks import Tracks
-from shiftlab.envs.windows import Cutter
+from shiftlab.envs.sources.files import Files
+from shiftlab.envs.tracks.recorded import Recorded
+from shiftlab.envs.tracks.timeline import Timeline
+from shiftlab.envs.tracks.tracks import Tracks
+from shiftlab.envs.tracks.windows import Cutter
 
 
 @st.composite

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shiftlab.envs.errors import DataError
+from shiftlab.core.errors import DataError
 from shiftlab.envs.scenes import Scenes
-from shiftlab.envs.timeline import Timeline
-from shiftlab.envs.tracks import Tracks
-from shiftlab.envs.walkers import walkers
-from shiftlab.envs.windows import Cutter
+from shiftlab.envs.simulators.walkers import walkers
+from shiftlab.envs.tracks.timeline import Timeline
+from shiftlab.envs.tracks.tracks import Tracks
+from shiftlab.envs.tracks.windows import Cutter
 
 moments = st.lists(st.tuples(st.sampled_from("ab"), st.integers(-50, 50)), min_size=1, max_size=8)
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from shiftlab.envs.charged import Charged
-from shiftlab.envs.crowds import Crowds
+from shiftlab.core.errors import DataError
 from shiftlab.envs.domain import Domain
-from shiftlab.envs.errors import DataError
-from shiftlab.envs.orca import Orca
 from shiftlab.envs.shifts import alpha_shift, cue_shift
-from shiftlab.envs.walkers import walkers
+from shiftlab.envs.simulators.walkers import walkers
+from shiftlab.envs.sources.charged import Charged
+from shiftlab.envs.sources.crowds import Crowds
+from shiftlab.envs.sources.orca import Orca
 
 
 @pytest.mark.parametrize(("observe", "predict"), [(8, 12), (10, 3), (2, 1)])

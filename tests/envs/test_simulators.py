@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
 
-from shiftlab.envs.avoidance import choose_velocity, escape, walk
-from shiftlab.envs.crowds import LAYOUTS, RADIUS, Crowds
 from shiftlab.envs.scenes import offsets_of
+from shiftlab.envs.simulators.avoidance import choose_velocity, escape, walk
+from shiftlab.envs.sources.crowds import LAYOUTS, RADIUS, Crowds
 
 AXIS = np.linspace(-1, 1, 501)
 GRID = (AXIS[:, None] + 1j * AXIS).ravel()

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shiftlab.envs.errors import DataError
-from shiftlab.envs.tables.formats import open_table
-from shiftlab.envs.tables.reading import Reading
-from shiftlab.envs.tables.recording import read_recording
+from shiftlab.core.errors import DataError
+from shiftlab.envs.readers.formats import open_table
+from shiftlab.envs.readers.reading import Reading
+from shiftlab.envs.readers.recording import read_recording
 
 CLEAN = "0\t1.0\t0.5\t-1\n0\t2.0\t3\t4\n10\t1.0\t.75\t-2e0\n"
 COMMAS = CLEAN.replace("\t", ",")

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from support import cut, recorded, tracks_table
 
-from shiftlab.envs.errors import DataError
-from shiftlab.envs.files import Files
+from shiftlab.core.errors import DataError
+from shiftlab.envs.sources.files import Files
 
 ROWS = "".join(f"{n} 1 {n} {2 * n}\n" for n in range(20))
 COMMAS = ROWS.replace(" ", ",")

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from support import cut
 
-from shiftlab.envs.errors import DataError
-from shiftlab.envs.files import Files
-from shiftlab.envs.places import Place
+from shiftlab.core.errors import DataError
+from shiftlab.envs.readers.places import Place
+from shiftlab.envs.sources.files import Files
 
 FRAME, AGENT = np.indices((20, 3)).reshape(2, -1)
 CLEAN = pd.DataFrame(

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import prepared, trained
 
+from shiftlab.core.devices import repeatable
 from shiftlab.envs.scenes import offsets_of
-from shiftlab.envs.walkers import walkers
-from shiftlab.evaluation.metrics import score
+from shiftlab.envs.simulators.walkers import walkers
+from shiftlab.evaluation.scoring import score
 from shiftlab.models.batch import NEIGHBOURS, Batch
 from shiftlab.models.losses import min_of_k, summed_distance
-from shiftlab.training.device import repeatable
 
 default_models = pytest.mark.parametrize("kind", ["gcrl", "erm"])
 

@@ -8,13 +8,13 @@ import pytest
 import torch
 from support import prepared, trained
 
-from shiftlab.adaptation.tuning import Adapter
-from shiftlab.envs.walkers import walkers
-from shiftlab.evaluation.metrics import score
+from shiftlab.adaptation.adapter import Adapter
+from shiftlab.core.devices import repeatable
+from shiftlab.envs.simulators.walkers import walkers
+from shiftlab.evaluation.scoring import score
 from shiftlab.models.baselines.modular import TEMPERATURE, contrast
 from shiftlab.models.batch import Batch
 from shiftlab.testing import forecast
-from shiftlab.training.device import repeatable
 
 SCENES = walkers([3, 1, 5])
 
@@ -26,7 +26,7 @@ def test_the_decoder_is_that_of_the_equations_with_noise_that_a_scene_shares(kin
     cell.load_state_dict({k[:-3]: v for k, v in model.decoder.lstm.state_dict().items()})
     with repeatable(), torch.no_grad():
         noise = torch.randn(3, 1, 16).repeat_interleave(torch.tensor([3, 1, 5]), 0)[:, 0]
-        moves = past.positions.diff(dim=1, prepend=past.positions[:, :1]) / model.ruler.unit
+        moves = past.positions.diff(dim=1, prepend=past.positions[:, :1]) / model.normalizer.unit
         own, others = model.encoder(moves, past).chunk(2, dim=1)
         real = torch.cat([own, others, noise], 1), torch.zeros(9, 80)
         blank = torch.cat([0 * own, others, noise], 1), torch.zeros(9, 80)
@@ -34,7 +34,7 @@ def test_the_decoder_is_that_of_the_equations_with_noise_that_a_scene_shares(kin
         for _ in range(12):
             real, blank = cell(move, real), cell(move, blank)
             move = model.decoder.out(real[0] - blank[0] * (kind == "counterfactual"))
-            track.append(track[-1] + move * model.ruler.unit)
+            track.append(track[-1] + move * model.normalizer.unit)
     assert torch.allclose(forecast(model, SCENES, k=1)[0], torch.stack(track[1:], 1), atol=1e-4)
 
 
@@ -42,7 +42,7 @@ def test_stgats_loss_is_each_scenes_best_of_k():
     model, batch = prepared("stgat", [SCENES], k=6), Batch.of([SCENES])
     with repeatable():
         found = model.loss(batch).per_scene
-    gaps = (forecast(model, SCENES, k=6) - batch.future) / model.ruler.unit
+    gaps = (forecast(model, SCENES, k=6) - batch.future) / model.normalizer.unit
     errors = gaps.diff(dim=2, prepend=0 * gaps[:, :, :1]).square().sum(-1).mean(-1)
     expected = [part.mean(1).min().item() for part in errors.split([3, 1, 5], dim=1)]
     assert found.tolist() == pytest.approx(expected, rel=1e-4)

@@ -8,8 +8,8 @@ import torch
 from support import prepared, trained
 
 from shiftlab.envs.shifts import alpha_shift
-from shiftlab.envs.walkers import walkers
-from shiftlab.evaluation.metrics import score
+from shiftlab.envs.simulators.walkers import walkers
+from shiftlab.evaluation.scoring import score
 from shiftlab.models.batch import Batch
 
 STRENGTHS = [1, 2, 4, 8]

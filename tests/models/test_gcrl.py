@@ -7,12 +7,12 @@ from support import prepared
 from torch.distributions import Normal
 from torch.nn.functional import elu, instance_norm, leaky_relu
 
+from shiftlab.core.devices import repeatable
 from shiftlab.envs.shifts import alpha_shift
-from shiftlab.envs.walkers import walkers
-from shiftlab.models import recurrent
+from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.models.batch import Batch
 from shiftlab.models.gcrl.prior import FlowPrior
-from shiftlab.training.device import repeatable
+from shiftlab.models.layers import recurrent
 
 SIZES = [2, 5, 3, 9]
 
@@ -34,8 +34,8 @@ def lstm_states(lstm, steps):
 def attend(layer, states):
     values = layer.values(instance_norm(states.T[None])[0].T).chunk(layer.heads, 1)
     mixed = []
-    for value, listener, speaker in zip(values, *layer.scorers.chunk(2), strict=True):
-        logits = leaky_relu((value @ listener)[:, None] + value @ speaker, 0.2)
+    for value, receiver, sender in zip(values, *layer.scorers.chunk(2), strict=True):
+        logits = leaky_relu((value @ receiver)[:, None] + value @ sender, 0.2)
         mixed.append(logits.softmax(1) @ value + layer.bias)
     return torch.cat(mixed, 1)
 

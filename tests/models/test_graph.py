@@ -9,12 +9,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shiftlab.envs.walkers import walkers
-from shiftlab.models import graph as module
+from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.models.batch import Batch
-from shiftlab.models.fused import FEWEST_ROWS, layer
-from shiftlab.models.graph import DenseGraph, DglGraph, connect
-from shiftlab.models.neighbours import by_blocks, by_tree
+from shiftlab.models.layers import graph as module
+from shiftlab.models.layers.graph import DenseGraph, DglGraph, connect
+from shiftlab.models.ops.fused import FEWEST_ROWS, layer
+from shiftlab.models.ops.neighbours import by_blocks, by_tree
 
 needs_dgl = pytest.mark.skipif(module._dgl() is None, reason="DGL is not installed")
 scene_sizes = st.lists(st.integers(1, 9), min_size=1, max_size=5)
@@ -36,9 +36,9 @@ def by_graph(graph, a, b):
     return graph.weigh(weights, messages), torch.cat([graph.mean(messages), graph.max(messages)], 1)
 
 
-def by_loops(speakers, a, b):
+def by_loops(senders, a, b):
     weighed, means = torch.zeros(len(a), 2, 6), torch.zeros(len(a), 12)
-    for i, row in enumerate(speakers):
+    for i, row in enumerate(senders):
         if row:
             weights = torch.stack([(a[i] * b[j]).sum(-1) for j in row]).softmax(0)
             messages = torch.stack([(a[i] + b[j]).flatten().sin() for j in row])
@@ -56,9 +56,9 @@ def test_operators_agree_with_loops_in_values_and_gradients(backend, sizes, neig
     scenes = walkers(sizes)
     found = connect(Batch.of([scenes]).past, neighbours)
     graph = backend(found._degrees, found._speakers).repeat(copies)
-    speakers = speakers_of(scenes.select(np.tile(np.arange(len(sizes)), copies)), neighbours)
-    a, b = (torch.randn(len(speakers), 2, 3, requires_grad=True) for _ in range(2))
-    results = by_graph(graph, a, b), by_loops(speakers, a, b)
+    senders = speakers_of(scenes.select(np.tile(np.arange(len(sizes)), copies)), neighbours)
+    a, b = (torch.randn(len(senders), 2, 3, requires_grad=True) for _ in range(2))
+    results = by_graph(graph, a, b), by_loops(senders, a, b)
     torch.testing.assert_close(*results)
     gradients = [torch.autograd.grad(x.square().sum() + y.sum(), [a, b]) for x, y in results]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
@@ -80,12 +80,12 @@ def test_dgl_serves_ragged_and_sparse_graphs_on_a_cpu(monkeypatch):
 def test_a_tree_and_a_comparison_of_all_pairs_find_the_nearest(find, sizes):
     scenes = walkers(sizes)
     found = find(torch.from_numpy(scenes.positions[:, 7]), scenes.sizes, 3).tolist()
-    for row, (away, speakers) in enumerate(zip(found, speakers_of(scenes, 3), strict=True)):
-        assert away == [speaker - row for speaker in speakers] + [0] * (3 - len(speakers))
+    for row, (away, senders) in enumerate(zip(found, speakers_of(scenes, 3), strict=True)):
+        assert away == [sender - row for sender in senders] + [0] * (3 - len(senders))
 
 
 def test_a_crowd_has_as_many_edges_as_agents_times_neighbours():
-    assert len(connect(Batch.of([walkers([1000])]).past, 10).speaker) == 10_000
+    assert len(connect(Batch.of([walkers([1000])]).past, 10).sender) == 10_000
 
 
 @pytest.mark.parametrize("activation", ["none", "relu"])
@@ -103,7 +103,7 @@ def test_the_fused_layer_is_a_linear_layer(activation, biased):
 def test_a_dgl_that_fails_on_import_leaves_the_work_to_torch(tmp_path):
     (tmp_path / "dgl.py").write_text("raise OSError('libcudart.so: cannot open shared object')")
     code = (
-        "from shiftlab.envs.walkers import walkers\nfrom shiftlab.models import batch, graph\n"
+        "from shiftlab.envs.simulators.walkers import walkers\nfrom shiftlab.models import batch, graph\n"
         "print(type(graph.connect(batch.Batch.of([walkers([2, 3])]).past)).__name__)"
     )
     done = subprocess.run(

@@ -9,14 +9,14 @@ from scipy.stats import multivariate_t
 from support import prepared, trained
 from torch.utils.flop_counter import FlopCounterMode
 
-from shiftlab.envs.charged import Charged
-from shiftlab.envs.walkers import walkers
-from shiftlab.evaluation.exam import Exam
-from shiftlab.models import graph
+from shiftlab.core.devices import repeatable
+from shiftlab.envs.simulators.walkers import walkers
+from shiftlab.envs.sources.charged import Charged
+from shiftlab.evaluation.evaluator import Evaluator
 from shiftlab.models.batch import Batch
 from shiftlab.models.grin.dynamics import Arena, PairLaw
+from shiftlab.models.layers import graph
 from shiftlab.models.losses import student_surprise
-from shiftlab.training.device import repeatable
 
 both_presets = pytest.mark.parametrize("kind", ["grin", "grin-paper"])
 SIZES = [4, 1, 13, 2]
@@ -169,7 +169,7 @@ def test_the_default_learns_who_attracts_whom_from_motion_alone():
     with repeatable():
         model = trained("grin", [replace(splits.train["box"], charges=None)], steps=800, hidden=32)
     straight = prepared("constant-velocity", [splits.train["box"]])
-    exam = Exam(dataset, dataset.domain("box"), 20, torch.device("cpu"))
+    exam = Evaluator(dataset, dataset.domain("box"), 20, torch.device("cpu"))
     ours, theirs = (
         {r["metric"]: r["value"] for r in exam.take(m, "", 0)[0]} for m in (model, straight)
     )
@@ -180,5 +180,5 @@ def test_the_default_learns_who_attracts_whom_from_motion_alone():
         "test", {"neutral": 1}
     )
     found = model.relations(Batch.of([scenes]).past)
-    neutral = (scenes.charges[found.listener] * scenes.charges[found.speaker]) == 0
+    neutral = (scenes.charges[found.receiver] * scenes.charges[found.sender]) == 0
     assert found.weights[neutral].abs().mean() < 0.05 * found.weights[~neutral].abs().mean()

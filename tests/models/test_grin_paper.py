@@ -8,7 +8,7 @@ import torch
 from support import prepared
 from torch.distributions import Normal, kl_divergence
 
-from shiftlab.envs.walkers import walkers
+from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.models.batch import Batch
 from shiftlab.models.grin import paper
 
@@ -124,5 +124,5 @@ def test_the_nll_is_the_negative_elbo_of_a_scenes_positions():
 def test_attention_sums_to_one_over_the_others():
     model, batch, _ = setting([4, 1, 2])
     found = model.relations(batch.past)
-    totals = torch.zeros(7, 2).index_add(0, found.listener, found.weights)
+    totals = torch.zeros(7, 2).index_add(0, found.receiver, found.weights)
     assert np.allclose(totals.T, [1, 1, 1, 1, 0, 1, 1])

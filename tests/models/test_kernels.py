@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from shiftlab.envs.walkers import walkers
-from shiftlab.models import recurrent
+from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.models.batch import Batch
 from shiftlab.models.kernels.lstm import _tanh
+from shiftlab.models.layers import recurrent
 
 
 def assert_same_both_ways(compute, inputs, monkeypatch):

@@ -5,10 +5,10 @@ import pytest
 import torch
 from support import prepared, trained
 
-from shiftlab.envs.crowds import Crowds
 from shiftlab.envs.shifts import cue_shift
-from shiftlab.envs.walkers import walkers
-from shiftlab.evaluation.metrics import score
+from shiftlab.envs.simulators.walkers import walkers
+from shiftlab.envs.sources.crowds import Crowds
+from shiftlab.evaluation.scoring import score
 from shiftlab.models.batch import Batch
 
 

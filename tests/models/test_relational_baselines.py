@@ -9,16 +9,16 @@ import pytest
 import torch
 from support import prepared, trained
 
+from shiftlab.core.devices import repeatable
 from shiftlab.envs.scenes import Scenes
-from shiftlab.envs.walkers import walkers
-from shiftlab.evaluation.metrics import score
+from shiftlab.envs.simulators.walkers import walkers
+from shiftlab.evaluation.scoring import score
 from shiftlab.models.batch import Batch
-from shiftlab.models.graph import connect
-from shiftlab.models.recurrent import lstm_step
+from shiftlab.models.layers.graph import connect
+from shiftlab.models.layers.recurrent import lstm_step
 from shiftlab.testing import forecast
-from shiftlab.training.device import repeatable
-from shiftlab.training.loop import fit, one_cycle
-from shiftlab.training.optimiser import LONGEST_GRADIENT
+from shiftlab.training.optimizer import LONGEST_GRADIENT
+from shiftlab.training.trainer import fit, one_cycle
 
 SCENES = walkers([3, 1, 4])
 SPEAKERS = [[1, 2], [0, 2], [0, 1], [], [5, 6, 7], [4, 6, 7], [4, 5, 7], [4, 5, 6]]
@@ -44,7 +44,7 @@ def test_nri_recovers_which_pairs_have_a_spring():
         model = trained("nri", [springs(2000, 3, 0)[0]], steps=350, batch=48, windows=4, lr=0.01)
     scenes, wiring = springs(200, 3, 1)
     found = model.relations(Batch.of([scenes]).past)
-    truth = wiring.reshape(-1, 3)[found.listener, found.speaker % 3]
+    truth = wiring.reshape(-1, 3)[found.receiver, found.sender % 3]
     right = (found.weights.argmax(1).numpy() == truth).mean()
     assert max(right, 1 - right) > 0.9  # which type means a spring is up to the model
 
@@ -70,28 +70,30 @@ def test_dnris_learned_prior_tells_the_decoder_of_a_spring_that_has_come_or_gone
     assert len(torch.stack(types).unique(dim=0)) == 4, "the edges are drawn at each step"
 
 
-def pair(ruler, listener, speaker):
-    return torch.cat([(speaker - listener) * ruler.scale.sqrt(), listener * ruler.scale])
+def pair(normalizer, receiver, sender):
+    return torch.cat([(sender - receiver) * normalizer.scale.sqrt(), receiver * normalizer.scale])
 
 
 def test_nris_forecast_and_bound_are_those_of_the_equations():
     scenes = walkers([3, 1, 4], predict=3)
     model, batch = prepared("nri", [scenes]).requires_grad_(False), Batch.of([scenes])
     model.encoder.classify[-1].bias += torch.tensor([0, 50])  # every edge has the second type
-    ruler, decoder = model.ruler, model.decoder
-    state, track = ruler.seen(batch.past)[:, -1], [batch.past.positions[:, -1]]
+    normalizer, decoder = model.normalizer, model.decoder
+    state, track = normalizer.seen(batch.past)[:, -1], [batch.past.positions[:, -1]]
     for _ in range(3):
         changes = []
-        for own, speakers in zip(state, SPEAKERS, strict=True):
-            messages = [decoder.messages[1](pair(ruler, own, state[j])[None])[0] for j in speakers]
-            heard = torch.cat([own * ruler.scale, sum(messages, torch.zeros(32))])
+        for own, senders in zip(state, SPEAKERS, strict=True):
+            messages = [
+                decoder.messages[1](pair(normalizer, own, state[j])[None])[0] for j in senders
+            ]
+            heard = torch.cat([own * normalizer.scale, sum(messages, torch.zeros(32))])
             changes.append(decoder.out(decoder.update(heard[None]))[0])
         state = state + torch.cat([state[:, 2:], 0 * state[:, 2:]], 1) + 0.2 * torch.stack(changes)
-        track.append(state[:, :2] * ruler.step + ruler.centre)
+        track.append(state[:, :2] * normalizer.step + normalizer.centre)
     track = torch.stack(track, 1)
     assert torch.allclose(forecast(model, scenes, k=2), track[:, 1:], atol=1e-4)
 
-    moves = torch.distributions.Normal(track.diff(dim=1), 0.3 * ruler.step)
+    moves = torch.distributions.Normal(track.diff(dim=1), 0.3 * normalizer.step)
     surprise = -moves.log_prob(batch.velocities).sum((1, 2))
     edges = torch.tensor([3 * 2, 0, 4 * 3])
     expected = torch.stack([part.sum() for part in surprise.split([3, 1, 4])]) + edges * math.log(2)
@@ -109,19 +111,19 @@ def test_one_step_of_an_lstm_is_torchs():
 def test_fuzzy_attention_is_that_of_the_equations_and_forecasts_one_future():
     model, past = prepared("fqa", [SCENES]), Batch.of([SCENES]).past
     fuzzy, graph = model.attention, connect(past)
-    state, memory = model.ruler.seen(past)[:, -1], torch.randn(8, 32)
+    state, memory = model.normalizer.seen(past)[:, -1], torch.randn(8, 32)
     expected = []
-    for i, speakers in enumerate(SPEAKERS):
+    for i, senders in enumerate(SPEAKERS):
         responses = []
-        for j in speakers:
-            gap = pair(model.ruler, state[i], state[j])
+        for j in senders:
+            gap = pair(model.normalizer, state[i], state[j])
             units = [part / part.norm() for part in (gap[:2], gap[2:4])]
             keys, queries = fuzzy.ask(torch.cat([gap, *units, memory[i], memory[j]])).view(2, 8, 4)
             yes = ((keys * queries).sum(1) + fuzzy.bias).sigmoid().repeat_interleave(6)
             cue = torch.cat([gap[:2], memory[j]])[None]
             responses.append(fuzzy.widen(yes * fuzzy.yes(cue)[0] + (1 - yes) * fuzzy.no(cue)[0]))
         expected.append(fuzzy.out(torch.stack(responses or [torch.zeros(32)]).amax(0)))
-    found = fuzzy(graph, model.ruler.pairs(graph, state), memory)
+    found = fuzzy(graph, model.normalizer.pairs(graph, state), memory)
     assert torch.allclose(found, torch.stack(expected), atol=1e-5)
     assert len(forecast(model, SCENES).unique(dim=0)) == 1
 

@@ -12,19 +12,19 @@ from safetensors.torch import load_file
 from support import SMALL, command, contents, prepared
 
 import shiftlab
-from shiftlab.adaptation import tuning
+from shiftlab.adaptation import adapter as tuning
 from shiftlab.adaptation.curves import source_scenes
-from shiftlab.commands import adapt as adapt_module
+from shiftlab.api import adapt as adapt_module
 from shiftlab.config.experiment import Experiment
-from shiftlab.envs.eth_ucy import EthUcy
+from shiftlab.core.errors import USER_ERRORS
 from shiftlab.envs.shifts import alpha_shift
-from shiftlab.envs.walkers import walkers
-from shiftlab.errors import USER_ERRORS
-from shiftlab.evaluation.metrics import score
+from shiftlab.envs.simulators.walkers import walkers
+from shiftlab.envs.sources.eth_ucy import EthUcy
+from shiftlab.evaluation.scoring import score
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS
-from shiftlab.runs.folder import Run
-from shiftlab.runs.weights import load_model
+from shiftlab.storage.folder import Run
+from shiftlab.storage.weights import load_model
 
 
 def changed_parts(before, after):
@@ -50,7 +50,7 @@ def test_adapting_helps_freezes_z_and_leaves_the_source_intact(trained_run):
 
     source, adapted = run.model_path("gcrl", 0), run.adapted_path("gcrl", 0, "alpha=64", 64)
     changed = changed_parts(load_file(source), load_file(adapted))
-    assert changed - {"past_decoder", "future_decoder"} == {"s_encoder", "s_prior", "viewer"}
+    assert changed - {"past_decoder", "future_decoder"} == {"s_encoder", "s_prior", "transform"}
     past = Batch.of([alpha_shift(walkers([3, 2]), 64)]).past
     assert torch.equal(*(load_model(path).posteriors(past)["z"].mean for path in (source, adapted)))
 

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import shiftlab
-from shiftlab.benchmarking import measure, sources
-from shiftlab.envs.files import Files
-from shiftlab.models.recurrent import run_lstm
+from shiftlab.benchmark import measure, sources
+from shiftlab.envs.sources.files import Files
+from shiftlab.models.layers.recurrent import run_lstm
 
 BARE = """
 import importlib.metadata as metadata, re, sys
@@ -25,8 +25,8 @@ kept = set().union(*map(needed, "torch numpy numba pandas rich typer pyyaml safe
 for module, owners in metadata.packages_distributions().items():
     if not {*kept, "shiftlab"} & {owner.lower().replace("_", "-") for owner in owners}:
         sys.modules[module] = None
-from shiftlab.commands.cli import main
-import shiftlab.commands.bench as command
+from shiftlab.cli.main import main
+import shiftlab.benchmark.run as command
 def without_pydantic(*parts, bench=command.bench, **options):  # which only newer typers bring
     sys.modules["pydantic"] = None
     bench(*parts, **options)

@@ -8,9 +8,9 @@ import pytest
 from support import SMALL, command, contents, wait_for
 
 import shiftlab
-from shiftlab.errors import ShiftlabError
-from shiftlab.runs import lease
-from shiftlab.runs.folder import Run
+from shiftlab.core.errors import ShiftlabError
+from shiftlab.storage import lease
+from shiftlab.storage.folder import Run
 
 URI = "s3://lab/a run/α=1"
 QUICK = (*SMALL, "models={erm: {}}", "baselines=[]", "seeds=1")

@@ -10,9 +10,9 @@ from matplotlib.image import imread
 from support import command, prepared
 
 import shiftlab
-from shiftlab.envs.walkers import walkers
-from shiftlab.errors import ShiftlabError
-from shiftlab.pictures.figures import forecasts_figure, relations_figure
+from shiftlab.core.errors import ShiftlabError
+from shiftlab.envs.simulators.walkers import walkers
+from shiftlab.rendering.figures.forecasts import forecasts_figure, relations_figure
 
 TINY = ("data.scenes=100", "data.observe=10", "data.predict=4", "training.steps=10", "seeds=1")
 MODELS = "models={grin: {k: 5}, grin-paper: {hidden: 16}}"

@@ -9,8 +9,8 @@ from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
 from ray.autoscaler._private.util import prepare_config, validate_config
 from support import CHECKOUT, command
 
-from shiftlab.cluster.launch import check_cluster_file
-from shiftlab.errors import ShiftlabError
+from shiftlab.core.errors import ShiftlabError
+from shiftlab.execution.cluster.launch import check_cluster_file
 
 
 def filled(name, **values):

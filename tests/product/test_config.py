@@ -9,7 +9,7 @@ from support import CHECKOUT
 from shiftlab import models
 from shiftlab.config.experiment import Experiment
 from shiftlab.config.reading import shipped_sweeps
-from shiftlab.errors import ShiftlabError
+from shiftlab.core.errors import ShiftlabError
 from shiftlab.models.catalog import MODELS, Entry
 from shiftlab.models.settings import Range, Training
 

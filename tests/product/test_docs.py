@@ -8,12 +8,12 @@ import pytest
 from support import CHECKOUT
 from typer.main import get_command
 
-from shiftlab.commands import experiment
-from shiftlab.commands.cli import app
+from shiftlab.cli.main import app
 from shiftlab.config.experiment import Experiment, Search, SweepFile
 from shiftlab.config.reading import shipped_sweeps
-from shiftlab.envs.catalog import SOURCES, source_class
-from shiftlab.envs.places import Place
+from shiftlab.envs.readers.places import Place
+from shiftlab.envs.sources.catalog import SOURCES, source_class
+from shiftlab.execution import executors
 from shiftlab.models.catalog import MODELS
 from shiftlab.models.settings import Settings, Training
 
@@ -88,7 +88,7 @@ def test_every_link_leads_to_its_file_and_heading(path):
 def test_the_python_examples_run(monkeypatch):
     """Every training is cut to two steps, and runs without Ray."""
     monkeypatch.setattr(Training, "total_steps", lambda settings, scenes: 2)
-    monkeypatch.setattr(experiment, "find_spec", lambda name: None)
+    monkeypatch.setattr(executors, "find_spec", lambda name: None)
     shutil.copy(CHECKOUT / "examples/my_model.py", ".")
     runpy.run_path(str(CHECKOUT / "examples/make_tracks.py"), run_name="__main__")
     exec(blocks(CHECKOUT / "docs/python.md", "python")[0], names := {})

@@ -8,9 +8,9 @@ from matplotlib.image import imread
 from support import command, contents
 
 import shiftlab
-from shiftlab.errors import ShiftlabError
-from shiftlab.evaluation.correlation import explained, fitted_mcc, signed_mcc, strong_mcc, weak_mcc
-from shiftlab.runs.folder import Run
+from shiftlab.core.errors import ShiftlabError
+from shiftlab.metrics.correlation import explained, fitted_mcc, signed_mcc, strong_mcc, weak_mcc
+from shiftlab.storage.folder import Run
 
 N = 20_000
 FIT = np.arange(N) < N / 2

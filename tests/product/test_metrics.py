@@ -5,16 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import prepared
 
-from shiftlab.dashboard.summary import findings
-from shiftlab.envs.walkers import walkers
-from shiftlab.evaluation import metrics
-from shiftlab.evaluation.metrics import score
+from shiftlab.envs.simulators.walkers import walkers
+from shiftlab.evaluation import scoring as metrics
 from shiftlab.evaluation.probes import probe
+from shiftlab.evaluation.scoring import score
+from shiftlab.models.baselines.constant_velocity import ConstantVelocity
 from shiftlab.models.batch import Batch
-from shiftlab.models.constant_velocity import ConstantVelocity
 from shiftlab.models.forecaster import Shape
 from shiftlab.models.settings import Settings
-from shiftlab.runs.folder import Run
+from shiftlab.rendering.terminal.summary import findings
+from shiftlab.storage.folder import Run
 
 
 def test_two_agents_whose_best_samples_differ():

@@ -7,9 +7,9 @@ from scipy.integrate import quad
 from scipy.spatial.distance import cdist, pdist
 from scipy.stats import norm
 
-from shiftlab.evaluation import mmd
-from shiftlab.evaluation.comparing import further_p_value
-from shiftlab.evaluation.mmd import ConditionalMmd
+from shiftlab.metrics import mmd
+from shiftlab.metrics.mmd import ConditionalMmd
+from shiftlab.storage.scores import further_p_value
 
 
 def test_it_is_the_plain_formula(monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 from support import command, recorded, tracks_table
 
 import shiftlab
-from shiftlab.envs.errors import DataError
+from shiftlab.core.errors import DataError
 
 PLAIN = {"models": ["constant-velocity"], "baselines": [], "seeds": 1}
 

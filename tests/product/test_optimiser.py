@@ -2,7 +2,7 @@ import copy
 
 import torch
 
-from shiftlab.training.optimiser import LONGEST_GRADIENT, Optimiser
+from shiftlab.training.optimizer import LONGEST_GRADIENT, Optimizer
 
 
 def test_it_is_torchs_adamw_and_goes_on_from_its_state():
@@ -15,7 +15,7 @@ def test_it_is_torchs_adamw_and_goes_on_from_its_state():
     plain = torch.optim.AdamW(groups, lr=0.1, betas=(0.9, 0.99))
     for step, batch in enumerate(inputs):
         if step % 3 == 0:
-            optimiser = Optimiser(list(ours.parameters()), 0.3)
+            optimiser = Optimizer(list(ours.parameters()), 0.3)
             optimiser.restore(plain.state_dict()["state"])
         for model in (ours, theirs):
             model.zero_grad()

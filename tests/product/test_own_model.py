@@ -8,9 +8,9 @@ import torch
 from support import CHECKOUT, command, tracks_table, trials
 
 import shiftlab
-from shiftlab.commands.experiment import conduct
+from shiftlab.api.experiment import conduct
 from shiftlab.config.experiment import Experiment
-from shiftlab.errors import ShiftlabError
+from shiftlab.core.errors import ShiftlabError
 from shiftlab.testing import BrokenContract, check_model
 
 EXAMPLE = (CHECKOUT / "examples" / "my_model.py").read_text()

@@ -14,12 +14,11 @@ import trajnetplusplustools as trajnet
 from support import command, tracks_table
 
 import shiftlab
-from shiftlab.commands.predict import predict_file
-from shiftlab.envs.errors import DataError
-from shiftlab.envs.walkers import walkers
-from shiftlab.errors import ShiftlabError
-from shiftlab.evaluation.collisions import collides
-from shiftlab.evaluation.metrics import summed_errors
+from shiftlab.cli.predict import predict_file
+from shiftlab.core.errors import DataError, ShiftlabError
+from shiftlab.envs.simulators.walkers import walkers
+from shiftlab.evaluation.scoring import summed_errors
+from shiftlab.metrics.collisions import collides
 from shiftlab.models.batch import Batch
 
 pytestmark = pytest.mark.filterwarnings("ignore:Skipped")
@@ -157,7 +156,7 @@ def test_a_channel_from_the_future_is_marginalised_or_refused(trained_run):
 def test_the_command_imports_no_ray_and_never_overwrites_its_input(own_run):
     straight("a,b", range(9)).to_csv("in.csv", index=False)
     code = "import sys; sys.modules.update(ray=None, optuna=None, numba=None, matplotlib=None)\n"
-    code += "from shiftlab.commands.cli import main; main()"
+    code += "from shiftlab.cli.main import main; main()"
     arguments = "predict", "in.csv", "--run", own_run, "--samples", "3", "--out"
     done = subprocess.run([sys.executable, "-c", code, *arguments, "out.csv"], capture_output=True)
     assert done.returncode == 0, done.stderr

@@ -15,13 +15,13 @@ from scipy import stats
 from support import contents, tracks_table
 
 import shiftlab
+from shiftlab.analysis.results import Results
+from shiftlab.analysis.verdict import lead_interval, verdict_on
 from shiftlab.config.models import ModelPlan
-from shiftlab.reporting.evidence import Evidence
-from shiftlab.reporting.sheets import error_sheets
-from shiftlab.reporting.verdict import lead_interval, verdict_on
-from shiftlab.runs.folder import Run
-from shiftlab.runs.trials import Trial
-from shiftlab.search.study import importance
+from shiftlab.execution.study import importance
+from shiftlab.rendering.report.sheets import error_sheets
+from shiftlab.storage.folder import Run
+from shiftlab.storage.trials import Trial
 
 ODD = ["<b>", "[red]", "=1+1", "a_b&c", "../x", "$\\x^{|#%駅", "alpha=3"]
 
@@ -46,7 +46,7 @@ class Page(HTMLParser):
 
 
 def with_errors(folder, errors):
-    """Evidence in which each model has these errors, by domain and seed."""
+    """Results in which each model has these errors, by domain and seed."""
     run = Run(folder)
     records = [
         {"model": model, "seed": seed, "domain": domain, "metric": metric, "value": value}
@@ -56,7 +56,7 @@ def with_errors(folder, errors):
         for metric in ("joint_ade", "joint_ade@1")
     ]
     run.results.write(run.results.frame(records))
-    return Evidence.grouped([run])[0]
+    return Results.grouped([run])[0]
 
 
 def test_the_page_stands_alone_and_has_every_part(trained_run):
@@ -214,7 +214,7 @@ def test_the_verdict_prints_no_nan(trained_run):
 
 def test_a_file_counts_once_under_any_name_and_after_an_edit(own_run):
     def judged():
-        return Evidence.grouped([Run(own_run)])[0].judged
+        return Results.grouped([Run(own_run)])[0].judged
 
     (rink := tracks_table(7)).to_csv("rink.csv")
     for file in (
@@ -235,5 +235,5 @@ def test_a_file_counts_once_under_any_name_and_after_an_edit(own_run):
 def test_a_table_over_splits_has_one_mean(made_up_recordings):
     data = {"source": "eth-ucy", "holdout": ["eth", "hotel"]}
     shiftlab.train({"data": data, "models": ["constant-velocity"], "baselines": [], "seeds": 1})
-    sheet = error_sheets(Evidence.grouped([Run("runs/sweep")])[0])[0]
+    sheet = error_sheets(Results.grouped([Run("runs/sweep")])[0])[0]
     assert [label for label, _ in (*sheet.rows, *sheet.totals)] == ["eth", "hotel", "mean", "worst"]

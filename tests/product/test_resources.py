@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from support import CHECKOUT
 
-from shiftlab.cluster.address import cluster_to_join
-from shiftlab.cluster.autoscaler import possible_nodes
-from shiftlab.cluster.resources import Nodes, Request
-from shiftlab.errors import ShiftlabError
+from shiftlab.core.errors import ShiftlabError
+from shiftlab.execution.cluster.address import cluster_to_join
+from shiftlab.execution.cluster.autoscaler import possible_nodes
+from shiftlab.execution.cluster.resources import Nodes, ResourceRequest
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ from shiftlab.errors import ShiftlabError
     ],
 )
 def test_what_a_job_asks_for_and_how_many_fit(cluster, workers, jobs, gpu, room):
-    request = Request.on(cluster, workers, jobs)
+    request = ResourceRequest.on(cluster, workers, jobs)
     assert (request.gpu, request.room(cluster)) == (gpu, room)
 
 
@@ -36,7 +36,7 @@ def test_what_a_job_asks_for_and_how_many_fit(cluster, workers, jobs, gpu, room)
 )
 def test_a_request_that_can_never_be_met(cluster, message):
     with pytest.raises(ShiftlabError, match=message):
-        Request.on(cluster, 4, 1)
+        ResourceRequest.on(cluster, 4, 1)
 
 
 def test_a_cluster_that_has_scaled_to_zero_counts_as_what_it_may_grow_to():

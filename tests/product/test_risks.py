@@ -8,14 +8,14 @@ import torch
 
 from shiftlab import Forecaster, Loss, Training
 from shiftlab.config.experiment import Experiment
+from shiftlab.core.devices import repeatable
+from shiftlab.core.distributed import SINGLE_PROCESS
+from shiftlab.core.errors import ShiftlabError
 from shiftlab.envs.scenes import Scenes
-from shiftlab.errors import ShiftlabError
 from shiftlab.models.batch import Batch
 from shiftlab.testing import Subject
-from shiftlab.training.device import repeatable
-from shiftlab.training.loop import Loop
-from shiftlab.training.risks import Objective
-from shiftlab.training.team import ALONE
+from shiftlab.training.objectives import Objective
+from shiftlab.training.trainer import Trainer
 
 
 class Linear(Forecaster):
@@ -48,7 +48,9 @@ def domain(blur, seed, count=4000):
 def weights(domains, **settings):
     with repeatable():
         model = Subject.of(Linear, steps=600, batch=800, lr=0.02, **settings).prepared(domains)
-        shares = [stage.share for stage in Loop(model, Batch.of(domains), model.settings).run(10)]
+        shares = [
+            stage.share for stage in Trainer(model, Batch.of(domains), model.settings).run(10)
+        ]
     return model.weights.tolist(), shares
 
 
@@ -84,7 +86,7 @@ def test_a_penalty_is_the_published_one_with_its_gradient(risk):
     penalty = risks.var() if risk == "vrex" else slopes.square().sum() + each.square().sum()
     expected = (risks.sum() + 3 * penalty) / 128
 
-    objective = Objective(Training(risk=risk, penalty=3), 2, batch, ALONE)
+    objective = Objective(Training(risk=risk, penalty=3), 2, batch, SINGLE_PROCESS)
     objective.state = slopes.detach()[:, 0] / 64  # as after many such batches
     value, _ = objective(model.loss(batch), batch, 1, progress=1)
     assert value.item() == pytest.approx(expected.item(), rel=1e-4)

@@ -9,16 +9,16 @@ from hypothesis import strategies as st
 from support import SMALL, command, contents
 
 import shiftlab
+from shiftlab.core.errors import ShiftlabError
+from shiftlab.core.files import file_name
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.scenes import Scenes
-from shiftlab.envs.walkers import walkers
-from shiftlab.errors import ShiftlabError
-from shiftlab.runs.files import file_name
-from shiftlab.runs.finding import latest_run
-from shiftlab.runs.folder import Run
-from shiftlab.runs.jobs import Job
-from shiftlab.runs.store import this_process
-from shiftlab.training.workbench import Workbench
+from shiftlab.envs.simulators.walkers import walkers
+from shiftlab.execution.jobs import Job
+from shiftlab.execution.runner import JobRunner
+from shiftlab.storage.finding import latest_run
+from shiftlab.storage.folder import Run
+from shiftlab.storage.store import this_process
 
 QUICK = (*SMALL, "models={erm: {}}", "baselines=[]", "seeds=1")
 
@@ -116,7 +116,7 @@ def test_the_validation_score_is_a_mean_over_domains_and_not_agents(crowds):
 
     validation = {"a": missing_by(1000, 1), "b": missing_by(0, 99)}
     dataset = Dataset({"a": walkers([2])}, validation, (), crowds.splits)
-    check, _ = Workbench(dataset, 20).work(Job("erm", 0, 0, "erm", {"steps": 1}))
+    check, _ = JobRunner(dataset, 20).work(Job("erm", 0, 0, "erm", {"steps": 1}))
     assert check.score == pytest.approx(500, abs=1)
 
 

@@ -10,11 +10,11 @@ from rich.console import Console
 from safetensors.numpy import save
 
 from shiftlab.config.experiment import Experiment
-from shiftlab.dashboard.live import Dashboard
-from shiftlab.runs.folder import Run
-from shiftlab.runs.jobs import Broken, Check, Finished, Lost
-from shiftlab.runs.tables import rows
-from shiftlab.search.schedule import Schedule
+from shiftlab.execution.jobs import Broken, Check, Finished, Lost
+from shiftlab.execution.schedule import Schedule
+from shiftlab.rendering.terminal.live import Dashboard
+from shiftlab.storage.folder import Run
+from shiftlab.storage.tables import rows
 
 DIVERGED = Broken("diverged", "the loss is nan")
 
@@ -210,7 +210,7 @@ def test_a_new_winner_is_trained_anew_and_the_old_results_are_set_aside(open_sch
 
 
 def test_a_long_search_keeps_its_study_small_and_still_closes_in(open_schedule, monkeypatch):
-    monkeypatch.setattr("shiftlab.search.study.LATEST", 20)
+    monkeypatch.setattr("shiftlab.execution.study.LATEST", 20)
     fixed = "z_dim: 8, s_dim: 8, k: 5, components: 2"
     schedule = open_schedule(
         f"models.gcrl={{lr: {{low: 0.1, high: 1}}, {fixed}}}",

@@ -7,19 +7,19 @@ from support import SMALL
 
 import shiftlab
 from shiftlab.config.experiment import Experiment
-from shiftlab.dashboard.summary import oracle_losses
-from shiftlab.errors import ShiftlabError
+from shiftlab.core.errors import ShiftlabError
+from shiftlab.execution import runner as workbench
+from shiftlab.execution.jobs import Job
+from shiftlab.execution.runner import JobRunner
 from shiftlab.models.batch import Batch
-from shiftlab.runs.jobs import Job
-from shiftlab.runs.tables import rows
-from shiftlab.training import workbench
-from shiftlab.training.workbench import Workbench
+from shiftlab.rendering.terminal.summary import oracle_losses
+from shiftlab.storage.tables import rows
 
 TINY = {"steps": 10, "hidden": 8, "channels": "all"}
 
 
 def checks(dataset, name, trial=0, **job):
-    *found, _ = Workbench(dataset, 5).work(Job(name, 0, trial, "erm", TINY, **job))
+    *found, _ = JobRunner(dataset, 5).work(Job(name, 0, trial, "erm", TINY, **job))
     return found
 
 
@@ -51,7 +51,7 @@ def test_each_rule_scores_the_scenes_that_it_should(crowds, monkeypatch):
     trained_on = []
 
     def score(sampler, batch, *args, **options):
-        trained_on.append(sampler.__self__.viewer.channels.pooled.centre.item())
+        trained_on.append(sampler.__self__.transform.channels.pooled.centre.item())
         return {"joint_ade": level(batch)}
 
     monkeypatch.setattr(workbench, "score", score)

@@ -8,8 +8,8 @@ from support import contents
 
 import shiftlab
 from shiftlab.config.experiment import Experiment
-from shiftlab.errors import ShiftlabError
-from shiftlab.runs.folder import Run
+from shiftlab.core.errors import ShiftlabError
+from shiftlab.storage.folder import Run
 
 TINY = (
     "models={erm: {}}",

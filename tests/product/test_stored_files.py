@@ -8,12 +8,12 @@ import pytest
 from support import contents, tracks_table
 
 import shiftlab
-from shiftlab.commands.experiment import preview
-from shiftlab.commands.predict import check_out
+from shiftlab.api.experiment import preview
+from shiftlab.cli.predict import check_out
 from shiftlab.config.experiment import Experiment
-from shiftlab.errors import ShiftlabError
-from shiftlab.runs.folder import Run
-from shiftlab.runs.outputs import STORED
+from shiftlab.core.errors import ShiftlabError
+from shiftlab.storage.folder import Run
+from shiftlab.storage.outputs import STORED
 
 
 def test_forecasts_replace_no_input_and_no_stored_file(own_run, trained_run):

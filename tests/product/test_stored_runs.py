@@ -9,8 +9,8 @@ import pytest
 from support import contents
 
 import shiftlab
-from shiftlab.reporting.evidence import Evidence
-from shiftlab.runs.folder import Run
+from shiftlab.analysis.results import Results
+from shiftlab.storage.folder import Run
 
 HERE = Path(__file__).parent
 FORECASTS = pd.read_csv(HERE / "release-0.5.0/forecasts.csv", keep_default_na=False)
@@ -90,10 +90,10 @@ def test_a_run_whose_scenes_have_changed_forecasts_and_its_scores_are_marked(cap
     shiftlab.evaluate("resampled", data="rink.csv")
     assert set(pd.read_csv("resampled/results.csv").domain) == {"campus" + OLD, "rink"}
     assert set(pd.read_csv("resampled/adaptation.csv").domain) == {"rink" + OLD}
-    assert Evidence.grouped([Run("resampled")])[0].judged == ["rink"]
+    assert Results.grouped([Run("resampled")])[0].judged == ["rink"]
     assert len(shiftlab.load("resampled", adapted="rink").predict("live.csv")) > 0
     assert set(shiftlab.train("resampled.yaml", out="new").domain) == {"campus"}
-    assert len(Evidence.grouped([Run("resampled"), Run("new")])) == 2
+    assert len(Results.grouped([Run("resampled"), Run("new")])) == 2
 
 
 def test_old_scores_under_the_speed_shift_never_meet_new_ones():

@@ -12,15 +12,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import prepared
 
-from shiftlab.envs.walkers import walkers
-from shiftlab.evaluation.metrics import score
+from shiftlab.core.devices import repeatable
+from shiftlab.core.distributed import SINGLE_PROCESS, DistributedContext
+from shiftlab.envs.simulators.walkers import walkers
+from shiftlab.evaluation.scoring import score
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS
 from shiftlab.models.settings import Training
-from shiftlab.training import loop
-from shiftlab.training.device import repeatable
-from shiftlab.training.loop import Loop
-from shiftlab.training.team import ALONE, Team
+from shiftlab.training import trainer as loop
+from shiftlab.training.trainer import Trainer
 
 KINDS = [kind for kind, entry in MODELS.items() if issubclass(entry.settings, Training)]
 CASES = [(kind, {}) for kind in KINDS] + [("gcrl", {"style": 1}), ("erm", {"risk": "groupdro"})]
@@ -37,23 +37,28 @@ def doubled(values):
     return replace(values, **{name: value.double() for name, value in floats.items()})
 
 
-def outcomes(team, cases=CASES):
+def outcomes(distributed, cases=CASES):
     batch, found = Batch.of(DOMAINS), []
     batch = replace(doubled(batch), past=doubled(batch.past))
     for kind, settings in cases:
         with repeatable(3):
             model = prepared(kind, DOMAINS, steps=6, batch=5, **settings).double()
             before = torch.nn.utils.parameters_to_vector(model.parameters()).detach()
-            losses = [s.loss for s in Loop(model, batch, model.settings, team=team).run(2)]
+            losses = [
+                s.loss
+                for s in Trainer(model, batch, model.settings, distributed=distributed).run(2)
+            ]
             update = torch.nn.utils.parameters_to_vector(model.parameters()).detach() - before
-        scores = [score(model.diverse, part, 30, team=team) for part in batch.split(5)]
+        scores = [
+            score(model.diverse, part, 30, distributed=distributed) for part in batch.split(5)
+        ]
         found.append((update.numpy(), losses, scores))
     return found
 
 
 def member(rank, size, folder):
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
-    Path(folder, str(rank)).write_bytes(pickle.dumps(outcomes(Team(rank, size))))
+    Path(folder, str(rank)).write_bytes(pickle.dumps(outcomes(DistributedContext(rank, size))))
     dist.destroy_process_group()
 
 
@@ -61,7 +66,7 @@ def test_two_workers_give_the_update_and_the_validation_of_one(tmp_path, monkeyp
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.multiprocessing.spawn(member, (2, tmp_path), nprocs=2)
     first, second = (pickle.loads(Path(str(rank)).read_bytes()) for rank in (0, 1))
-    for case, alone, one, other in zip(CASES, outcomes(ALONE), first, second, strict=True):
+    for case, alone, one, other in zip(CASES, outcomes(SINGLE_PROCESS), first, second, strict=True):
         assert np.array_equal(one[0], other[0]), case
         assert np.abs(alone[0]).max() > 1e-4, case
         assert np.abs(one[0] - alone[0]).max() < 1e-8, case
@@ -72,9 +77,9 @@ def test_two_workers_give_the_update_and_the_validation_of_one(tmp_path, monkeyp
 
 @pytest.mark.parametrize("kind", ["gcrl", "grin", "dnri", "social-gan"])
 def test_a_batch_in_pieces_gives_the_update_of_the_whole(kind, monkeypatch):
-    whole = outcomes(ALONE, [(kind, {})])[0]
+    whole = outcomes(SINGLE_PROCESS, [(kind, {})])[0]
     monkeypatch.setattr(loop, "AGENTS_AT_ONCE", 5)
-    pieces = outcomes(ALONE, [(kind, {})])[0]
+    pieces = outcomes(SINGLE_PROCESS, [(kind, {})])[0]
     assert 0 < np.abs(pieces[0] - whole[0]).max() < 1e-8
     assert pieces[1] == pytest.approx(whole[1], rel=1e-7)
 
@@ -86,7 +91,7 @@ def test_shards_cover_a_batch_evenly_and_draw_its_noise(sizes, size):
             return batch.past.agent_noise(2), batch.past.scene_noise(3), torch.rand(())
 
     batch = Batch.of([walkers(sizes)])
-    shards = [Team(rank, size).shard(batch) for rank in range(size)]
+    shards = [batch.shard_of(rank, size) for rank in range(size)]
     counted = [part for part, share in shards if share]
     assert sum(share for _, share in shards) == pytest.approx(1)
     assert torch.equal(torch.cat([part.future for part in counted]), batch.future)

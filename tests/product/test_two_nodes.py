@@ -24,10 +24,10 @@ from support import (
 )
 
 import shiftlab
-from shiftlab.cluster.embedded import private_home, private_settings
-from shiftlab.cluster.janitor import scratch_folder
-from shiftlab.cluster.process import environment
-from shiftlab.errors import ShiftlabError
+from shiftlab.core.errors import ShiftlabError
+from shiftlab.execution.cluster.embedded import private_home, private_settings
+from shiftlab.execution.cluster.process import environment
+from shiftlab.execution.cluster.reaper import scratch_folder
 
 ONE_MODEL = (*SMALL, "models={gcrl: {}}", "baselines=[]", "seeds=1")
 QUICK_TO_MOURN = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}

@@ -1,0 +1,183 @@
+"""One small adapter for each format of file, and for DataFrames and arrays."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from shiftlab.core.errors import DataError
+from shiftlab.envs.readers.sportvu import BALL_ID, read_log
+from shiftlab.envs.readers.table import Column, Listed, Table
+from shiftlab.envs.readers.text import Text, text_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from numpy.typing import NDArray
+
+LARGEST_FILE = 8 * 2**30
+SHEETS = (".xlsx", ".xls", ".ods", ".numbers")
+
+
+def open_table(source: Any, expected: Collection[str] = ()) -> Table:
+    """Open a path, a DataFrame or an array. `expected` are names that a header may have."""
+    if isinstance(source, np.ndarray):
+        return _array_table(source, "The array")
+    if hasattr(source, "iloc"):
+        return _frame_table(source)
+    if not isinstance(source, str | Path):
+        raise DataError(f"Expected a path, a DataFrame or an array, not {type(source).__name__}")
+    path = Path(source).expanduser()
+    if not path.is_file():
+        raise DataError(f"{path} is a folder" if path.is_dir() else f"There is no file {path}")
+    if path.stat().st_size > LARGEST_FILE:
+        raise DataError(f"{path} has over {LARGEST_FILE:,} bytes. Cut it into smaller files")
+    text, suffix = Text(str(path), path), path.suffix.lower()
+    if suffix in SHEETS:
+        raise DataError(f"{path} is a spreadsheet. Save it as CSV in UTF-8")
+    if suffix in (".parquet", ".pq"):
+        return parquet_table(str(path), path)
+    if suffix == ".npy":
+        try:
+            return _array_table(np.load(path), str(path))
+        except (ValueError, EOFError, MemoryError) as error:
+            raise DataError(f"{path} is not an array of numbers: {error}") from None
+    if suffix in (".ndjson", ".jsonl"):
+        return _trajnet_table(text)
+    return _sportvu_table(path) if suffix == ".json" else text_table(text, expected)
+
+
+def as_parquet(source: pd.DataFrame | NDArray[Any]) -> bytes:
+    """Return a file that reads as the DataFrame or the array does."""
+    from pyarrow import parquet
+
+    table, sink = open_table(source), pa.BufferOutputStream()
+    columns = table.fetch(list(range(len(table.names))))
+    whole = pa.table(columns, names=table.names).combine_chunks()
+    parquet.write_table(whole.replace_schema_metadata({"guessed": str(table.guessed)}), sink)
+    return bytes(sink.getvalue())
+
+
+def table_of(name: str, format: str, columns: Mapping[str, Column], **facts: Any) -> Table:
+    listed = list(columns.values())
+    return Table(name, format, list(columns), lambda own: [listed[i] for i in own], **facts)
+
+
+def _frame_table(frame: pd.DataFrame) -> Table:
+    if any(name is not None and name not in frame for name in frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+
+    def column(index: int) -> Column:
+        values = frame[frame.columns[index]] if frame.columns.is_unique else frame.iloc[:, index]
+        try:
+            return pa.array(values)
+        except pa.ArrowException:  # values of several types
+            return pa.array(values.astype(str).where(values.notna()), from_pandas=True)
+
+    names = [str(name) for name in frame.columns]
+    return Table("The DataFrame", "DataFrame", names, lambda own: list(map(column, own)))
+
+
+def _array_table(array: NDArray[Any], name: str) -> Table:
+    """NaN means unseen."""
+    if array.dtype.kind not in "fiu":
+        raise DataError(f"{name} holds {array.dtype}, not real numbers")
+    names = ["frame", "agent", "x", "y"]
+    if array.ndim == 2 and array.shape[1] == len(names):
+        columns = dict(zip(names, array.T, strict=True))
+    elif array.ndim in (3, 4) and array.shape[-1] == 2:
+        places = np.indices(array.shape[:-1]).reshape(array.ndim - 1, -1)
+        columns = dict(zip(["frame", "agent", "scene"], places[::-1], strict=False))
+        columns |= {"x": array[..., 0].ravel(), "y": array[..., 1].ravel()}
+    else:
+        raise DataError(
+            f"{name} has the shape {array.shape}. Expected [agents, steps, 2], "
+            "[scenes, agents, steps, 2], or rows of frame, agent, x and y"
+        )
+    return table_of(name, "array", {key: pa.array(v) for key, v in columns.items()}, guessed=True)
+
+
+def parquet_table(name: str, content: Path | bytes) -> Table:
+    from pyarrow import parquet
+
+    def read(names: list[str] | None) -> Any:
+        try:
+            with Text(name, content).binary() as file:
+                stored = parquet.ParquetFile(file)
+                return stored.schema_arrow if names is None else stored.read(names).select(names)
+        except (pa.ArrowException, OSError, KeyError) as error:
+            raise DataError(f"{name} is not a whole Parquet file: {error}") from None
+
+    schema = read(None)
+    names, guessed = schema.names, (schema.metadata or {}).get(b"guessed") == b"True"
+    table = Table(name, "Parquet", names, lambda own: read([names[i] for i in own]).columns)
+    table.guessed = guessed
+    return table
+
+
+def _sportvu_table(path: Path) -> Table:
+    time, agent, x, y = read_log(path.read_bytes(), path)[1].T
+    kind = np.where(agent == BALL_ID, "ball", "player")
+    columns = {"time_ms": time, "agent": agent.astype(np.int64), "x": x, "y": y, "kind": kind}
+    return table_of(str(path), "SportVU", {k: pa.array(v) for k, v in columns.items()}, unit="ft")
+
+
+def _trajnet_table(text: Text) -> Table:
+    from pyarrow import json as arrow_json
+
+    fields = [("f", pa.float64()), ("p", pa.float64()), ("x", pa.float64()), ("y", pa.float64())]
+    schema = pa.schema([("track", pa.struct(fields))])
+    options = arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
+    try:
+        with text.binary() as file:
+            tracks = arrow_json.read_json(file, parse_options=options)["track"].drop_null()
+        frame, agent, x, y = tracks.flatten()
+        columns = {"frame": frame, "agent": agent.cast(pa.int64()), "x": x, "y": y}
+    except pa.ArrowInvalid:  # numbers in quotes, ids that are words, or a fault to be named
+        rows = [row for _, row in _entries(text, "track")]
+        columns = {
+            name: pa.array([str(row.get(key, "")) for row in rows], pa.string())
+            for name, key in {"frame": "f", "agent": "p", "x": "x", "y": "y"}.items()
+        }
+    listed = [_listed(text, number, row) for number, row in _entries(text, "scene")]
+
+    def locate(row: int) -> str:
+        return f"line {_entries(text, 'track')[row][0]}"
+
+    return table_of(text.name, "TrajNet++", columns, locate=locate, unit="m", listed=listed)
+
+
+def _entries(text: Text, key: str) -> list[tuple[int, dict[str, Any]]]:
+    """Return the objects of one kind, with the numbers of their lines."""
+    found, mark = [], f'"{key}"'
+    with text.lines() as lines:
+        for number, line in enumerate(lines, start=1):
+            if mark in line or (key == "track" and line.strip()):
+                try:
+                    if (entry := json.loads(line).get(key)) is not None:
+                        found.append((number, dict(entry)))
+                except (ValueError, AttributeError, TypeError, RecursionError):
+                    raise DataError(
+                        f"{text.name}, line {number}: expected a track or a scene in JSON, "
+                        f"found {line.strip()[:60]!r}"
+                    ) from None
+    return found
+
+
+def _listed(text: Text, number: int, row: dict[str, Any]) -> Listed:
+    try:
+        first, last, rate = int(row["s"]), int(row["e"]), float(row.get("fps") or 0)
+        if max(abs(first), abs(last)) > 2**53 or not 0 <= rate < 1e12:
+            raise ValueError
+        name, primary = (
+            row[key] if type(row[key]) is int else str(row[key]) for key in ("id", "p")
+        )
+        return Listed(name, primary, first, last, rate or None, row.get("tag"))
+    except (KeyError, ValueError, TypeError, OverflowError):
+        raise DataError(
+            f"{text.name}, line {number}: a scene needs an id, p, and the frames s and e"
+        ) from None

@@ -1,0 +1,142 @@
+"""The pasts from which a recording asks for forecasts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from shiftlab.envs.readers.recording import Recording
+from shiftlab.envs.readers.table import Column
+from shiftlab.envs.scenes import Flags, Floats, Ints, members_of, offsets_of
+from shiftlab.envs.tracks.segments import JITTER, Segments
+from shiftlab.envs.tracks.timeline import Timeline
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Q moments, after each of which a forecast begins."""
+
+    names: Column
+    scene: Ints
+    frame: Floats
+    earliest: Floats
+    """No sample before this frame is used."""
+
+
+@dataclass(frozen=True)
+class Pasts:
+    """A agents, moment by moment."""
+
+    moments: Moments
+    moment: Ints
+    """[A]"""
+    agent: Ints
+    """[A], in the recording."""
+    wanted: Flags
+    """[A]: whether it is to be forecast, or only a neighbour."""
+    positions: Floats
+    """[A, observe, 2]"""
+    features: Floats
+    """[A, observe, C]"""
+    short: int
+    """How many of the wanted have not been seen for all observed steps."""
+    skipped: dict[str, Ints]
+    """Agents that are there and get no forecast, by reason."""
+    absent: dict[str, Ints]
+    """The same, of agents that are not there."""
+
+
+def live_pasts(recording: Recording, timeline: Timeline, observe: int, predict: int) -> Pasts:
+    """Gather the last steps of each agent that is there at a moment, from the recording's timeline.
+
+    Only its samples since its last gap are used. Where they do not reach, it is taken to move on.
+    """
+    tracks, every = timeline.tracks, timeline.step
+    moments = _moments(recording, timeline, predict * every)
+    moment, row = _present(timeline, moments)
+    complete = tracks.complete()
+    segments = Segments(timeline, complete)
+    axis, first = segments.axis, segments.offsets[segments.of(row)]
+    known = np.minimum(axis[row] - axis[first], tracks.frame[row] - moments.earliest[moment])
+
+    wanted = np.ones(len(row), bool)
+    if recording.hidden.any():
+        is_last = np.append(np.diff(tracks.agent) != 0, True)[row]
+        on_time = tracks.frame[row] == moments.frame[moment]
+        wanted = recording.hidden[tracks.agent[row]] & is_last & on_time
+    others = np.flatnonzero(
+        np.bincount(tracks.agent[row[wanted]], None, len(recording.scene_of)) == 0
+    )
+    absent = {_why_absent(recording): others} if len(others) else {}
+    skipped = {
+        "lacks a feature's value": tracks.agent[row[wanted & ~complete[row]]],
+        "seen for a single step": tracks.agent[row[wanted & complete[row] & (known <= 0)]],
+    }
+    usable = known > 0
+    moment, row, wanted, known = moment[usable], row[usable], wanted[usable], known[usable]
+
+    now = axis[row] + moments.frame[moment] - tracks.frame[row]
+    times = now[:, None] - every * np.arange(observe)[::-1]
+    stretch = axis[row] - known, axis[row]
+    positions, features = segments.positions(times, *stretch), segments.features(times, *stretch)
+    short = int((wanted & (stretch[0] - times[:, 0] > every / 2)).sum())
+    skipped = {reason: np.unique(agents) for reason, agents in skipped.items() if len(agents)}
+    return Pasts(
+        moments, moment, tracks.agent[row], wanted, positions, features, short, skipped, absent
+    )
+
+
+def _why_absent(recording: Recording) -> str:
+    if recording.listed:
+        return "not there when a scene's forecast begins"
+    return "no ? for its future" if recording.hidden.any() else "not seen at the last frame"
+
+
+def _moments(recording: Recording, timeline: Timeline, horizon: float) -> Moments:
+    """Forecasts follow each scene's last frame, unless the table says what it asks for."""
+    if recording.listed:
+        return _listed_moments(recording, timeline.rows, horizon)
+    names, scene, frame = recording.scene_names, np.unique(recording.scene_of), timeline.bounds[1]
+    if recording.hidden.any():
+        last = recording.tracks.frame[timeline.rows[1:] - 1]
+        asked = np.column_stack([recording.scene_of, last])[recording.hidden]
+        scene, frame = np.unique(asked, axis=0).T
+        named = "scene" in recording.columns and len(np.unique(scene)) == len(scene)
+        names = names.take(scene) if named else pa.array(np.arange(len(scene)))
+    return Moments(names, scene, frame.astype(np.float64), np.full(len(scene), -np.inf))
+
+
+def _listed_moments(recording: Recording, rows: Ints, horizon: float) -> Moments:
+    """A TrajNet++ scene ends with its future, which the file may hold or leave out."""
+    agents = {str(name): index for index, name in enumerate(recording.agent_names.to_pylist())}
+    frames, ends = recording.tracks.frame, []
+    for scene in recording.listed:
+        end = scene.last - horizon if scene.last - horizon > scene.first else scene.last
+        if (agent := agents.get(str(scene.primary))) is not None:
+            own = frames[rows[agent] : rows[agent + 1]]
+            end = min(end, own[(own >= scene.first) & (own <= scene.last)].max(initial=own[0]))
+        ends.append(end)
+    ids = [scene.id for scene in recording.listed]
+    names = pa.array(ids if all(type(name) is int for name in ids) else list(map(str, ids)))
+    earliest = np.array([scene.first for scene in recording.listed], np.float64)
+    return Moments(names, np.zeros(len(ids), np.int64), np.array(ends, np.float64), earliest)
+
+
+def _present(timeline: Timeline, moments: Moments) -> tuple[Ints, Ints]:
+    """Return moments and rows: each agent's latest sample, if it has not missed a step since."""
+    tracks, patience = timeline.tracks, np.maximum(timeline.interval, timeline.step)
+    time, step = timeline.apart(), patience.max()
+    order = np.argsort(time, kind="stable")
+    example = timeline.rows[offsets_of(np.bincount(timeline.scene))[moments.scene]]
+    now = moments.frame + (time - tracks.frame)[example]
+    begin, end = np.searchsorted(time[order], [now - step, now], "right")
+    moment, rank = members_of(end - begin)
+    row = order[begin[moment] + rank]
+    following = np.minimum(row + 1, len(time) - 1)
+    same = (tracks.agent[following] == tracks.agent[row]) & (following > row)
+    fresh = now[moment] - time[row] < (1 - JITTER) * patience[tracks.agent[row]]
+    latest = np.flatnonzero(fresh & ~(same & (time[following] <= now[moment])))
+    latest = latest[np.lexsort((row[latest], moment[latest]))]
+    return moment[latest], row[latest]

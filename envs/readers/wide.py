@@ -1,0 +1,92 @@
+"""Tables with a row for each moment, and a pair of columns for each agent."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from shiftlab.core.errors import DataError
+from shiftlab.envs.readers.cells import Cells
+from shiftlab.envs.readers.names import USUAL, known_names, pairs_in, plain, without_unit
+from shiftlab.envs.readers.reading import HOW_TO_SET, Reading
+from shiftlab.envs.readers.table import Column, Table
+
+
+def as_long(table: Table, reading: Reading) -> Table:
+    """Return a wide table with a row for each agent and moment, and any other as it is."""
+    taken = {*USUAL["agent"], *USUAL["x"]} - {"cx", "xc"}  # C may be an agent
+    if {"agent", "x", "y"} & reading.columns.keys() or taken & set(map(plain, table.names)):
+        return table
+    if len(pairs := pairs_in(table.names)) < 2:
+        return table
+    xs, ys = zip(*pairs.values(), strict=True)
+    shared = [index for index in range(len(table.names)) if index not in {*xs, *ys}]
+    rows = len(table.columns([*xs, *ys])[xs[0]])
+
+    def stacked(indices: Sequence[int]) -> Column:
+        fetched = table.columns(indices)
+        parts = [fetched[index] for index in indices]
+        if len({part.type for part in parts}) > 1:
+            parts = [part.cast(pa.string()) for part in parts]
+        return pa.chunked_array([c for part in parts for c in getattr(part, "chunks", [part])])
+
+    def column(index: int) -> Column:
+        if index == len(shared):
+            cells = Cells.of(table, [*shared[:1], *xs])
+            blank = np.all([cells.is_empty(each) for each in cells.columns], axis=0)
+            agent = np.repeat(np.arange(len(pairs)), rows)
+            return pa.array(list(pairs)).take(pa.array(agent, mask=np.tile(blank, len(pairs))))
+        if index > len(shared):
+            return stacked(xs if index == len(shared) + 1 else ys)
+        return stacked([shared[index]] * len(pairs))
+
+    lengths = ["" if reading.unit else _common_unit(table, axis) for axis in (xs, ys)]
+    return Table(
+        table.name,
+        f"{table.format}, and a pair of columns for each agent",
+        [*(table.names[index] for index in shared), "agent", "x", "y"],
+        lambda indices: list(map(column, indices)),
+        lambda row: table.locate(row % rows),
+        table.separator,
+        notes=table.notes,
+        units=[*map(table.unit_of, shared), "", *lengths],
+    )
+
+
+def with_agents(names: list[str], above: list[str], width: int) -> list[str]:
+    """Complete a header in which an agent's name spans its two columns, or stands above them.
+
+    `width` is that of the row below.
+
+    >>> with_agents(["t", "A", "", "B"], [], 5)
+    ['t', 'A x', 'A y', 'B x', 'B y']
+    >>> with_agents(["t", "x", "y", "x", "y"], ["", "A", "", "B"], 5)
+    ['t', 'A x', 'A y', 'B x', 'B y']
+    """
+    axes = [index for index, name in enumerate(names) if plain(name) == "x"]
+    if len(axes) > 1 and len(above) > axes[-1] and all(above[index] for index in axes):
+        owners = {index + n: above[index] for index in axes for n in (0, 1)}
+        return [f"{owners.get(index, '')} {name}".strip() for index, name in enumerate(names)]
+    padded = names + [""] * (width > len(names))
+    owners = {
+        index + n: f"{name} {axis}"
+        for index, name in enumerate(padded[:-1])
+        if name and not padded[index + 1]
+        for n, axis in enumerate("xy")
+    }
+    timed = {without_unit(name)[0] for name in names} & {*USUAL["frame"], *USUAL["time"]}
+    filled = [owners.get(index, name) for index, name in enumerate(padded)]
+    is_wide = len(owners) >= 4 and timed and known_names(names) <= 3 and not axes
+    return filled if is_wide and all(filled) else names
+
+
+def _common_unit(table: Table, columns: Sequence[int]) -> str:
+    stated = list(map(table.length_unit, columns))
+    if len(units := list(dict.fromkeys(filter(None, stated)))) > 1:
+        raise DataError(
+            f"{table.name} has some agents in {units[0]} and others in {units[1]}. Convert them to "
+            f"one unit or, if they have one, say it by `unit`, {HOW_TO_SET} unit={units[0]}"
+        )
+    return stated[0] or ""

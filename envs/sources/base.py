@@ -1,0 +1,124 @@
+"""The base class of data sources: the `data` section of a sweep file."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from itertools import cycle, product
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from shiftlab.core.errors import DataError
+from shiftlab.core.validators import OneOrMore
+from shiftlab.envs.dataset import VALIDATION_AGENTS, Dataset, Splits
+from shiftlab.envs.domain import LARGEST_SHIFT, Domain
+from shiftlab.envs.scenes import Scenes
+from shiftlab.envs.shifts import ALPHA, CUE
+from shiftlab.envs.units import metres_in
+
+COLLISION = 0.2
+"""In metres: twice the radius that TrajNet++ gives a person."""
+
+Amounts = Annotated[
+    tuple[Annotated[float, Field(ge=-LARGEST_SHIFT, le=LARGEST_SHIFT)], ...],
+    OneOrMore,
+    Field(min_length=1),
+]
+Links = Annotated[tuple[Annotated[float, Field(ge=-1, le=1)], ...], OneOrMore, Field(min_length=1)]
+
+
+class Alpha(BaseModel):
+    """The strength of the α channel in each domain."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    train: Amounts = (1, 2, 4, 8)
+    """One for each training domain, in order. A shorter list repeats."""
+    test: Amounts = (1, 2, 4, 8, 16, 32, 64)
+    """The test scenes are scored once for each."""
+
+
+class Cue(Alpha):
+    """How the cue correlates with the turn to come, in each domain."""
+
+    train: Links = (0.95, 0.85, 0.75, 0.65)
+    test: Links = (0.9, 0, -0.9)
+
+
+class Source(BaseModel):
+    """Settings of a source, and the adapter that turns them into scenes.
+
+    A subclass adds its own fields and `splits`. It imports heavy libraries inside `splits`, so
+    that a sweep file is checked at once.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    source: str
+    observe: int = Field(8, ge=2, le=1000)
+    """Steps that a model sees."""
+    predict: int = Field(12, ge=1, le=1000)
+    """Steps that it forecasts."""
+    best_of: int = Field(20, ge=1, le=1000)
+    """The K of best-of-K. It belongs to the protocol and is never searched."""
+    validate_on: int = Field(VALIDATION_AGENTS, ge=1)
+    """Each domain's validation scenes are thinned to about this many agents."""
+    collision: float | None = Field(None, gt=0)
+    """Agents that come this close collide. By default 0.2 m, if the unit is a length."""
+    alpha: Alpha | None = None
+    """Adds the α channel to every scene."""
+    cue: Cue | None = None
+    """Adds a channel that is distributed alike in all domains, and linked to the future unalike."""
+
+    @abstractmethod
+    def splits(self) -> Splits:
+        """Read or simulate the scenes."""
+
+    def load(self) -> Dataset:
+        """Return the scenes with their shifts."""
+        return self.shifted(self.splits())
+
+    def shifted(self, splits: Splits) -> Dataset:
+        for part in ("train", "validation", "test"):
+            for place, scenes in getattr(splits, part).items():
+                if not len(scenes):
+                    raise DataError(
+                        f"The {part} part of {place} has no scene with enough agents that are "
+                        f"seen for {self.observe} + {self.predict} steps"
+                    )
+        channels = {name: each for name, each in ((ALPHA, self.alpha), (CUE, self.cue)) if each}
+        trained = list(map(splits.domain, splits.train))
+        tested = list(map(splits.domain, splits.test))
+        if channels and len(tested) == 1 and not splits.added:
+            tested = [Domain("", tested[0].shifts)]
+        for name, amounts in channels.items():
+            if len(amounts.train) > len(trained) > 0 and amounts.train != type(amounts)().train:
+                raise DataError(
+                    f"data.{name}.train has {len(amounts.train)} values for {len(trained)} "
+                    f"training domains ({', '.join(splits.train)})"
+                )
+            pairs = zip(trained, cycle(amounts.train))
+            trained = [domain.with_shift(name, amount) for domain, amount in pairs]
+            grid = product(tested, dict.fromkeys(amounts.test))
+            tested = [domain.with_shift(name, amount) for domain, amount in grid]
+
+        def shifted(part: dict[str, Scenes]) -> dict[str, Scenes]:
+            pairs = zip(trained, part.values(), strict=True)
+            return {str(domain): domain.apply(scenes) for domain, scenes in pairs}
+
+        train, validation = shifted(splits.train), shifted(splits.validation)
+        collision = self.collision_in(next(iter(splits.test.values())).unit)
+        return Dataset(train, validation, tuple(tested), splits, collision, self.validate_on)
+
+    def collision_in(self, unit: str) -> float | None:
+        metres = metres_in(unit)
+        return self.collision or (metres and COLLISION / metres)
+
+    def held(self) -> Mapping[str, bytes]:
+        """Return the files that exist only in memory, by their paths within a run folder."""
+        return {}
+
+    def holdouts(self) -> tuple[str, ...]:
+        """Return the values of `holdout`, if the settings stand for several splits."""
+        return ()

@@ -1,0 +1,19 @@
+"""The sources that `data.source` can name. Each one's code is imported when it is named."""
+
+from pkgutil import resolve_name
+
+from shiftlab.envs.sources.base import Source
+
+SOURCES = {
+    "files": "files:Files",
+    "crowds": "crowds:Crowds",
+    "eth-ucy": "eth_ucy:EthUcy",
+    "charged": "charged:Charged",
+    "nba": "nba:Nba",
+    "orca": "orca:Orca",
+}
+
+
+def source_class(name: str) -> type[Source]:
+    found: type[Source] = resolve_name(f"shiftlab.envs.sources.{SOURCES[name]}")
+    return found

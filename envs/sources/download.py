@@ -1,0 +1,47 @@
+"""Find real data on this machine, or download it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from shiftlab.core.errors import DataError
+from shiftlab.core.files import cache_folder
+
+
+def own_folder(name: str) -> Path | None:
+    """Return the folder of this name under `$SHIFTLAB_DATA`, if that is set."""
+    root = os.environ.get("SHIFTLAB_DATA")
+    return Path(root).expanduser().resolve() / name if root else None
+
+
+def locate(folder: str, checksums: Mapping[str, str], base_url: str) -> dict[str, Path]:
+    """Return the path of each file: under `$SHIFTLAB_DATA`, else cached, else downloaded.
+
+    Files under `$SHIFTLAB_DATA` are the user's own and are taken as they are. The others must
+    match their SHA-256.
+    """
+    own = own_folder(folder)
+    paths = {name: own / name for name in checksums if own and (own / name).is_file()}
+    missing = [name for name in checksums if name not in paths]
+    if not missing:
+        return paths
+
+    import pooch
+
+    pooch.get_logger().setLevel("ERROR")
+    cache = cache_folder(folder)
+    try:
+        for name in missing:
+            path = cache / name
+            pooch.retrieve(base_url + name, checksums[name], path.name, path.parent)
+            paths[name] = path
+    except (OSError, ValueError) as error:
+        cause = "its checksum is wrong" if isinstance(error, ValueError) else type(error).__name__
+        place = own or f"a folder named {folder}, and set SHIFTLAB_DATA to the folder above it"
+        raise DataError(
+            f"Could not download {base_url}{name} ({cause}).\n"
+            f"Put {', '.join(n for n in missing if n not in paths)} in {place}."
+        ) from error
+    return paths

@@ -1,0 +1,1 @@
+"""Recorded tracks: their steps, windows, splits in time, and copies."""

@@ -1,0 +1,98 @@
+"""Tracks cut at their gaps, and interpolation within the pieces.
+
+Every window, for training or for a forecast, gets its positions from `Segments.positions`. A past
+is interpolated between samples up to its last observed moment, so it cannot depend on a later one.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from shiftlab.envs.scenes import Flags, Floats, Ints, offsets_of
+from shiftlab.envs.tracks.timeline import LATE_SAMPLE, Timeline
+
+JITTER = 0.05
+"""A whole step counts as missing even if the next sample is early by this share of an interval."""
+ROUNDING = 1e-5
+"""Times that differ by this share of a step are equal."""
+
+
+class Segments:
+    """A segment is a stretch of one agent's samples in which no whole step is missing."""
+
+    def __init__(self, timeline: Timeline, usable: Flags | None = None) -> None:
+        """Samples that are not `usable` each form a segment of their own."""
+        self.timeline, self.tracks, self.step = timeline, timeline.tracks, timeline.step
+        interval, agent = timeline.interval, self.tracks.agent
+        reach = np.maximum(LATE_SAMPLE * interval, self.step + (1 - JITTER) * interval)
+        self.gaps = np.diff(self.tracks.frame)
+        self.joined = (agent[1:] == agent[:-1]) & (self.gaps < reach[agent[1:]])
+        """[N - 1]: whether the next row is in the same segment."""
+        if usable is not None:
+            self.joined &= usable[1:] & usable[:-1]
+        self.offsets = np.unique(np.r_[0, np.flatnonzero(~self.joined) + 1, len(agent)])
+        """The first row of each segment, and one past the last row."""
+
+    @cached_property
+    def off_step(self) -> Ints:
+        """The rows whose next sample is not exactly one step later."""
+        return np.flatnonzero(self.joined & (self.gaps != self.step))
+
+    @cached_property
+    def axis(self) -> Floats:
+        """[N]: each sample's time on an axis on which all segments lie one after another."""
+        return offsets_of(np.where(self.joined, self.gaps, 1)).astype(np.float64)
+
+    def of(self, rows: Ints) -> Ints:
+        """Return the segment of each row."""
+        if len(rows) < len(self.gaps) // 20:
+            return np.searchsorted(self.offsets, rows, "right") - 1
+        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))[rows]
+
+    def around(self, times: Floats, segment: Ints) -> tuple[Ints, Ints]:
+        """For times [A, 2] on the axis, return the first and last rows that they depend on."""
+        slack = ROUNDING * self.step
+        first = np.searchsorted(self.axis, times[:, 0] + slack, "right") - 1
+        last = np.searchsorted(self.axis, times[:, 1] - slack)
+        low, high = self.offsets[segment], self.offsets[segment + 1] - 1
+        return first.clip(low, high), last.clip(low, high)
+
+    def positions(self, times: Floats, earliest: Floats, latest: Floats) -> Floats:
+        """Return positions [A, T, 2] at ascending times [A, T] on the axis.
+
+        Only the stretch from `earliest` to `latest`, [A], is read. After it, an agent moves on as
+        in its last step, and before it at its mean velocity.
+        """
+        inside = times.clip(earliest[:, None], latest[:, None])
+        points = np.interp(inside, self.axis, self._points)
+        if len(late := np.flatnonzero(times[:, -1] > latest)):
+            ends = np.column_stack([np.maximum(latest - self.step, earliest), latest])[late]
+            points[late] += (times - inside)[late].clip(min=0) * self._velocity(ends)
+        if len(early := np.flatnonzero(times[:, 0] < earliest)):
+            ends = inside[early][:, [0, -1]]
+            points[early] += (times - inside)[early].clip(max=0) * self._velocity(ends)
+        return np.asarray(points.view(np.float64).reshape(*times.shape, 2))
+
+    def features(self, times: Floats, earliest: Floats, latest: Floats) -> Floats:
+        """Return features [A, T, C] in the same way. Outside the stretch they are constant."""
+        inside = times.clip(earliest[:, None], latest[:, None])
+        found = np.empty((*times.shape, len(self._channels)))
+        for index, values in enumerate(self._channels):
+            found[..., index] = np.interp(inside, self.axis, values)
+        return found
+
+    def _velocity(self, ends: Floats) -> np.ndarray:
+        moves = np.diff(np.interp(ends, self.axis, self._points))
+        return np.asarray(moves / np.maximum(np.diff(ends), 1e-9))
+
+    @cached_property
+    def _points(self) -> np.ndarray:
+        """As complex numbers, so that one search serves both axes."""
+        return np.ascontiguousarray(self.tracks.positions, np.float64).view(np.complex128)[:, 0]
+
+    @cached_property
+    def _channels(self) -> Floats:
+        features = self.tracks.features
+        return np.zeros((0, 0)) if features is None else np.ascontiguousarray(features.T)

@@ -1,0 +1,127 @@
+"""The default network: an encoder that attends to neighbours, and a decoder with K heads."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from shiftlab.models.batch import Past
+from shiftlab.models.forecaster import Shape
+from shiftlab.models.layers.agent_frame import EDGE_WIDTH, View
+from shiftlab.models.losses import min_of_k, nested_sets, summed_distance, weigh_sets
+from shiftlab.models.ops.extrapolation import extrapolate
+from shiftlab.models.settings import Backbone
+
+
+def mlp(*widths: int, activation: type[nn.Module] = nn.SiLU) -> nn.Sequential:
+    """Return linear layers of these widths with an activation between them."""
+    layers = [part for pair in pairwise(widths) for part in (activation(), nn.Linear(*pair))]
+    return nn.Sequential(*layers[1:])
+
+
+class MotionEncoder(nn.Module):
+    """Sums up an agent's own track, its feature channels and its neighbours in one vector."""
+
+    HEADS = 4
+
+    def __init__(self, shape: Shape, features: int, hidden: int, out: int) -> None:
+        super().__init__()
+        edge = hidden // 2 // self.HEADS * self.HEADS
+        self.own = nn.Linear(4 * shape.observe - 6 + features, hidden)
+        self.query = nn.Linear(hidden, edge)
+        self.edge = nn.Linear(EDGE_WIDTH, edge)
+        self.message = nn.Linear(edge, edge + self.HEADS)
+        self.out = mlp(hidden + edge, hidden, out)
+
+    def forward(self, view: View, features: Tensor) -> Tensor:
+        moves = view.moves[:, 1:]
+        turns = (8 * moves.diff(dim=1)).asinh()  # small changes of velocity matter most
+        own = self.own(torch.cat([moves.flatten(1), turns.flatten(1), features], dim=1))
+        own = nn.functional.silu(own)
+
+        edges = nn.functional.silu(self.edge(view.edges) + self.query(own)[:, None])
+        messages = self.message(edges)
+        scores, values = messages[..., : self.HEADS], messages[..., self.HEADS :]
+        # An extra slot with no message lets an agent attend to nobody.
+        scores = scores.masked_fill((view.past.neighbours == 0)[..., None], -torch.inf)
+        weights = nn.functional.pad(scores, (0, 0, 0, 1)).softmax(1)[:, :-1]
+        social = (values.unflatten(-1, (self.HEADS, -1)) * weights[..., None]).sum(1)
+        summary: Tensor = self.out(torch.cat([own, social.flatten(1)], dim=1))
+        return summary
+
+
+class Heads(nn.Module):
+    """Decodes K futures at once, each as a departure from constant velocity.
+
+    A forecast of a scene takes the same head for all its agents. Min-of-K training spreads the
+    heads over what may happen. The first few are also trained as sets of their own, so the first
+    head is the best single guess and any first k cover the future well. How often a head wins is
+    its probability in an independent draw.
+    """
+
+    BLUR = 0.15
+    MIXED_AT_ONCE = 1_000_000
+    """So many mixed weights stay in a CPU's cache."""
+
+    def __init__(self, settings: Backbone, shape: Shape, inputs: int) -> None:
+        super().__init__()
+        self.k, self.guess, self.predict = settings.k, settings.guess, shape.predict
+        self.net = mlp(inputs, 2 * settings.hidden, 2 * settings.hidden, self.k * shape.predict * 2)
+        self.odds = nn.Parameter(torch.zeros(self.k))
+
+    def forward(self, code: Tensor, view: View) -> Tensor:
+        """Map codes [A, M, D] to futures [A, M * K, T, 2] in the agents' frames."""
+        return self._place(self.net(code), view)
+
+    def loss(self, forecasts: Tensor, target: Tensor, past: Past) -> Tensor:
+        """Return each agent's joint and marginal min-of-K error, [A]."""
+        firsts = nested_sets(self.k)
+        joint, marginal, winner = min_of_k(forecasts, target, past, summed_distance, firsts)
+        surprise = -self.odds.log_softmax(0)[winner % self.k]
+        return weigh_sets(joint + marginal, self.guess) + surprise
+
+    def draw(self, code: Tensor, view: View, k: int) -> Tensor:
+        """Map one code or k codes, [A, 1 or k, D], to k independent futures [A, k, T, 2].
+
+        A draw is a random head, plus a little noise along the directions in which heads differ.
+        """
+        past = view.past
+        clocks = past.scene_noise(k, self.k, fill=Tensor.exponential_).flatten(0, 1)
+        picks = (clocks / self.odds.softmax(0)).argmin(1)  # the first to ring is a draw by the odds
+        noise = past.scene_noise(k, self.k).flatten(0, 1) * self.BLUR / self.k**0.5
+        weights = nn.functional.one_hot(picks, self.k) + noise - noise.mean(1, keepdim=True)
+        weights = weights.view(-1, k, self.k)
+        if code.shape[1] > 1:
+            return self._place(self._mix_first(code, weights, past), view)
+        return self._place(weights[past.scene] @ self.net(code).view(len(code), self.k, -1), view)
+
+    def cover(self, code: Tensor, view: View, k: int) -> Tensor:
+        """Map a code [A, 1, D] to [A, k, T, 2]: the first k heads, and past K, draws."""
+        heads: Tensor = self(code, view)[:, :k]
+        return heads if k <= self.k else torch.cat([heads, self.draw(code, view, k - self.k)], 1)
+
+    def _mix_first(self, code: Tensor, weights: Tensor, past: Past) -> Tensor:
+        """Decode codes [A, k, D] with heads that are mixed by weights [S, k, K], to [A, k, 2T].
+
+        A scene shares its weights. So the last layer is mixed once, and no agent needs all heads.
+        """
+        blocks, found = past.blocks, []
+        matrix, bias = (each.view(self.k, -1) for each in self.net[-1].parameters())
+        fitting = max(1, self.MIXED_AT_ONCE // (code.shape[1] * matrix.shape[1]))
+        for hidden, rows in zip(blocks.pad(self.net[:-1](code)), blocks.rows, strict=True):
+            count, parts = fitting if code.is_cpu else len(rows), []
+            shares = weights[past.scene[rows[:, 0]]]
+            for own, share in zip(hidden.split(count), shares.split(count), strict=True):
+                mixed = (share @ matrix).unflatten(-1, (-1, hidden.shape[-1]))
+                parts.append(own.transpose(1, 2) @ mixed.mT + (share @ bias)[:, :, None])
+            found.append(torch.cat(parts).transpose(1, 2))
+        return blocks.unpad(found)
+
+    def _place(self, departures: Tensor, view: View) -> Tensor:
+        """Add departures, which count for more the later they are, to the straight line."""
+        ahead = torch.arange(1, self.predict + 1, device=departures.device).repeat_interleave(2) / 4
+        straight = extrapolate(view.track, self.predict).flatten(1)[:, None]
+        futures = torch.addcmul(straight, departures.view(len(straight), -1, len(ahead)), ahead)
+        return futures.view(len(futures), -1, self.predict, 2)

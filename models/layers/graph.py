@@ -1,0 +1,210 @@
+"""Message passing among the agents of each scene. An edge runs from a sender to a receiver.
+
+`connect` picks the backend: DGL's operators for ragged and sparse graphs on a CPU, and dense torch
+for scenes of one size, other devices and installs without DGL. Values are [A, ...] on agents and
+[E, ...] on edges, which are ordered by receiver.
+"""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from shiftlab.core.devices import to_device
+from shiftlab.envs.scenes import Ints, members_of, offsets_of
+from shiftlab.models.batch import Past
+from shiftlab.models.ops.blocks import take
+from shiftlab.models.ops.fused import Rectified
+from shiftlab.models.ops.neighbours import nearest
+
+EDGES_AT_ONCE = 8192
+"""A CPU works on copies of a graph in groups that stay in its cache."""
+
+
+def connect(past: Past, neighbours: int | None = None) -> Graph:
+    """Let each agent listen to all others of its scene, or only to the nearest few."""
+    sizes = past.sizes
+    others = np.repeat(sizes - 1, sizes)
+    sparse = neighbours is not None and others.max() > neighbours
+    degrees = np.minimum(others, neighbours) if neighbours else others
+    receiver, slot = members_of(degrees)
+    rows = np.repeat(offsets_of(sizes)[:-1], sizes)[receiver] + slot
+    sender = past.from_host(rows + (rows >= receiver))
+    if neighbours and sparse:  # a small scene keeps its order, whatever else is in the batch
+        away = nearest(past.positions[:, -1].detach(), sizes, neighbours).flatten()
+        near = past.from_host(receiver) + away[past.from_host(receiver * neighbours + slot)]
+        sender = near.where(past.from_host(others[receiver] > neighbours), sender)
+    uneven = sparse or sizes.min() < sizes.max()
+    return (DglGraph if uneven and sender.is_cpu and _dgl() else DenseGraph)(degrees, sender)
+
+
+class Graph(ABC):
+    """Who listens to whom."""
+
+    receiver: Tensor
+    """[E]"""
+    sender: Tensor
+    """[E]"""
+
+    def __init__(self, degrees: Ints, sender: Tensor) -> None:
+        """Take how many agents each agent listens to, [A], and their rows, one after another."""
+        self._degrees, self._speakers = degrees, sender
+        self.share = 1 / self._tensor(degrees).clamp(min=1)
+        """[A]: one over the number of an agent's senders."""
+
+    @abstractmethod
+    def sum(self, values: Tensor) -> Tensor:
+        """Add up [E, ...] over the edges of each receiver, to [A, ...]."""
+
+    @abstractmethod
+    def max(self, values: Tensor) -> Tensor:
+        """Take the largest of [E, ...] over the edges of each receiver. Without any, it is zero."""
+
+    @abstractmethod
+    def softmax(self, scores: Tensor) -> Tensor:
+        """Turn [E, ...] into weights that sum to one over the edges of each receiver."""
+
+    @abstractmethod
+    def add(self, listening: Tensor, speaking: Tensor) -> Tensor:
+        """Return `listening[receiver] + speaking[sender]`."""
+
+    @cached_property
+    def slot(self) -> Tensor:
+        """[E]: the number of each edge among those of its receiver."""
+        edges = torch.arange(len(self.receiver), device=self.receiver.device)
+        return edges - torch.searchsorted(self.receiver, self.receiver)
+
+    def ends(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the values of each edge's receiver, and of its sender."""
+        return take(values, self.receiver), take(values, self.sender)
+
+    def groups(self, copies: int) -> list[int]:
+        """Divide so many copies of the graph into groups to work on at once."""
+        size = max(1, EDGES_AT_ONCE // len(self.receiver)) if self.receiver.is_cpu else copies
+        return [min(size, copies - done) for done in range(0, copies, size)]
+
+    def dot(self, listening: Tensor, speaking: Tensor) -> Tensor:
+        """Return the dot product of the two ends of each edge, along the last axis."""
+        return (take(listening, self.receiver) * take(speaking, self.sender)).sum(-1)
+
+    def weigh(self, weights: Tensor, messages: Tensor) -> Tensor:
+        """Sum messages [E, W] under each head's weights [E, heads], to [A, heads, W]."""
+        return self.sum(weights[..., None] * messages[:, None])
+
+    def mean(self, values: Tensor) -> Tensor:
+        return self.sum(values) * self.share.view(-1, *[1] * (values.dim() - 1))
+
+    def repeat(self, copies: int) -> Graph:
+        """Return the graph of so many copies of all scenes, one after another."""
+        firsts = len(self._degrees) * torch.arange(copies, device=self._speakers.device)
+        senders = (firsts[:, None] + self._speakers).flatten()
+        return type(self)(np.tile(self._degrees, copies), senders)
+
+    def _tensor(self, array: Ints) -> Tensor:
+        return to_device(array, self._speakers.device)
+
+
+class DenseGraph(Graph):
+    """Every receiver has equally many slots. Spare ones hold a loop that counts for nothing."""
+
+    def __init__(self, degrees: Ints, sender: Tensor) -> None:
+        super().__init__(degrees, sender)
+        self._shape = agents, slots = len(degrees), max(int(degrees.max()), 1)
+        self.receiver = self._tensor(np.repeat(np.arange(agents), slots))
+        self.sender, self._spare = sender, None
+        if degrees.min() < slots:
+            receiver, slot = members_of(degrees)
+            used = self._tensor(receiver * slots + slot)
+            self.sender = self.receiver.index_copy(0, used, sender)
+            self._spare = self.sender == self.receiver
+
+    def sum(self, values: Tensor) -> Tensor:
+        return self._by_listener(values, 0).sum(1)
+
+    def max(self, values: Tensor) -> Tensor:
+        largest = self._by_listener(values, -torch.inf).max(1).values
+        return largest if self._spare is None else largest.masked_fill(largest == -torch.inf, 0)
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        return self._by_listener(scores, -1e30).softmax(1).flatten(0, 1)
+
+    def add(self, listening: Tensor, speaking: Tensor) -> Tensor:
+        spoken = self._slotted(take(speaking, self.sender))
+        return (spoken + listening[:, None]).flatten(0, 1)
+
+    def weigh(self, weights: Tensor, messages: Tensor) -> Tensor:
+        return self._by_listener(weights, 0).mT @ self._slotted(messages)
+
+    def _by_listener(self, values: Tensor, spare: float) -> Tensor:
+        if self._spare is not None:
+            values = values.masked_fill(self._spare.view(-1, *[1] * (values.dim() - 1)), spare)
+        return self._slotted(values)
+
+    def _slotted(self, values: Tensor) -> Tensor:
+        return torch.unflatten(values, 0, self._shape)
+
+
+class DglGraph(Graph):
+    """Only the real edges, on DGL's built-in operators."""
+
+    def __init__(self, degrees: Ints, sender: Tensor) -> None:
+        super().__init__(degrees, sender)
+        self.receiver, self.sender = self._tensor(members_of(degrees)[0]), sender
+
+    @cached_property
+    def _graph(self) -> Any:
+        return _dgl().graph((self.sender, self.receiver), num_nodes=len(self._degrees))
+
+    def sum(self, values: Tensor) -> Tensor:
+        return self._apply("copy_e_sum", values)
+
+    def max(self, values: Tensor) -> Tensor:
+        # Unmasked, DGL hands a lone agent's gradient to the first edge.
+        lone = self._tensor(self._degrees).view(-1, *[1] * (values.dim() - 1)) == 0
+        return self._apply("copy_e_max", values).masked_fill(lone, 0)
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        return self._apply("edge_softmax", scores)
+
+    def add(self, listening: Tensor, speaking: Tensor) -> Tensor:
+        return self._apply("v_add_u", listening, speaking)
+
+    def dot(self, listening: Tensor, speaking: Tensor) -> Tensor:
+        return self._apply("v_dot_u", listening, speaking)[..., 0]
+
+    def _apply(self, operator: str, *values: Tensor) -> Tensor:
+        function = getattr(_dgl().ops, operator)
+        result: Tensor = function(self._graph, *(each.contiguous() for each in values))
+        return result
+
+
+class Reconsider(nn.Module):
+    """Passes values [E, ..., width] from edges to their receivers, and from both ends back."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.agents = nn.Sequential(Rectified(width, width), nn.Linear(width, 2 * width))
+        self.edges = Rectified(width, width)
+
+    def forward(self, graph: Graph, values: Tensor) -> Tensor:
+        ends = self.agents(graph.mean(values)).chunk(2, dim=-1)
+        again: Tensor = self.edges(graph.add(*ends).add_(values).relu_())
+        return again
+
+
+@cache
+def _dgl() -> Any:
+    """Return DGL, or None without a working one. Unless told its backend, it writes to the home."""
+    os.environ.setdefault("DGLBACKEND", "pytorch")
+    try:
+        import dgl
+        import dgl.ops
+    except (Exception, SystemExit):  # a build for another torch fails in many ways
+        return None
+    return dgl

@@ -1,0 +1,89 @@
+"""Tune a copy of a model on a few scenes of a new domain."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from shiftlab.core.devices import repeatable
+from shiftlab.envs.scenes import Scenes, members_of
+from shiftlab.evaluation.scoring import score
+from shiftlab.models.batch import NEW_DOMAIN, Batch
+from shiftlab.models.forecaster import Forecaster, TuningBudget
+from shiftlab.models.settings import Training
+from shiftlab.training.trainer import fit
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """Adapts one trained model, which it never changes."""
+
+    source: Forecaster
+    best_of: int
+    device: torch.device
+    seed: int = 0
+
+    def adapt(self, scenes: Scenes, method: str) -> Forecaster:
+        """Return the adapted model. `default` keeps the source unless tuning is seen to help."""
+        if not len(scenes):
+            return self.source
+        if method != "default":
+            return self._tuned(scenes, method)
+        gains = self._gains(scenes)
+        best = max(gains, key=gains.__getitem__)
+        return self._tuned(scenes, best, calibrate=True) if gains[best] > 0 else self.source
+
+    def _gains(self, scenes: Scenes) -> dict[str, float]:
+        """Tune on each half of the scenes, and compare with the source on the other half."""
+        gains = dict.fromkeys(self.source.default_among, 0.0)
+        for tuning, held_out in halves(scenes):
+            batch = Batch.of([held_out], self.device)
+            before = score(self.source.diverse, batch, self.best_of)["joint_ade"]
+            for method in gains:
+                model = self._tuned(tuning, method, calibrate=True)
+                after = score(model.diverse, batch, self.best_of)["joint_ade"]
+                gains[method] += (before - after) * len(held_out)
+        return {method: -math.inf if math.isnan(gain) else gain for method, gain in gains.items()}
+
+    def _tuned(self, scenes: Scenes, method: str, calibrate: bool = False) -> Forecaster:
+        source, batch = self.source, Batch.of([scenes], self.device)
+        trained = source.settings
+        assert isinstance(trained, Training)
+        steps, share = source.tuning_budgets.get(method, TuningBudget())
+        settings = Training(steps=steps, batch=trained.batch, lr=trained.lr * share, weight_decay=0)
+        with repeatable(self.seed):
+            if method == "scratch":
+                model = type(source)(trained, replace(source.shape, domains=1)).to(self.device)
+                model.prepare(batch)
+            else:
+                model = copy.deepcopy(source)
+            if calibrate:
+                model.calibrate(batch)
+            batch = replace(batch, domain=torch.full_like(batch.domain, NEW_DOMAIN))
+            fit(model, batch, settings, model.adaptable().get(method))
+        return model
+
+
+def methods_of(model: Forecaster) -> list[str]:
+    return [*model.adaptable(), "scratch"]
+
+
+def halves(scenes: Scenes) -> Iterator[tuple[Scenes, Scenes]]:
+    """Yield scenes to tune on and scenes to judge by, twice. The two never share a moment.
+
+    Each recording is cut in the middle of its scenes, so both halves see every place.
+    """
+    scenes = scenes.select(np.lexsort((scenes.start, scenes.recording)))
+    _, counts = np.unique(scenes.recording, return_counts=True)
+    _, rank = members_of(counts)
+    early = rank < np.repeat((counts + np.arange(len(counts)) % 2) // 2, counts)
+    for side in (early, ~early):
+        held_out = scenes.select(np.flatnonzero(side))
+        tuning = scenes.select(np.flatnonzero(~scenes.overlaps(held_out)))
+        if len(tuning) and len(held_out):
+            yield tuning, held_out

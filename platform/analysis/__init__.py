@@ -1,0 +1,1 @@
+"""Estimates, comparisons and the verdict, computed from a run's stored tables."""

@@ -1,0 +1,81 @@
+"""The verb `draw`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from shiftlab.api.opening import choose_models, in_each_split, load_data, open_run
+from shiftlab.core.errors import ShiftlabError
+from shiftlab.envs.dataset import Dataset
+from shiftlab.envs.domain import Domain
+from shiftlab.envs.scenes import Scenes
+from shiftlab.rendering.terminal.console import say, terminal
+from shiftlab.storage.folder import Run
+
+PANELS = 6
+
+
+def draw(
+    run: str | Path | None = None,
+    *,
+    domain: str | None = None,
+    model: str | Sequence[str] = (),
+    scene: int = 0,
+    trust_code: bool = False,
+) -> list[Path]:
+    """Draw test scenes with each model's forecasts, and where it has them, relations and latents.
+
+    The domain defaults to the run's first. `scene` numbers the test scene to show; the picture of
+    forecasts adds others at even steps from it. Returns the files, which lie in the run folder.
+    """
+    domains = [] if domain is None else [domain]
+    drawn = in_each_split(
+        open_run(run, trust_code), domains, lambda part, own: _draw(part, own, model, scene)
+    )
+    return [path for paths in drawn.values() for path in paths]
+
+
+def _draw(folder: Run, domains: list[str], model: str | Sequence[str], scene: int) -> list[Path]:
+    models, dataset = choose_models(folder, model), load_data(folder)
+    shown = dataset.domain(domains[0]) if domains else dataset.test_domains[0]
+    scenes = dataset.test(shown)
+    if not 0 <= scene < len(scenes):
+        raise ShiftlabError(f"--scene: {shown} has the test scenes 0 to {len(scenes) - 1}")
+    count = min(PANELS, len(scenes))
+    several = scenes.select((scene + np.arange(count) * len(scenes) // count) % len(scenes))
+    one = scenes.select(np.array([scene]))
+    probed = (_with_neutral(dataset, shown) or scenes).select(np.array([scene]))
+
+    from shiftlab.rendering.figures.canvas import save
+    from shiftlab.rendering.figures.forecasts import (
+        forecasts_figure,
+        latents_figure,
+        relations_figure,
+    )
+    from shiftlab.storage.weights import open_model
+
+    console, best_of, paths = terminal(), folder.experiment.source.best_of, []
+    with folder.store.locked():
+        for name, seeds in models.items():
+            forecaster = open_model(folder, name, folder.model_path(name, seeds[0]))
+            title = f"{name}, seed {seeds[0]}, in {shown}"
+            figures = {
+                "forecasts": forecasts_figure(forecaster, several, best_of, title),
+                "relations": relations_figure(forecaster, probed, title),
+                "latents": latents_figure(forecaster, one, title),
+            }
+            for kind, figure in figures.items():
+                if figure is not None:
+                    paths.append(save(folder, figure, str(shown), f"{name}-{kind}-{scene}"))
+                    say(console, folder.shown(paths[-1]))
+    return paths
+
+
+def _with_neutral(dataset: Dataset, domain: Domain) -> Scenes | None:
+    """Return the domain's scenes with a particle that has no charge, if the source can make one."""
+    if "neutral" not in dataset.splits.maker.knobs or "neutral" in domain.knobs:
+        return None
+    return dataset.test(Domain("", domain.shifts).with_shift("neutral", 1))

@@ -1,0 +1,110 @@
+"""The cases that run on the device. They import nothing but torch and numpy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from shiftlab.adaptation.adapter import Adapter
+from shiftlab.benchmark.measure import Case, Measured, Setup, Work, flops_of, timed
+from shiftlab.envs.scenes import Scenes
+from shiftlab.envs.simulators.walkers import walkers
+from shiftlab.evaluation.scoring import score, slices
+from shiftlab.metrics.collisions import collides
+from shiftlab.metrics.mmd import ConditionalMmd
+from shiftlab.models.batch import Batch
+from shiftlab.models.catalog import MODELS
+from shiftlab.models.forecaster import Forecaster, Shape
+from shiftlab.models.settings import Training
+from shiftlab.training.trainer import Trainer
+
+K = 20
+
+
+def train(setup: Setup) -> Iterator[Case]:
+    """One step of the training loop, on a batch of this size."""
+
+    def measure(kind: str, count: int) -> Measured:
+        model, batch = _ready(setup, kind, count)
+        assert isinstance(model.settings, Training)
+        loop = Trainer(model.train(), batch, model.settings)
+
+        def step() -> None:
+            loop.take_step(batch.shard(0, count), progress=0.5)  # a new batch has cached nothing
+
+        return replace(timed(step, setup.device), flops=flops_of(step))
+
+    for kind in _trainable(setup):
+        yield Case(kind, setup.scenes, "scenes", partial(measure, kind))
+
+
+def sample(setup: Setup) -> Iterator[Case]:
+    """Twenty futures of each scene: the diverse set, and where they differ, independent draws."""
+
+    def measure(kind: str, sampler: str, count: int) -> Measured:
+        model, batch = _ready(setup, kind, count)
+
+        @torch.no_grad()
+        def forecast() -> None:
+            for part in slices(batch, K):
+                getattr(model, sampler)(part.past, K)
+
+        return timed(forecast, setup.device)
+
+    for kind in setup.models:
+        yield Case(kind, setup.scenes, "scenes", partial(measure, kind, "diverse"))
+        if _ready(setup, kind, 1)[0].has_diverse_sets():
+            yield Case(f"{kind}@iid", setup.scenes, "scenes", partial(measure, kind, "sample"))
+
+
+def metrics(setup: Setup) -> Iterator[Case]:
+    """Each is given the forecasts of constant velocity, which cost next to nothing."""
+
+    def errors(model: Forecaster, batch: Batch) -> Work:
+        return lambda: score(model.sample, batch, K)
+
+    def mmd(model: Forecaster, batch: Batch) -> Work:
+        tracks = batch.past.positions, batch.future, model.sample(batch.past, 1)[0]
+        past, true, drawn = (each.reshape(len(batch), -1) for each in tracks)
+        return lambda: ConditionalMmd(past, true)(drawn[len(batch) // 2 :])
+
+    def collisions(model: Forecaster, batch: Batch) -> Work:
+        futures = model.sample(batch.past, 1)[0].cpu().numpy()
+        return lambda: collides(futures, batch.past.sizes, 0.2)
+
+    def measure(metric: Callable[[Forecaster, Batch], Work], count: int) -> Measured:
+        return timed(metric(*_ready(setup, "constant-velocity", count)), setup.device)
+
+    for name, metric in {"ade, fde": errors, "mmd2": mmd, "collision_rate": collisions}.items():
+        yield Case(name, 10 * setup.scenes, "scenes", partial(measure, metric))
+
+
+def adapt(setup: Setup) -> Iterator[Case]:
+    """The method `default` with its check, for the first model that has weights."""
+
+    def measure(kind: str, count: int) -> Measured:
+        adapter = Adapter(_ready(setup, kind, count)[0], K, setup.device)
+        new = _scenes(setup, count, seed=1)
+        warm_up = partial(adapter.adapt, _scenes(setup, 1), "default")
+        return timed(partial(adapter.adapt, new, "default"), setup.device, warm_up)
+
+    for kind in _trainable(setup)[:1]:
+        yield Case(kind, max(2, setup.scenes // 2), "scenes", partial(measure, kind))
+
+
+def _trainable(setup: Setup) -> list[str]:
+    return [kind for kind in setup.models if issubclass(MODELS[kind].settings, Training)]
+
+
+def _scenes(setup: Setup, count: int, seed: int = 0) -> Scenes:
+    return walkers([setup.agents] * count, seed, setup.observe, setup.predict)
+
+
+def _ready(setup: Setup, kind: str, count: int) -> tuple[Forecaster, Batch]:
+    scenes = [_scenes(setup, count)]
+    model, batch = MODELS[kind].build({}, Shape.of(scenes)), Batch.of(scenes, setup.device)
+    model.to(setup.device).eval().prepare(batch)
+    return model, batch

@@ -1,0 +1,37 @@
+"""What a search costs beyond its trainings."""
+
+from __future__ import annotations
+
+import io
+import time
+from collections.abc import Iterator
+from contextlib import chdir, redirect_stdout
+from importlib import import_module
+
+import pandas as pd
+
+from shiftlab.api.experiment import sweep
+from shiftlab.benchmark.measure import Case, Measured, Setup
+
+TINY = {
+    "data": {"source": "crowds", "scenes": 8},
+    "models": {"gcrl": {"steps": 10, "hidden": 8}},
+    "baselines": [],
+    "search": {"early_stopping": False},
+    "seeds": 1,
+    "parallel": 1,
+}
+
+
+def trials(setup: Setup) -> Iterator[Case]:
+    """The wall time of a sweep on a private Ray, less its trials' own, divided among them."""
+    import_module("ray")
+
+    def measure(count: int) -> Measured:
+        out, started = setup.folder / f"run-{count}", time.perf_counter()
+        with chdir(setup.folder), redirect_stdout(io.StringIO()):
+            sweep(TINY, f"search.trials={count}", out=out, address="local")
+        wall = time.perf_counter() - started
+        return Measured((wall - pd.read_csv(out / "trials.csv").seconds.sum()) / count)
+
+    yield Case("overhead of one", 5, "trials", measure)

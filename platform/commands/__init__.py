@@ -1,1 +1,0 @@
-"""The verbs of the Python API, and the command line on top of them."""

@@ -1,0 +1,1 @@
+"""Errors, files, devices and logging, which every other package may use."""

@@ -1,0 +1,1 @@
+"""Runs an experiment's jobs, in this process or on Ray."""

@@ -1,0 +1,179 @@
+"""Carries out jobs in this process."""
+
+from __future__ import annotations
+
+import copy
+import math
+import time
+import traceback
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import cycle
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from shiftlab.config.selection import Rule, rule_of
+from shiftlab.core.devices import default_device, repeatable
+from shiftlab.core.distributed import SINGLE_PROCESS, DistributedContext
+from shiftlab.core.errors import ModelError
+from shiftlab.envs.dataset import Dataset
+from shiftlab.envs.scenes import Scenes
+from shiftlab.evaluation.evaluator import Evaluator
+from shiftlab.evaluation.probes import probe
+from shiftlab.evaluation.scoring import score
+from shiftlab.execution.jobs import CHECKS, Broken, Check, Event, Finished, Job
+from shiftlab.execution.training_state import Checkpoint
+from shiftlab.models.batch import Batch
+from shiftlab.models.catalog import MODELS
+from shiftlab.models.forecaster import Forecaster, Shape
+from shiftlab.models.settings import Training
+from shiftlab.plugins.importing import entry_of
+from shiftlab.storage.tables import Row
+from shiftlab.storage.weights import dump_model
+from shiftlab.testing import check_outputs
+from shiftlab.training.trainer import Trainer
+
+SECONDS_BETWEEN_CHECKPOINTS = 1.0
+
+
+class JobRunner:
+    """Holds a data set on the device, for one job after another. A distributed's members each have one."""
+
+    def __init__(
+        self, dataset: Dataset, best_of: int, distributed: DistributedContext = SINGLE_PROCESS
+    ) -> None:
+        self.dataset, self.best_of, self.distributed = dataset, best_of, distributed
+        self.device = default_device()
+
+    @cached_property
+    def _train(self) -> Batch:
+        return Batch.of(list(self.dataset.train.values()), self.device)
+
+    @cached_property
+    def _validation_scenes(self) -> list[Scenes]:
+        return [each.thinned(self.dataset.validate_on) for each in self.dataset.validation.values()]
+
+    @cached_property
+    def _validation(self) -> list[Batch]:
+        return [Batch.of([scenes], self.device) for scenes in self._validation_scenes]
+
+    @cached_property
+    def _pooled_validation(self) -> Batch:
+        return Batch.of(self._validation_scenes, self.device)
+
+    @cached_property
+    def _oracle(self) -> list[Batch]:
+        tests = map(self.dataset.test, self.dataset.test_domains)
+        return [Batch.of([each.thinned(self.dataset.validate_on)], self.device) for each in tests]
+
+    @cached_property
+    def _exams(self) -> list[Evaluator]:
+        """This member's run of the test domains."""
+        domains, rank, size = (
+            self.dataset.test_domains,
+            self.distributed.rank,
+            self.distributed.size,
+        )
+        own = domains[len(domains) * rank // size : len(domains) * (rank + 1) // size]
+        return [Evaluator(self.dataset, d, self.best_of, self.device) for d in own]
+
+    def work(self, job: Job) -> Generator[Event, None, None]:
+        """Yield checks, and last a `Finished` or a `Broken`."""
+        try:
+            with repeatable(job.seed):
+                yield from self._work(job)
+        except Exception as error:
+            if self.distributed.is_communication_error(error):
+                raise
+            if isinstance(error.__cause__ or error, FloatingPointError):
+                yield Broken("diverged", str(error))
+            else:
+                yield Broken("failed", describe(error), traceback.format_exc())
+
+    def _work(self, job: Job) -> Iterator[Event]:
+        started = time.monotonic()
+        domains, rule = list(self.dataset.train.values()), rule_of(job.model)
+        if rule == "lodo" and job.trial is not None:
+            folds = [domains[:index] + domains[index + 1 :] for index in range(len(domains))]
+            trainings = [(fold, Batch.of(fold, self.device)) for fold in folds]
+        else:
+            trainings = [(domains, self._train)]
+        entry = entry_of(job.code) if job.code else MODELS[job.kind]
+        models, loops = [], []
+        for scenes, batch in trainings:
+            model = entry.build(job.settings, Shape.of(scenes)).to(self.device).eval()
+            model.prepare(batch)
+            if job.code:
+                check_outputs(copy.deepcopy(model), next(batch.split(3)))
+            models.append(model)
+            if isinstance(model.settings, Training):
+                loops.append(Trainer(model, batch, model.settings, distributed=self.distributed))
+        if loops:
+            judge = partial(self._judge, models, rule)
+            yield from self._fit_and_keep_best(loops, judge, job, started)
+        if job.trial is not None:
+            yield Finished()
+            return
+
+        own = [exam.take(model, job.model, job.seed) for exam in self._exams]
+        taken = [tables for member in self.distributed.all_gather(own) for tables in member]
+        if self.distributed.rank > 0:
+            yield Finished()
+            return
+        results = [row for scores, _ in taken for row in scores]
+        influences = [row for _, blocks in taken for row in blocks]
+        probes: list[Row] = [
+            {"model": job.model, "seed": job.seed, **row}
+            for row in probe(model, self._pooled_validation, self.best_of)
+        ]
+        yield Finished(dump_model(model, job.kind), results, probes, influences)
+
+    def _judge(self, models: list[Forecaster], rule: Rule) -> float:
+        """Score one model in every domain, or each of several in the domain that it left out."""
+        parts = self._oracle if rule == "oracle" else self._validation
+        errors = [
+            score(model.diverse, part, self.best_of, distributed=self.distributed)["joint_ade"]
+            for model, part in zip(cycle(models), parts)
+        ]
+        return float(np.max(errors)) if rule == "worst" else fmean(errors)
+
+    def _fit_and_keep_best(
+        self, loops: list[Trainer], judge: Callable[[], float], job: Job, started: float
+    ) -> Iterator[Check]:
+        """Advance the loops side by side. The first one's model ends with its best weights."""
+        model, state = loops[0].model, Checkpoint()
+        if job.checkpoint:
+            state = Checkpoint.load(job.checkpoint)
+            for loop, stored in zip(loops, state.loops, strict=True):
+                loop.restore(stored)
+            started -= state.checks[-1].seconds
+            yield from state.checks
+        saved = time.monotonic()
+        for stages in zip(*(loop.run(CHECKS) for loop in loops), strict=False):
+            share, loss, error = stages[0].share, fmean(stage.loss for stage in stages), judge()
+            if not math.isfinite(loss + error):
+                raise FloatingPointError(
+                    f"at {share:.0%} the loss is {loss:.3g} and the score {error:.3g}"
+                )
+            if all(error < check.score for check in state.checks):
+                state.best = {name: value.clone() for name, value in model.state_dict().items()}
+            now = time.monotonic()
+            state.checks.append(check := Check(share, loss, error, now - started))
+            needed = self.distributed.rank == 0 and (share < 1 or job.trial is None)
+            if needed and now - saved >= SECONDS_BETWEEN_CHECKPOINTS:
+                saved, state.loops = now, [loop.state() for loop in loops]
+                check = replace(check, checkpoint=state.dump())
+            yield check
+        model.load_state_dict(state.best)
+
+
+def describe(error: Exception) -> str:
+    """Name an error in one line. On a CPU, torch runs out of memory with a `RuntimeError`."""
+    cause, first = error.__cause__ or error, str(error).strip().partition("\n")[0]
+    if isinstance(cause, MemoryError | torch.OutOfMemoryError) or "CPUAllocator" in str(error):
+        return f"ran out of memory: {first}".removesuffix(": ")
+    named = first if isinstance(error, ModelError) else f"{type(error).__name__}: {first}"
+    return named.removesuffix(": ")

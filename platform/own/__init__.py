@@ -1,1 +1,0 @@
-"""A user's own model: its code, and when that may run."""

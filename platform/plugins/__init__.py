@@ -1,0 +1,1 @@
+"""Users' own models: their code, and when it may run."""

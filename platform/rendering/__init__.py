@@ -1,0 +1,1 @@
+"""Results as text, figures and pages. Statistics come from `analysis`."""

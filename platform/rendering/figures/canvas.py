@@ -1,0 +1,104 @@
+"""Figures, and the parts that every picture of a scene has."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import Arc, Circle, Rectangle
+from matplotlib.ticker import LogFormatter
+
+from shiftlab.core.files import file_name
+from shiftlab.envs.scenes import Floats, Scenes
+from shiftlab.envs.sources.nba import BALL
+from shiftlab.storage.folder import Run
+
+SHOWN_PAST = 15
+"""Earlier observed steps would only clutter a picture."""
+FLOOR = {"color": "0.75", "linewidth": 0.8, "fill": False, "zorder": 0}
+
+
+def panels(rows: int, columns: int, title: str) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(4.4 * columns, 4.2 * rows + 0.6), layout="constrained")
+    figure.suptitle(title, parse_math=False, wrap=True)
+    return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+
+
+def save(run: Run, figure: Figure, domain: str, name: str) -> Path:
+    path = run.path / "pictures" / file_name(domain) / f"{name}.png"
+    run.store.write(path, rendered(figure, "png"))
+    return path
+
+
+def rendered(figure: Figure, format: str) -> bytes:
+    content = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # in a name of the user's
+        figure.savefig(
+            content, format=format, dpi=110, metadata={"Date": None} if format == "svg" else None
+        )
+    return content.getvalue()
+
+
+def plain_log_axis(axes: Axes) -> None:
+    axes.set_yscale("log")
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(_Plain(minor_thresholds=(2, 0.5)))
+
+
+class _Plain(LogFormatter):
+    """Labels the same ticks, without powers of ten."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return super().__call__(x, pos) and f"{x:g}"
+
+
+def draw_scene(axes: Axes, scene: Scenes, faint: Floats, bold: Floats | None = None) -> None:
+    """Draw one scene's past and truth, forecasts `faint` [K, A, T, 2], and one `bold` [A, T, 2]."""
+    past, truth = np.split(scene.positions, [scene.observe], axis=1)
+    colours = colormaps["tab10"](np.arange(scene.agents) % 10)
+    if is_court := BALL in scene.channels and scene.anchored and scene.unit == "ft":
+        ball = scene.features[:, -1, scene.channels.index(BALL)] > 0
+        colours[~ball] = colours[: np.count_nonzero(~ball)].copy()
+        colours[ball] = (0, 0, 0, 1)
+
+    def lines(futures: Floats, **style: Any) -> None:
+        joined = np.concatenate([past[:, -1:], futures], axis=1)
+        axes.add_collection(LineCollection(list(joined), colors=colours, **style))
+
+    for futures in faint:
+        lines(futures, linewidths=1, alpha=0.4)
+    if bold is not None:
+        lines(bold, linewidths=2)
+    lines(truth, linewidths=2, linestyles=(0, (1, 1)))
+    axes.add_collection(LineCollection(list(past[:, -SHOWN_PAST:]), colors="0.6", linewidths=1))
+    axes.scatter(past[:, -1, 0], past[:, -1, 1], c=colours, s=30, zorder=3)
+    axes.scatter(truth[:, -1, 0], truth[:, -1, 1], c=colours, s=30, marker="x", zorder=3)
+    axes.set_aspect("equal", adjustable="datalim")
+    axes.set_xlabel(scene.unit, parse_math=False)
+    if is_court:
+        _draw_court(axes)
+
+
+def _draw_court(axes: Axes) -> None:
+    """Add an NBA court, in feet, without widening the view."""
+    parts = [Rectangle((0, 0), 47, 50), Rectangle((47, 0), 47, 50), Circle((47, 25), 6)]
+    for baseline, inward in ((0, 1), (94, -1)):
+        basket = (baseline + 5.25 * inward, 25)
+        parts += [
+            Rectangle((baseline, 17), 19 * inward, 16),
+            Circle((baseline + 19 * inward, 25), 6),
+            Circle(basket, 0.75),
+            Arc(basket, 47.5, 47.5, angle=90 - 90 * inward, theta1=-67.9, theta2=67.9),
+            *(Rectangle((baseline, side), 14.2 * inward, 0) for side in (3, 47)),
+        ]
+    for part in parts:
+        part.set(**FLOOR)
+        axes.add_artist(part)

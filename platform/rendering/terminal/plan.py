@@ -1,0 +1,41 @@
+"""What `--dry-run` shows."""
+
+from __future__ import annotations
+
+from rich.console import Console
+
+from shiftlab.config.experiment import Experiment
+from shiftlab.envs.dataset import LEFT_OUT, Dataset
+from shiftlab.models.settings import Range, Training
+from shiftlab.rendering.terminal.console import say
+from shiftlab.storage.folder import Run
+
+
+def show_plan(console: Console, experiment: Experiment, run: Run) -> None:
+    verb = "resume" if run.exists() else "start"
+    say(console, f"{experiment.file.name} would {verb} in {run}", "bold")
+    if holdouts := experiment.source.holdouts():
+        say(console, f"For each held-out place of {', '.join(holdouts)}:")
+    for model in experiment.models.values():
+        settings = model.settings
+        if not isinstance(settings, Training):
+            say(console, f"{model.name}: no training")
+            continue
+        length = f"{settings.epochs} epochs" if settings.epochs else f"{settings.steps} steps"
+        search = f"trials: {model.trials}, then " if model.trials else ""
+        say(console, f"{model.name}: {search}seeds: {experiment.file.seeds}, of {length} each")
+        for key, span in model.space.items():
+            if isinstance(span, Range):
+                say(console, f"  {key}: {span.low:g} to {span.high:g}{', log scale' * span.log}")
+            else:
+                say(console, f"  {key}: one of {', '.join(map(str, span))}")
+
+
+def show_data(console: Console, dataset: Dataset) -> None:
+    say(console, "Data", "bold")
+    for part, domains in dataset.parts().items():
+        for name, scenes in domains.items():
+            say(console, f"{part} {name}: {len(scenes)} scenes, {scenes.agents} agents")
+    say(console, f"test domains: {', '.join(map(str, dataset.test_domains))}")
+    for reason, count in dataset.splits.left_out.items():
+        say(console, f"left out: {count} {LEFT_OUT[reason]}")

@@ -1,0 +1,78 @@
+"""Plots made of characters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+
+from rich.text import Text
+
+from shiftlab.rendering.terminal.console import printable
+
+BARS = "▁▂▃▄▅▆▇█"
+MARKS = (
+    ("o", "green"),
+    ("x", "red"),
+    ("+", "cyan"),
+    ("*", "yellow"),
+    ("#", "magenta"),
+    ("@", "blue"),
+    ("%", "white"),
+    ("&", "bright_red"),
+    ("^", "bright_green"),
+)
+AXIS = 8
+"""Columns for the labels of the vertical axis."""
+
+
+def sparkline(values: Sequence[float]) -> str:
+    """Return one bar for each value.
+
+    >>> sparkline([7, 3, 1, 0])
+    '█▄▂▁'
+    """
+    low, high = min(values, default=0), max(values, default=0)
+    return "".join(BARS[round((value - low) / (high - low or 1) * 7)] for value in values)
+
+
+def scatter(
+    series: Mapping[str, Sequence[float]], ticks: Sequence[str], width: int, height: int
+) -> list[Text]:
+    """Plot each series over the ticks, on a logarithmic axis, with the legend underneath.
+
+    At a tick the series stand side by side, so equal values do not hide each other. Values that
+    are missing or not positive are left out.
+    """
+    drawn = [value for values in series.values() for value in values if 0 < value < math.inf]
+    slot = (width - AXIS) // len(ticks)
+    if not drawn or slot < len(series):
+        return []
+    slot = min(slot, 16)
+    top = math.log(max(drawn))
+    span = max(top - math.log(min(drawn)), 0.1)  # a closer view would show only noise
+    grid = [[(" ", "")] * (slot * len(ticks)) for _ in range(height)]
+    marks = dict(zip(series, cycle(MARKS)))
+    for place, (name, values) in enumerate(series.items(), start=(slot - len(series)) // 2):
+        for tick, value in enumerate(values):
+            if 0 < value < math.inf:
+                row = round((top - math.log(value)) / span * (height - 1))
+                grid[row][tick * slot + place] = marks[name]
+
+    lines = []
+    for row, cells in enumerate(grid):
+        level = math.exp(top - span * row / (height - 1))
+        texts = (f"{level:>{AXIS - 2}.{digits}g}" for digits in (3, 2, 1))
+        lines.append(Text.assemble((f"{min(texts, key=len)} ┤", "dim"), *cells))
+    if max(map(len, ticks)) >= slot and len({tick.rpartition("=")[0] for tick in ticks}) == 1:
+        ticks = [tick.rpartition("=")[2] for tick in ticks]  # all have the same `radius=`
+    labels = "".join(printable(tick)[: slot - 1].center(slot) for tick in ticks)
+    lines.append(Text(" " * AXIS + labels, "dim"))
+    for index, name in enumerate(series):
+        entry = Text.assemble(marks[name], " ", printable(name), "  ")
+        if not index or lines[-1].cell_len + entry.cell_len > width + 2:
+            lines.append(Text(" " * AXIS))
+        lines[-1] += entry
+    for text in lines:
+        text.rstrip()
+    return lines

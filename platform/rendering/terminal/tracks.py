@@ -1,0 +1,118 @@
+"""What `data` shows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from rich.console import Console
+
+from shiftlab.envs.dataset import LEFT_OUT
+from shiftlab.envs.readers.recording import Recording
+from shiftlab.envs.readers.standard import Standard
+from shiftlab.envs.scenes import Floats
+from shiftlab.envs.sources.files import Files
+from shiftlab.envs.tracks.segments import Segments
+from shiftlab.envs.tracks.windows import Windows
+from shiftlab.envs.units import DEGREE, METRE, metres_in
+from shiftlab.rendering.terminal.console import line, say
+
+PLOT_ROWS, PLOT_COLUMNS, PLOT_POINTS = 10, 70, 4000
+_DOTS = np.array([[1, 8], [2, 16], [4, 32], [64, 128]])
+"""The bit of each dot of a Braille character."""
+
+
+def show_tracks(
+    console: Console,
+    files: Files,
+    recordings: Sequence[Recording],
+    standard: Standard,
+    windows: Windows,
+    left_out: Counter[str],
+) -> None:
+    """Describe one domain."""
+
+    def each(texts: list[str]) -> str:
+        distinct = list(dict.fromkeys(texts))
+        return "; ".join(distinct[:3]) + "; ..." * (len(distinct) > 3)
+
+    rows = sum(len(r.tracks.frame) for r in recordings)
+    agents = sum(len(r.scene_of) for r in recordings)
+    parts, tracks = sum(len(r.scene_names) for r in recordings), windows.timeline.tracks
+    count = sum(r.files for r in recordings)
+    several = f"{count:,} files: " * (count > 1)
+    say(console, f"{tracks.name}: {several}{each([r.format for r in recordings])}", "bold")
+    facts = {
+        "Columns": each([_columns(r) for r in recordings])
+        + "".join(f", feature {f}" for f in files.features),
+        "Read": f"{rows:,} rows of {agents:,} agents" + f" in {parts:,} recordings" * (parts > 1),
+        "Step": each([_step(r, standard.step) for r in recordings]),
+    }
+    if len(tracks.frame):
+        known = files.unit or any(r.unit or r.scale for r in recordings)
+        ends = np.array([tracks.positions.min(0), tracks.positions.max(0)])
+        facts["Extent"] = _extent(ends, standard.unit) + " (assumed: set unit=...)" * (not known)
+        if standard.unit != METRE and (metres := metres_in(standard.unit)):
+            facts["In m"] = _extent(ends * metres, METRE)
+        if any(r.unit == DEGREE for r in recordings):
+            facts["Extent"] += ", projected from degrees"
+    facts["Scenes"] = (
+        f"{len(windows.sizes):,} of {files.observe} + {files.predict} steps, with "
+        f"{len(windows.rows):,} windows of single agents"
+    )
+    if len(windows.sizes):
+        facts["Scenes"] += f", up to {windows.sizes.max():,} in one"
+    if any(r.unused_size for r in recordings):
+        facts["Boxes"] = "x and y are taken as their centres. If they are a corner, set box=corner"
+    if len(recordings) > 1:
+        facts["Files"] = "Each is a recording. If they are parts of one, set join=true"
+    for label, text in facts.items():
+        say(console, f"{label:9}{text}")
+    reasons = [f"{left_out[key]:,} {text}" for key, text in LEFT_OUT.items() if left_out[key]]
+    for index, text in enumerate(reasons or ["nothing"]):
+        say(console, f"{'' if index else 'Left out':9}{text}", "yellow" if reasons else "")
+    if len(tracks.frame) and not console.options.ascii_only:
+        points = tracks.positions[:: 1 + len(tracks.frame) // PLOT_POINTS]
+        for text in dots(points, min(PLOT_COLUMNS, max(1, console.width - 10)), PLOT_ROWS):
+            console.print(line(" " * 9 + text, "cyan"))
+
+
+def dots(points: Floats, columns: int, rows: int) -> list[str]:
+    """Plot points [N, 2] with equal axes, in Braille characters.
+
+    >>> dots(np.array([[0, 0], [1, 1], [2, 2], [3, 3]]), 2, 1)
+    ['⡠⠊']
+    """
+    points = (points - [points[:, 0].min(), points[:, 1].max()]) * [1, -1]
+    size = (points.max(0) / [2 * columns - 1, 4 * rows - 1]).max() or 1
+    x, y = (points / size).round().astype(int).T
+    cells = np.zeros((y.max() // 4 + 1, x.max() // 2 + 1), int)
+    np.bitwise_or.at(cells, (y // 4, x // 2), _DOTS[y % 4, x % 2])
+    return ["".join(chr(0x2800 + c) if c else " " for c in row).rstrip() for row in cells]
+
+
+def _extent(ends: Floats, unit: str) -> str:
+    """Tiny lengths keep three digits."""
+    style = "z,.2f" if np.ptp(ends, axis=0).max() >= 0.1 or not ends.any() else "z.3g"
+    spans = (
+        f"{axis} {a:{style}} to {b:{style}}" for axis, (a, b) in zip("xy", ends.T, strict=True)
+    )
+    return f"{', '.join(spans)} {unit}"
+
+
+def _columns(recording: Recording) -> str:
+    return ", ".join(r if r == name else f"{r} = {name}" for r, name in recording.columns.items())
+
+
+def _step(recording: Recording, seconds: float | None) -> str:
+    clock, rate = recording.clock, recording.rate
+    text = (
+        f"{recording.step / clock.per_unit:.6g} {'units of its time' if clock.timed else 'frames'}"
+    )
+    text = text.replace("1 frames", "1 frame") if recording.step == 1 else text
+    if rate:
+        text = f"{text}, or " * (not clock.timed) + f"{recording.step / rate:.4g} s"
+    if (timeline := recording.timeline(seconds)).step != recording.step:
+        return f"{text}, resampled to {seconds:g} s"
+    return text + ", uneven and so resampled" * bool(len(Segments(timeline).off_step))

@@ -1,1 +1,0 @@
-"""Which job runs next, and with which settings."""

@@ -1,0 +1,52 @@
+"""Which folder a command uses when it is given none."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from shiftlab.config.experiment import Experiment
+from shiftlab.core.errors import DamagedRun, ShiftlabError
+from shiftlab.core.files import file_name, write
+from shiftlab.storage.folder import MANIFEST, Run
+
+RUNS = Path("runs")
+LATEST = RUNS / ".latest"
+
+
+def folder_for(experiment: Experiment, out: str | Path | None) -> Run:
+    """Return `out`, or the first of `runs/NAME`, `runs/NAME-2`, ... that suits the experiment.
+
+    `$SHIFTLAB_RUNS`, a folder or an `s3://` URI, takes the place of `runs`.
+    """
+    if out is not None:
+        run = Run(out)
+        run.check_free_for(experiment)
+        return run
+    parent = os.environ.get("SHIFTLAB_RUNS") or str(RUNS)
+    first, numbers = f"{parent.rstrip('/')}/{file_name(experiment.file.name)}", count(2)
+    run = Run(first)
+    while True:
+        try:
+            run.check_free_for(experiment)
+        except DamagedRun:
+            raise
+        except ShiftlabError:
+            run = Run(f"{first}-{next(numbers)}")
+        else:
+            return run
+
+
+def remember(run: Run) -> None:
+    """Note the run as the latest one that was started from this directory."""
+    with suppress(OSError):  # with --out, the working directory may be read-only
+        write(LATEST, os.fsencode(str(run)))
+
+
+def latest_run(trust_code: bool = False) -> Run | None:
+    if LATEST.is_file() and (run := Run(os.fsdecode(LATEST.read_bytes()), trust_code)).exists():
+        return run
+    manifests = sorted(RUNS.glob(f"*/{MANIFEST}"), key=lambda path: path.stat().st_mtime)
+    return Run(manifests[-1].parent, trust_code) if manifests else None

@@ -1,0 +1,78 @@
+"""A run's `settings.yaml`. Its results mean nothing under other settings, so edits are refused."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from shiftlab.config.experiment import Experiment
+from shiftlab.config.reading import read_yaml
+from shiftlab.core.errors import USER_ERRORS, DamagedRun, ShiftlabError
+from shiftlab.envs.readers.places import with_paths
+
+SETTINGS = "settings.yaml"
+LARGEST = 2**26
+"""With every default and path spelled out, they are far longer than their sweep file."""
+
+Values = dict[str, Any]
+
+
+def read_settings(path: Path, recorded: Values | None, find: Callable[[str], str]) -> Experiment:
+    """Check the file against the manifest's record. Paths may change, and budgets rise."""
+    try:
+        values = read_yaml(path, LARGEST)
+        keys = [
+            key for key in ("name", "data", "models", "baselines", "seeds") if key not in values
+        ]
+        if recorded and not keys:
+            keys = _edits(recorded, without_paths(values))
+        if keys:
+            raise ShiftlabError(
+                f"it differs from what the run was made with in {', '.join(keys[:4])}"
+            )
+        return Experiment.of(change_paths(values, find), stored=True)
+    except (*USER_ERRORS, OSError, TypeError, ValueError, AttributeError) as error:
+        raise DamagedRun(
+            f"{path} was edited or is damaged: {error}. Restore it. "
+            "For other settings, start a new run"
+        ) from None
+
+
+def as_yaml(values: Values) -> str:
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+
+
+def change_paths(values: Values, change: Callable[[str], str]) -> Values:
+    data = values.get("data")
+    return values | {"data": with_paths(data, change)} if isinstance(data, dict) else values
+
+
+def without_paths(values: Values) -> Values:
+    return change_paths(values, lambda _: "")
+
+
+def with_budget_raised(stored: Values, asked: Values) -> Values:
+    """Return the stored settings, with as many trials and seeds as asked for if that is more."""
+    models = dict(stored["models"])
+    for name in models.keys() & asked["models"].keys():
+        if 0 < models[name]["trials"] < asked["models"][name].get("trials", 0):
+            models[name] = models[name] | {"trials": asked["models"][name]["trials"]}
+    return stored | {"models": models, "seeds": max(stored["seeds"], asked["seeds"])}
+
+
+def differences(old: Any, new: Any, key: str = "") -> list[str]:
+    """Return the dotted keys whose values differ."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return [] if old == new else [key]
+    return [
+        found
+        for name in old | new
+        for found in differences(old.get(name), new.get(name), f"{key}.{name}" if key else name)
+    ]
+
+
+def _edits(recorded: Values, values: Values) -> list[str]:
+    return differences(with_budget_raised(recorded, values), values)
