@@ -6,13 +6,16 @@ BIN := $(VENV)/bin
 SOURCES := $(sort $(shell find envs models platform sweeps -name '*.py' -o -name '*.yaml' -o -name '*.html'))
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: run test lint install
+.PHONY: run test test-quick lint install
 
 run: install
 	$(BIN)/python -m platform.sweep sweeps/ood.yaml
 
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-quick: install
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
 
 lint: install
 	$(BIN)/ruff check .

@@ -16,7 +16,7 @@ from shiftlab.config.experiment import Experiment
 from shiftlab.execution import study
 from shiftlab.execution.runner import JobRunner
 from shiftlab.execution.schedule import Schedule
-from shiftlab.storage.folder import Run
+from shiftlab.storage.run import Run
 
 SETTINGS = (
     "models={gcrl: {}}",

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
 from shiftlab.core.errors import DataError
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.shifts import ALPHA, CHANNELS, CUE, SHIFTS
 
+LATE = "-late"
+"""After the name of a recorded place, this stands for its later half."""
 LARGEST_SHIFT = 1e9
 """Larger values would overflow the single precision that models compute in."""
 RANGES = {
@@ -53,6 +57,28 @@ class Domain:
             shifts[name] = _amount(name, value)
         return cls(place.strip(), tuple(sorted(shifts.items())))
 
+    @staticmethod
+    def place_in(text: str) -> str:
+        """Return the place that a name starts with, without checking its shifts."""
+        return (text.rpartition("/")[0] if "=" in text else text).strip()
+
+    @classmethod
+    def named(cls, name: str) -> Domain:
+        """Return the domain that has this name in a table. What is no valid shift is a place.
+
+        >>> Domain.named("eth/hotel-late/force=2").places, Domain.named("a=b").shifts
+        (('eth', 'hotel'), ())
+        """
+        with suppress(DataError):
+            if str(domain := cls.parse(name, re.findall(r"[a-z]+(?==)", name))) == name:
+                return domain
+        return cls(name)
+
+    @property
+    def places(self) -> tuple[str, ...]:
+        """The recordings that it is named after. In a run's joined tables, its split is first."""
+        return tuple(part.removesuffix(LATE) for part in self.place.split("/") if part)
+
     def __str__(self) -> str:
         shifts = ",".join(f"{name}={amount:.12g}" for name, amount in self.shifts)
         return "/".join(filter(None, (self.place, shifts)))
@@ -62,11 +88,16 @@ class Domain:
         """The shifts that the source has to make."""
         return {name: amount for name, amount in self.shifts if name not in SHIFTS}
 
+    @property
+    def leaking_channels(self) -> list[str]:
+        """The shifts that add a channel which is made from the future."""
+        return [name for name, _ in self.shifts if name in CHANNELS]
+
     def with_shift(self, name: str, amount: float) -> Domain:
         return Domain(self.place, tuple(sorted([*self.shifts, (name, amount)])))
 
     def apply(self, scenes: Scenes) -> Scenes:
-        """Make the shifts that are no knobs."""
+        """Apply the shifts that need no new simulation."""
         amounts = dict(self.shifts)
         for name, shift in SHIFTS.items():
             if name in amounts:

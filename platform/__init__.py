@@ -6,6 +6,7 @@ a place to find `python -m platform.sweep`.
 """
 
 import sys
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 if __name__ == "platform":
@@ -34,6 +35,7 @@ _HOMES = {
     "core.errors": ["DataError", "ShiftlabError"],
     "forecasting.predictor": ["Predictor"],
     "models.batch": ["Batch", "Past"],
+    "models.forecast": ["Forecast"],
     "models.forecaster": ["Forecaster", "Loss", "Shape"],
     "models.settings": ["Range", "Settings", "Training"],
 }
@@ -54,6 +56,7 @@ if TYPE_CHECKING:
     from shiftlab.forecasting.predictor import Predictor as Predictor
     from shiftlab.models.batch import Batch as Batch
     from shiftlab.models.batch import Past as Past
+    from shiftlab.models.forecast import Forecast as Forecast
     from shiftlab.models.forecaster import Forecaster as Forecaster
     from shiftlab.models.forecaster import Loss as Loss
     from shiftlab.models.forecaster import Shape as Shape
@@ -62,6 +65,15 @@ if TYPE_CHECKING:
     from shiftlab.models.settings import Training as Training
 else:
     __all__ = sorted(name for names in _HOMES.values() for name in names)
+
+    class _Package(ModuleType):
+        def __setattr__(self, name, value):
+            """Keep `import shiftlab.sweep` from replacing the function of that name."""
+            if not (name in __all__ and isinstance(value, ModuleType)):
+                super().__setattr__(name, value)
+
+    if __name__ != "platform":
+        sys.modules[__name__].__class__ = _Package
 
     def __dir__():
         return __all__

@@ -25,31 +25,28 @@ from shiftlab.envs.shifts import alpha_shift
 from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS, Entry
-from shiftlab.models.forecaster import Forecaster, Loss, Shape
+from shiftlab.models.forecast import Forecast
+from shiftlab.models.forecaster import Forecaster, Shape
 from shiftlab.models.settings import Training
 from shiftlab.plugins.code import Code
-from shiftlab.plugins.guard import wrong_shape
 from shiftlab.plugins.importing import entry_for, entry_of
+from shiftlab.plugins.outputs import SAMPLERS, check_outputs, expect
+from shiftlab.plugins.outputs import BrokenContract as BrokenContract
 from shiftlab.storage.weights import dump_model, load_model
 from shiftlab.training.trainer import fit
 
 SIZES = (3, 1, 9, 2)
-SAMPLERS = ("sample", "diverse")
-
-
-class BrokenContract(AssertionError):
-    """A model does not do what training and scoring rely on."""
 
 
 @dataclass(frozen=True)
-class Subject:
+class ModelUnderTest:
     """A model under test."""
 
     entry: Entry
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, model: type[Forecaster] | str, **settings: Any) -> Subject:
+    def of(cls, model: type[Forecaster] | str, **settings: Any) -> ModelUnderTest:
         """Take a class, `my_file.py:MyModel`, or the name of a built-in model."""
         if not isinstance(model, str):
             return cls(entry_for(model), settings)
@@ -71,36 +68,18 @@ class Subject:
 
 
 def check_model(model: type[Forecaster] | str, **settings: Any) -> None:
-    """Run all `CHECKS` on a model with these settings. Raises `BrokenContract` with the cause."""
+    """Check that a model does what training and scoring rely on.
+
+    Args:
+        model: A subclass of `Forecaster`, `"my_file.py:MyModel"`, or a built-in model's name.
+        **settings: Values for its settings.
+
+    Raises:
+        BrokenContract: A check failed. The message names the cause.
+    """
     for check in CHECKS:
         with repeatable():
-            check(Subject.of(model, **settings))
-
-
-def check_outputs(model: Forecaster, batch: Batch, k: int = 2) -> None:
-    """Check the types and shapes of what a model returns."""
-    agents, steps = batch.future.shape[:2]
-    with repeatable(), torch.no_grad():
-        if isinstance(model.settings, Training):
-            _check_loss(model, batch)
-        for sampler in SAMPLERS:
-            futures = getattr(model, sampler)(batch.past, k)
-            _expect_shape(
-                f"The result of {sampler}", futures, k=k, agents=agents, steps=steps, xy=2
-            )
-
-
-def _check_loss(model: Forecaster, batch: Batch) -> None:
-    (agents, steps), loss = batch.future.shape[:2], model.loss(batch)
-    _expect(isinstance(loss, Loss), f"loss returned a {type(loss).__name__}, not a Loss")
-    _expect_shape("Loss.per_scene", loss.per_scene, scenes=len(batch))
-    for name in model.adversaries():
-        _expect_shape(f"Loss.adversaries[{name!r}]", loss.adversaries.get(name), scenes=len(batch))
-    if loss.forecasts is not None:
-        _expect_shape("Loss.target", loss.target, agents=agents, steps=steps, xy=2)
-        _expect_shape(
-            "Loss.forecasts[:, 0]", loss.forecasts[:, 0], agents=agents, steps=steps, xy=2
-        )
+            check(ModelUnderTest.of(model, **settings))
 
 
 def two_domains() -> list[Scenes]:
@@ -109,28 +88,27 @@ def two_domains() -> list[Scenes]:
 
 def forecast(model: Forecaster, scenes: Scenes, sampler: str = "sample", k: int = 4) -> Tensor:
     with repeatable(), torch.no_grad():
-        futures: Tensor = getattr(model, sampler)(Batch.of([scenes]).past, k)
-    return futures
+        return Forecast.of(getattr(model, sampler)(Batch.of([scenes]).past, k)).paths
 
 
-def any_number_of_futures_and_agents(subject: Subject) -> None:
+def any_number_of_futures_and_agents(subject: ModelUnderTest) -> None:
     model = subject.prepared(domains := two_domains())
     for k in (1, 20, 33):
         check_outputs(model, Batch.of(domains), k)
         for sampler in SAMPLERS:
-            _expect(forecast(model, domains[0], sampler, k).isfinite().all(), f"{sampler} gave NaN")
+            expect(forecast(model, domains[0], sampler, k).isfinite().all(), f"{sampler} gave NaN")
 
 
-def other_horizons_and_no_channels(subject: Subject) -> None:
+def other_horizons_and_no_channels(subject: ModelUnderTest) -> None:
     for observe, predict in ((2, 1), (5, 30)):
         scenes = walkers(SIZES, observe=observe, predict=predict)
         check_outputs(model := subject.prepared([scenes]), batch := Batch.of([scenes]))
         if isinstance(model.settings, Training):
             finite = model.loss(batch).per_scene.isfinite().all()
-            _expect(finite, f"The loss is NaN from {observe} steps")
+            expect(finite, f"The loss is NaN from {observe} steps")
 
 
-def inputs_stay_as_they_are(subject: Subject) -> None:
+def inputs_stay_as_they_are(subject: ModelUnderTest) -> None:
     model = subject.prepared(domains := two_domains())
     calls: dict[str, Callable[[Batch], object]] = {
         "sample": lambda batch: model.sample(batch.past, 2),
@@ -146,7 +124,7 @@ def inputs_stay_as_they_are(subject: Subject) -> None:
             call(batch)
         for name, after in _inputs(batch).items():
             advice = "Write x = x - y, and not x -= y"
-            _expect(torch.equal(before[name], after), f"{method} changes {name} in place. {advice}")
+            expect(torch.equal(before[name], after), f"{method} changes {name} in place. {advice}")
 
 
 def _inputs(batch: Batch) -> dict[str, Tensor]:
@@ -155,7 +133,7 @@ def _inputs(batch: Batch) -> dict[str, Tensor]:
     return past | {f"batch.{n}": getattr(batch, n) for n in ("future", "velocities", "domain")}
 
 
-def the_future_never_reaches_a_forecast(subject: Subject) -> None:
+def the_future_never_reaches_a_forecast(subject: ModelUnderTest) -> None:
     model = subject.prepared([scenes := walkers(SIZES)])
     before = [forecast(model, scenes, sampler) for sampler in SAMPLERS]
     for change in (100, np.nan):
@@ -164,23 +142,23 @@ def the_future_never_reaches_a_forecast(subject: Subject) -> None:
         changed = replace(scenes, positions=positions)
         for sampler, futures in zip(SAMPLERS, before, strict=True):
             same = torch.equal(futures, forecast(model, changed, sampler))
-            _expect(same, f"{sampler} differs for one past and seed. Draw noise from torch")
+            expect(same, f"{sampler} differs for one past and seed. Draw noise from torch")
 
 
-def map_coordinates_change_nothing(subject: Subject) -> None:
+def map_coordinates_change_nothing(subject: ModelUnderTest) -> None:
     model = subject.prepared(domains := two_domains())
     far = replace(domains[0], positions=domains[0].positions + np.array([500_000.5, 5_400_000.25]))
     same = torch.allclose(forecast(model, domains[0]), forecast(model, far), atol=1e-4)
-    _expect(same, "Forecasts change with the origin of the map")
+    expect(same, "Forecasts change with the origin of the map")
 
 
-def agents_may_stand_on_one_spot(subject: Subject) -> None:
+def agents_may_stand_on_one_spot(subject: ModelUnderTest) -> None:
     scenes = replace(walkers([1, 2]), positions=np.zeros((3, 20, 2)))
     finite = forecast(subject.trained([scenes], steps=2), scenes).isfinite().all()
-    _expect(finite, "Forecasts or gradients are NaN for agents that stand on one spot")
+    expect(finite, "Forecasts or gradients are NaN for agents that stand on one spot")
 
 
-def training_lowers_the_loss(subject: Subject) -> None:
+def training_lowers_the_loss(subject: ModelUnderTest) -> None:
     if not issubclass(subject.entry.settings, Training):
         return
     domains, losses = two_domains(), []
@@ -190,20 +168,20 @@ def training_lowers_the_loss(subject: Subject) -> None:
         with repeatable():
             losses.append(model.loss(Batch.of(domains)).per_scene.mean().item())
     fell = losses[1] < losses[0] - 0.05 * abs(losses[0])
-    _expect(fell, f"In 60 steps, the loss only went from {losses[0]:.4g} to {losses[1]:.4g}")
+    expect(fell, f"In 60 steps, the loss only went from {losses[0]:.4g} to {losses[1]:.4g}")
 
 
-def a_stored_model_forecasts_as_before(subject: Subject) -> None:
+def a_stored_model_forecasts_as_before(subject: ModelUnderTest) -> None:
     model = subject.trained(domains := two_domains(), steps=2)
     with TemporaryDirectory() as folder:
         Path(folder, "model").write_bytes(dump_model(model, "any"))
         loaded = load_model(Path(folder, "model"), own=subject.entry)
     same = torch.equal(forecast(model, domains[1]), forecast(loaded, domains[1]))
     same &= (loaded.settings, loaded.shape) == (model.settings, model.shape)
-    _expect(same, "A stored model forecasts otherwise. Keep all state in parameters and buffers")
+    expect(same, "A stored model forecasts otherwise. Keep all state in parameters and buffers")
 
 
-CHECKS: tuple[Callable[[Subject], None], ...] = (
+CHECKS: tuple[Callable[[ModelUnderTest], None], ...] = (
     any_number_of_futures_and_agents,
     inputs_stay_as_they_are,
     other_horizons_and_no_channels,
@@ -213,13 +191,3 @@ CHECKS: tuple[Callable[[Subject], None], ...] = (
     training_lowers_the_loss,
     a_stored_model_forecasts_as_before,
 )
-
-
-def _expect(holds: bool | Tensor, otherwise: str) -> None:
-    if not holds:
-        raise BrokenContract(otherwise)
-
-
-def _expect_shape(what: str, found: object, **sizes: int) -> None:
-    if fault := wrong_shape(what, found, **sizes):
-        raise BrokenContract(fault)

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import boto3
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 import requests
 import torch
+from filelock import FileLock
 from hypothesis import settings
 from moto.server import ThreadedMotoServer
 from support import SMALL, tracks_table
@@ -27,6 +29,11 @@ settings.load_profile("seeded")
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 threadpool_limits(1)
+
+
+def pytest_itemcollected(item):
+    if "trained_run" in item.fixturenames:
+        item.add_marker("slow")
 
 
 @pytest.fixture(autouse=True)
@@ -128,28 +135,40 @@ def made_up_recordings(tmp_path, monkeypatch):
     return folder
 
 
+def made_once(tmp_path_factory, name, make):
+    """Return a folder that `make` has filled, in whichever of the test processes came first."""
+    root = tmp_path_factory.getbasetemp()
+    folder = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / name
+    with FileLock(f"{folder}.lock"):
+        if not (done := Path(f"{folder}.done")).exists():
+            folder.mkdir(exist_ok=True)
+            with chdir(folder):
+                make()
+            done.touch()
+    return folder
+
+
 @pytest.fixture(scope="session")
 def _trained_run(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(tmp_path_factory.mktemp("trained"))
+    def make():
         shiftlab.train("ood", *SMALL, "training.steps=400", "data.scenes=300", "parallel=1")
-        return Path("runs/ood").absolute()
+
+    return made_once(tmp_path_factory, "trained", make) / "runs/ood"
 
 
 @pytest.fixture(scope="session")
 def _own_project(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("project")
-    for seed, name in enumerate(["plaza", "campus"]):
-        tracks_table(seed).to_csv(folder / f"{name}.csv", index=False)
-    (folder / "mine.yaml").write_text(
-        "data: {source: files, train: plaza.csv, test: campus.csv}\n"
-        "models: {gcrl: {steps: 150, hidden: 32}}\n"
-        "baselines: [constant-velocity]\nseeds: 1\n"
-    )
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
+    def make():
+        for seed, name in enumerate(["plaza", "campus"]):
+            tracks_table(seed).to_csv(f"{name}.csv", index=False)
+        Path("mine.yaml").write_text(
+            "data: {source: files, train: plaza.csv, test: campus.csv}\n"
+            "models: {gcrl: {steps: 150, hidden: 32}}\n"
+            "baselines: [constant-velocity]\nseeds: 1\n"
+        )
         shiftlab.train("mine.yaml")
-    return folder
+
+    return made_once(tmp_path_factory, "project", make)
 
 
 @pytest.fixture

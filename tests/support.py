@@ -1,21 +1,24 @@
 """Helpers that several test files share."""
 
+import io
 import re
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
 
+from shiftlab.cli.main import app
 from shiftlab.envs.readers.places import Place
 from shiftlab.envs.sources.files import Files
 from shiftlab.models.batch import Batch
-from shiftlab.testing import Subject
+from shiftlab.testing import ModelUnderTest
 from shiftlab.training.trainer import fit
 
 CHECKOUT = Path(__file__).parents[1]
@@ -29,7 +32,7 @@ SMALL = (
 
 
 def prepared(kind, domains, **settings):
-    return Subject.of(kind, **settings).prepared(domains)
+    return ModelUnderTest.of(kind, **settings).prepared(domains)
 
 
 def trained(kind, domains, **settings):
@@ -75,6 +78,13 @@ def command(*arguments, module="shiftlab", **options):
     """Run the real command line."""
     arguments = [sys.executable, "-m", module, *map(str, arguments)]
     return subprocess.run(arguments, capture_output=True, text=True, timeout=300, **options)
+
+
+def cli(*arguments):
+    """Run a command in this process, and return what it prints."""
+    with redirect_stdout(io.StringIO()) as shown, patch("shiftlab.cli.main.outlive_terminal"):
+        app(list(map(str, arguments)), standalone_mode=False)
+    return shown.getvalue()
 
 
 def contents(folder):

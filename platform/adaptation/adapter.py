@@ -5,14 +5,15 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 
 from shiftlab.core.devices import repeatable
 from shiftlab.envs.scenes import Scenes, members_of
-from shiftlab.evaluation.scoring import score
+from shiftlab.evaluation.scoring import score_model
+from shiftlab.metrics.scorer import Scorer
 from shiftlab.models.batch import NEW_DOMAIN, Batch
 from shiftlab.models.forecaster import Forecaster, TuningBudget
 from shiftlab.models.settings import Training
@@ -27,6 +28,7 @@ class Adapter:
     best_of: int
     device: torch.device
     seed: int = 0
+    scorer: Scorer = field(default_factory=Scorer)
 
     def adapt(self, scenes: Scenes, method: str) -> Forecaster:
         """Return the adapted model. `default` keeps the source unless tuning is seen to help."""
@@ -43,10 +45,10 @@ class Adapter:
         gains = dict.fromkeys(self.source.default_among, 0.0)
         for tuning, held_out in halves(scenes):
             batch = Batch.of([held_out], self.device)
-            before = score(self.source.diverse, batch, self.best_of)["joint_ade"]
+            before = score_model(self.source, batch, self.best_of, self.scorer)
             for method in gains:
                 model = self._tuned(tuning, method, calibrate=True)
-                after = score(model.diverse, batch, self.best_of)["joint_ade"]
+                after = score_model(model, batch, self.best_of, self.scorer)
                 gains[method] += (before - after) * len(held_out)
         return {method: -math.inf if math.isnan(gain) else gain for method, gain in gains.items()}
 

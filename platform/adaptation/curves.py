@@ -5,62 +5,46 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from itertools import product
 from statistics import fmean
 
 import numpy as np
 
 from shiftlab.adaptation.adapter import Adapter, methods_of
+from shiftlab.adaptation.records import AdaptationRequest, CurvePoint
 from shiftlab.core.devices import default_device
 from shiftlab.core.errors import ShiftlabError, unknown
+from shiftlab.core.logging import PROGRESS, log
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.domain import Domain
 from shiftlab.envs.scenes import Scenes
 from shiftlab.evaluation.scoring import score, score_samplers
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Forecaster
-from shiftlab.plugins.guard import blaming
+from shiftlab.plugins.guard import as_model_error
 from shiftlab.storage.fingerprints import dump_fingerprint
-from shiftlab.storage.folder import Run
-from shiftlab.storage.tables import Row, rows
+from shiftlab.storage.run import Run
+from shiftlab.storage.tables import rows
 from shiftlab.storage.weights import dump_model, open_model
 
 SOURCE_AGENTS = 1000
 """The cost in a training domain is measured on about this many."""
 
 
-@dataclass(frozen=True)
-class Point:
-    """One model, adapted once."""
-
-    model: str
-    seed: int
-    method: str
-    shots: int
-    rows: list[Row]
-    seconds: float
-    kept_source: bool
-
-
-@dataclass(frozen=True)
-class Request:
-    models: dict[str, list[int]]
-    methods: Sequence[str]
-    """A model that has none of these gets its usual ones."""
-    compare: bool
-    """Whether each model gets every method that it has."""
-    shots: Sequence[int]
-
-
 def adaptation_curves(
-    run: Run, dataset: Dataset, target: Domain, spare: Scenes, request: Request
-) -> Iterator[Point]:
+    run: Run,
+    models: dict[str, list[int]],
+    dataset: Dataset,
+    target: Domain,
+    spare: Scenes,
+    request: AdaptationRequest,
+) -> Iterator[CurvePoint]:
     """Adapt, score and store each model. Under one seed, all models get the same scenes."""
     device, best_of = default_device(), run.experiment.source.best_of
+    scorer = run.experiment.scorer
     sources = {
         (name, seed): open_model(run, name, run.model_path(name, seed), device)
-        for name, seeds in request.models.items()
+        for name, seeds in models.items()
         for seed in seeds
     }
     _check_methods(request.methods, list(sources.values()))
@@ -71,22 +55,28 @@ def adaptation_curves(
         run.store.write(run.tuning_path(str(target)), dump_fingerprint(tracks))
 
     def measure(model: Forecaster, seed: int) -> dict[str, float]:
-        home = {name: score(model.diverse, each, best_of, seed) for name, each in homes.items()}
+        sample, k = scorer.sampler.method(model), scorer.sampler.count(best_of)
+        home = {name: score(sample, each, k, seed) for name, each in homes.items()}
         found = score_samplers(model, test, best_of, seed)
-        for metric in ("joint_ade", "joint_fde") if home else ():
-            found[f"{metric}@source"] = fmean(scores[metric] for scores in home.values())
-            found |= {f"{metric}@source:{name}": scores[metric] for name, scores in home.items()}
+        for each in scorer.family() if home else ():
+            errors = {name: scores[each.metric.name] for name, scores in home.items()}
+            found[f"{each}@source"] = fmean(errors.values())
+            found |= {f"{each}@source:{name}": error for name, error in errors.items()}
         return found
 
     for (name, seed), source in sources.items():
-        adapter, unadapted = Adapter(source, best_of, device, seed), measure(source, seed)
+        adapter, unadapted = Adapter(source, best_of, device, seed, scorer), measure(source, seed)
         order = np.random.default_rng(seed).permutation(len(spare))
         for method, count in product(_methods(source, request), request.shots):
             if method == "scratch" and not count:
                 continue
             started = time.monotonic()
             # A fault in a user's loss may only show in the backward pass.
-            with blaming(None, name) if run.experiment.models[name].origin() else nullcontext():
+            with (
+                as_model_error(None, name)
+                if run.experiment.models[name].origin()
+                else nullcontext()
+            ):
                 model = adapter.adapt(spare.select(order[:count]), method)
             seconds = time.monotonic() - started
             if count and method == "default":
@@ -95,7 +85,8 @@ def adaptation_curves(
             key = {"model": name, "seed": seed, "method": method, "shots": count}
             scores = unadapted if model is source else measure(model, seed)
             run.adaptation.update(found := rows(scores, domain=str(target), **key))
-            yield Point(name, seed, method, count, found, seconds, model is source)
+            log.info(f"{name} seed {seed}, {method}: {count} scenes done", extra=PROGRESS)
+            yield CurvePoint(name, seed, method, count, found, seconds, model is source)
 
 
 def source_scenes(dataset: Dataset, spare: Scenes) -> dict[str, Scenes]:
@@ -111,7 +102,7 @@ def source_scenes(dataset: Dataset, spare: Scenes) -> dict[str, Scenes]:
     return {name: scenes.thinned(SOURCE_AGENTS) for name, scenes in part.items()}
 
 
-def _methods(model: Forecaster, request: Request) -> list[str]:
+def _methods(model: Forecaster, request: AdaptationRequest) -> list[str]:
     offered = methods_of(model)
     asked = offered if request.compare else [each for each in request.methods if each in offered]
     return asked or list(dict.fromkeys(["default", offered[0]]))

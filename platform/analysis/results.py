@@ -11,14 +11,15 @@ from typing import Any
 
 import pandas as pd
 
-from shiftlab.config.selection import rule_of
+from shiftlab.analysis.estimates import Estimates, estimates, worst_domain
+from shiftlab.config.models import ModelPlan
 from shiftlab.envs.dataset import LATE
-from shiftlab.rendering.terminal.grid import Estimate, estimates
-from shiftlab.rendering.terminal.summary import worst_domain
+from shiftlab.envs.domain import Domain
+from shiftlab.metrics.scorer import Scorer
 from shiftlab.storage.added import repeated_places
-from shiftlab.storage.folder import Run
 from shiftlab.storage.migrations import OLD
-from shiftlab.storage.splits import MEAN, Splits
+from shiftlab.storage.run import Run
+from shiftlab.storage.splits import MEAN, RunSplits, joined_name, mean_name
 from shiftlab.storage.tables import ResultTable
 
 
@@ -37,6 +38,10 @@ class Part:
 class Results:
     runs: dict[str, Run]
     """By their labels."""
+
+    @classmethod
+    def of(cls, run: Run) -> Results:
+        return cls({str(run): run})
 
     @classmethod
     def grouped(cls, runs: Sequence[Run]) -> list[Results]:
@@ -70,8 +75,34 @@ class Results:
     def best_of(self) -> int:
         return self.parts[0].run.experiment.source.best_of
 
+    @property
+    def scorer(self) -> Scorer:
+        """That of the first run. All are ranked by it."""
+        return self.parts[0].run.experiment.scorer
+
+    def heading(self, scorer: Scorer | None = None) -> str:
+        text = (scorer or self.scorer).describe(self.best_of, self.unit)
+        return text[0].upper() + text[1:]
+
     @cached_property
-    def results(self) -> pd.DataFrame:
+    def plans(self) -> dict[str, ModelPlan]:
+        """By the models' names in `scores`, in the order of the sweep files."""
+        return {
+            self._prefix(label) + name: plan
+            for label, run in self.runs.items()
+            for name, plan in run.experiment.models.items()
+        }
+
+    @cached_property
+    def oracles(self) -> set[str]:
+        return {name for name, plan in self.plans.items() if plan.rule.is_oracle}
+
+    @property
+    def holdouts(self) -> list[str]:
+        return [part.place for part in self.parts if part.place]
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
         return self._of_runs(lambda run: run.results)
 
     @cached_property
@@ -80,43 +111,40 @@ class Results:
 
     @cached_property
     def probes(self) -> pd.DataFrame:
-        return self._of_parts(lambda run: run.probes)
+        return _stacked([(part.prefix, part.run.probes) for part in self.parts])
 
     @cached_property
     def curves(self) -> pd.DataFrame:
-        return self._of_parts(lambda run: run.curves)
+        """Of the runs that validate by `scorer`."""
+        alike = (part for part in self.parts if part.run.experiment.scorer == self.scorer)
+        return _stacked([(part.prefix, part.run.curves) for part in alike])
 
     @cached_property
     def models(self) -> list[str]:
         """Those with results, in the order of the sweep files. Adapted ones are not among them."""
-        planned = (
-            self._prefix(label) + name
-            for label, run in self.runs.items()
-            for name in run.experiment.models
-        )
-        scored = set(self.results.model)
-        return [name for name in planned if name in scored]
+        scored = set(self.scores.model)
+        return [name for name in self.plans if name in scored]
 
     @cached_property
     def candidates(self) -> list[str]:
         """The models that no test domain has helped to choose."""
-        return [model for model in self.models if rule_of(model) != "oracle"]
+        return [model for model in self.models if model not in self.oracles]
 
     @cached_property
     def domains(self) -> list[str]:
-        return list(self.results.domain[self.results.model.isin(self.models)].unique())
+        return list(self.scores.domain[self.scores.model.isin(self.models)].unique())
 
     @cached_property
     def fair(self) -> list[str]:
         """The domains that can test a model: unseen, each once, and old only if all are."""
-        apart = {MEAN} if self.parts[0].place else set()
+        apart = {MEAN} if self.holdouts else set()
         for run in (part.run for part in self.parts):
             names = {name for name, facts in run.added.items() if facts["seen"]}
             names |= repeated_places(run)
             apart |= {name + end for name in names for end in ("", LATE, OLD)}
 
         def counts(domain: str) -> bool:
-            return not apart & {domain, *domain.split("/")[:2]}
+            return not apart & {domain, *Domain.named(domain.removesuffix(OLD)).places}
 
         found = list(filter(counts, self.domains))
         return [domain for domain in found if not domain.endswith(OLD)] or found
@@ -126,11 +154,19 @@ class Results:
         """The fair domains that every candidate has. Models are ranked on these."""
         return [d for d in self.fair if all(d in self.errors[m] for m in self.candidates)]
 
+    @cached_property
+    def swept(self) -> list[str]:
+        """The first run's own test domains. Of splits, each under the last shift, and the means."""
+        names = self.parts[0].run.manifest["test_domains"]
+        if self.holdouts:
+            last = [joined_name(p.place, p.run.manifest["test_domains"][-1]) for p in self.parts]
+            names = last + [mean_name(joined_name(self.holdouts[0], name)) for name in names]
+        old = [name + OLD for name in names]
+        return [name for name in old if name in self.domains] or names
+
     @property
     def has_old_scores(self) -> bool:
-        return any(
-            table.domain.str.endswith(OLD).any() for table in (self.results, self.adaptation)
-        )
+        return any(table.domain.str.endswith(OLD).any() for table in (self.scores, self.adaptation))
 
     @property
     def ends(self) -> set[str]:
@@ -138,15 +174,14 @@ class Results:
         return {name for part in self.parts for name in part.run.manifest.get("ends", ())}
 
     @cached_property
-    def errors(self) -> dict[str, dict[str, Estimate]]:
-        """The joint ADE of each model in each domain."""
-        return estimates(self.results, "joint_ade", "domain")
+    def errors(self) -> Estimates:
+        return estimates(self.scores, self.scorer)
 
     def worst_domain(self, model: str) -> str:
         return worst_domain({domain: self.errors[model][domain] for domain in self.judged})
 
-    def by_seed(self, model: str, domain: str, metric: str = "joint_ade") -> pd.Series[float]:
-        table = self.results
+    def by_seed(self, model: str, domain: str, scorer: Scorer | None = None) -> pd.Series[float]:
+        table, metric = self.scores, str(scorer or self.scorer)
         return table.value[
             (table.model == model) & (table.domain == domain) & (table.metric == metric)
         ]
@@ -156,9 +191,6 @@ class Results:
 
     def _of_runs(self, table: Callable[[Run], ResultTable]) -> pd.DataFrame:
         return _stacked([(self._prefix(label), table(run)) for label, run in self.runs.items()])
-
-    def _of_parts(self, table: Callable[[Run], ResultTable]) -> pd.DataFrame:
-        return _stacked([(part.prefix, table(part.run)) for part in self.parts])
 
 
 def comparable(one: Run, other: Run) -> bool:
@@ -194,7 +226,7 @@ def _test(run: Run, key: str) -> tuple[tuple[Any, ...], dict[str, str]]:
 
 
 def _parts(run: Run) -> dict[str, Run]:
-    return {place: part for place, part in Splits(run).runs.items() if part.exists()} or {"": run}
+    return RunSplits(run).started() or {"": run}
 
 
 def _stacked(tables: list[tuple[str, ResultTable]]) -> pd.DataFrame:

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
 
+from shiftlab.analysis.comparisons import lead_interval
+from shiftlab.analysis.reliance import channel_use
 from shiftlab.analysis.results import Results
-from shiftlab.envs.shifts import CHANNELS
-from shiftlab.rendering.terminal.summary import LEANS_FROM
+from shiftlab.envs.domain import Domain
+from shiftlab.metrics.scorer import Sampler
 from shiftlab.storage.added import latest_adapted, original_of
 from shiftlab.storage.migrations import OLD, OLD_SCORES
 
@@ -29,20 +30,20 @@ class Verdict:
     """Each with its topic."""
 
 
-def verdict_on(evidence: Results) -> Verdict:
+def verdict_on(results: Results) -> Verdict:
     """The best model is the one with the least error in its own worst domain."""
-    if not (evidence.candidates and evidence.judged):
+    if not (results.candidates and results.judged):
         return Verdict(None, "No verdict: no test domain has fair results of every model.", [])
 
     def worst(model: str) -> float:
-        return _finite(evidence.errors[model][evidence.worst_domain(model)].mean)
+        return _finite(results.errors[model][results.worst_domain(model)].mean)
 
-    best, *others = sorted(evidence.candidates, key=worst)
+    best, *others = sorted(results.candidates, key=worst)
     if worst(best) == math.inf:
         return Verdict(None, "No verdict: no model has a finite error in every domain.", [])
-    case = _Case(evidence, best)
+    case = _Case(results, best)
     # Another run may hold the very same model.
-    rival = next((m for m in others if evidence.errors[m] != evidence.errors[best]), None)
+    rival = next((m for m in others if results.errors[m] != results.errors[best]), None)
     points = {
         "Why": case.reason(),
         "Its lead": case.lead(rival) if rival else "",
@@ -51,41 +52,28 @@ def verdict_on(evidence: Results) -> Verdict:
         "Its inputs": case.inputs(),
         "Repair": " ".join(case.repairs()),
         "Not compared": " ".join(case.omissions()),
-        "Old scores": OLD_SCORES * evidence.has_old_scores,
+        "Old scores": OLD_SCORES * results.has_old_scores,
     }
     headline = f"Use {best}" + ", going by old scores" * case.worst.endswith(OLD)
     return Verdict(best, f"{headline}.", [(topic, text) for topic, text in points.items() if text])
 
 
-def lead_interval(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, float] | None:
-    """Return Welch's 95% interval for how far `theirs` lie above `ours`. One seed gives none."""
-    if min(len(ours), len(theirs)) < 2:
-        return None
-    shares = [(float(np.var(each, ddof=1)) / len(each), len(each) - 1) for each in (ours, theirs)]
-    lead, variance = float(np.mean(theirs) - np.mean(ours)), sum(share for share, _ in shares)
-    if variance < 1e-100:
-        return lead, lead
-    freedom = variance**2 / sum(share**2 / count for share, count in shares)
-    reach = float(stdtrit(freedom, 0.975)) * math.sqrt(variance)
-    return lead - reach, lead + reach
-
-
 class _Case:
     """What speaks for and against one model."""
 
-    def __init__(self, evidence: Results, model: str) -> None:
-        self.evidence, self.model, self.worst = evidence, model, evidence.worst_domain(model)
+    def __init__(self, results: Results, model: str) -> None:
+        self.results, self.model, self.worst = results, model, results.worst_domain(model)
         self.own = self._errors(model)
         """Also where other models were not scored."""
         self.plain = next(
-            (m for m in evidence.candidates if m.endswith("constant-velocity")), model
+            (m for m in results.candidates if results.plans[m].kind == "constant-velocity"), model
         )
 
     def reason(self) -> str:
-        evidence, count = self.evidence, len(self.evidence.judged)
+        results, count = self.results, len(self.results.judged)
         where = self.worst + f", the worst of {count} test domains," * (count > 1)
-        error, models = self._length(self.own[self.worst]), len(evidence.candidates)
-        text = f"Its joint best-of-{evidence.best_of} ADE in {where} is {error}"
+        error, models = self._length(self.own[self.worst]), len(results.candidates)
+        text = f"Its {results.scorer.describe(results.best_of)} in {where} is {error}"
         if models == 1:
             return f"{text}. There is no other model to compare it with."
         text += f", the lowest {'worst case ' * (count > 1)}of {models} models."
@@ -96,7 +84,7 @@ class _Case:
 
     def lead(self, rival: str) -> str:
         ours, theirs = (
-            self.evidence.by_seed(model, self.evidence.worst_domain(model)).tolist()
+            self.results.by_seed(model, self.results.worst_domain(model)).tolist()
             for model in (self.model, rival)
         )
         lead = float(np.mean(theirs) - np.mean(ours))
@@ -104,7 +92,7 @@ class _Case:
             return f"No other model has a finite error in every domain, not even {rival}."
         share = lead / max(float(np.mean(theirs)), 1e-300)
         text = f"It is {self._length(lead)} ({share:.1%}) ahead of {rival}."
-        if (other := self.evidence.worst_domain(rival)) != self.worst:
+        if (other := self.results.worst_domain(rival)) != self.worst:
             text = (
                 f"Its worst case ({self.worst}) is {self._length(lead)} ({share:.1%}) ahead of the "
                 f"worst case of {rival} ({other})."
@@ -131,19 +119,19 @@ class _Case:
             yield f"It is worse than constant velocity in {_some(lost)}."
         if not (grown or lost or failed) and what:
             nowhere = "Nowhere that was tested"
-            if untested := [domain for domain in self.evidence.fair if domain not in own]:
+            if untested := [domain for domain in self.results.fair if domain not in own]:
                 nowhere = f"Not in {_some(list(own))}, but it was not scored in {_some(untested)}"
             yield f"{nowhere}. Compared with {what}, it stays under {BREAKS_FROM}×."
-        if own.keys() <= self.evidence.ends:
+        if own.keys() <= self.results.ends:
             yield "But the test is only a later time of the training data, and no other place."
-        for rival in self.evidence.candidates:
+        for rival in self.results.candidates:
             theirs = self._errors(rival)
             ahead = [
                 d for d in own if theirs.get(d, math.inf) < (1 - BEATEN_BY) * own[d] < math.inf
             ]
             if ahead and rival != self.plain:
                 gain = max(1 - theirs[domain] / own[domain] for domain in ahead)
-                worst = self.evidence.worst_domain(rival)
+                worst = self.results.worst_domain(rival)
                 yield (
                     f"{rival} is up to {gain:.0%} better in {_some(ahead)}, but has "
                     f"{self._length(theirs[worst])} in {worst}, where {self.model} has "
@@ -152,11 +140,11 @@ class _Case:
 
     def omissions(self) -> Iterator[str]:
         """Tell of the domains that only some models were scored in."""
-        evidence = self.evidence
-        if not (partial := [d for d in evidence.fair if d not in evidence.judged]):
+        results = self.results
+        if not (partial := [d for d in results.fair if d not in results.judged]):
             return
         yield f"Not every model was scored in {_some(partial)}, so the ranking leaves that out."
-        for model in evidence.candidates:
+        for model in results.candidates:
             errors = {d: e for d, e in self._errors(model).items() if d in partial}
             if model != self.model and (grown := self._growth(model, errors)):
                 what = self._usual_error(model)[1]
@@ -164,35 +152,32 @@ class _Case:
 
     def single(self) -> str:
         """The best of K flatters a model against one that makes a single guess."""
-        ours = self.evidence.by_seed(self.model, self.worst, "joint_ade@1").mean()
-        if self.plain == self.model or self.evidence.best_of == 1 or not math.isfinite(ours):
+        scorer = self.results.scorer
+        ours = self.results.by_seed(self.model, self.worst, scorer.using(Sampler.SINGLE)).mean()
+        only_one = scorer.sampler.count(self.results.best_of) == 1
+        if self.plain == self.model or only_one or not math.isfinite(ours):
             return ""
         return (
-            f"Its single best guess has an ADE of {self._length(ours)} in {self.worst}, where "
+            f"The {scorer.metric.label} of its single best guess is {self._length(ours)} in "
+            f"{self.worst}, where "
             f"constant velocity has {self._length(self._errors(self.plain)[self.worst])}."
         )
 
     def inputs(self) -> str:
-        probes = self.evidence.probes
-        probes = probes[(probes.model == self.model) & (probes.input == "channel")]
-        rises = (
-            probes[probes.metric.str.startswith("error_rise")]
-            .groupby(["name", "metric"])
-            .value.mean()
-        )
-        largest = rises.groupby(level="name").max()
-        groups = largest.index.to_series().groupby(largest >= LEANS_FROM)
-        return " ".join(
-            f"It {'leans' if leans else 'does not lean'} on {_some(list(map(str, names)))}."
-            for leans, names in groups
-        )
+        uses = sorted(channel_use(self.results.probes, self.model).items())
+        groups = {
+            verb: [name for name, (leans, *_) in uses if leans == (verb == "leans")]
+            for verb in ("does not lean", "leans")
+        }
+        return " ".join(f"It {verb} on {_some(names)}." for verb, names in groups.items() if names)
 
     def repairs(self) -> Iterator[str]:
         """If the model has not been adapted, tell of the first that has."""
-        table = self.evidence.adaptation.query("method == 'default' and metric == 'joint_ade'")
+        table = self.results.adaptation
+        table = table[(table.method == "default") & (table.metric == str(self.results.scorer))]
         stale = {
             name
-            for run in (part.run for part in self.evidence.parts)
+            for run in (part.run for part in self.results.parts)
             for name in run.added
             if latest_adapted(run, original_of(run, name)) != name
         }
@@ -212,7 +197,7 @@ class _Case:
                 before, after = map(self._length, ends.mean())
                 scenes = f"{curve.columns[-1]} scenes of {domain}"
                 yield f"Adapting on {scenes} takes {model} from {before} to {after}."
-                if any(f"{channel}=" in str(domain) for channel in CHANNELS):
+                if Domain.named(str(domain).removesuffix(OLD)).leaking_channels:
                     yield "That channel leaks the future, so the gain is no real accuracy."
 
     def _growth(self, model: str, errors: dict[str, float]) -> list[str]:
@@ -222,23 +207,24 @@ class _Case:
         return [f"{d} ({errors[d] / usual:.1f}×)" for d in sorted(grown, key=lambda d: -errors[d])]
 
     def _usual_error(self, model: str) -> tuple[float, str]:
-        curves, errors = self.evidence.curves, self._errors(model)
+        curves, errors = self.results.curves, self._errors(model)
         scores = curves[(curves.model == model) & (curves.metric == "score")]
         # An old run's validation was on old scenes, so it is no measure for new ones.
-        alike = not self.evidence.has_old_scores or self.worst.endswith(OLD)
-        if len(scores) and alike and not self.evidence.parts[0].place:
+        alike = not self.results.has_old_scores or self.worst.endswith(OLD)
+        if len(scores) and alike and not self.results.holdouts:
             return float(scores.groupby("seed").value.min().mean()), "validation"
         best = min(errors, key=errors.__getitem__)
         return errors[best], best * (len(errors) > 1)
 
     def _errors(self, model: str) -> dict[str, float]:
-        scored = self.evidence.errors[model]
-        return {d: _finite(scored[d].mean) for d in self.evidence.fair if d in scored}
+        scored = self.results.errors[model]
+        return {d: _finite(scored[d].mean) for d in self.results.fair if d in scored}
 
     def _length(self, value: float) -> str:
         if not math.isfinite(value):
             return "no finite error"
-        return f"{value:#.3g}".rstrip(".") + f" {self.evidence.unit}"
+        unit = f" {self.results.unit}" * self.results.scorer.metric.is_length
+        return f"{value:#.3g}".rstrip(".") + unit
 
 
 def _finite(value: float) -> float:

@@ -1,11 +1,13 @@
-"""The verb `data`."""
+"""`shiftlab.data`."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from shiftlab.analysis.data import DataSummary
 from shiftlab.config.checking import check
 from shiftlab.config.paths import with_whole_paths
 from shiftlab.config.reading import override, read_yaml
@@ -14,59 +16,59 @@ from shiftlab.envs.readers.places import Place
 from shiftlab.envs.sources.files import Files
 from shiftlab.envs.tracks.magnitude import Magnitude
 from shiftlab.envs.tracks.timesplit import Key
-from shiftlab.rendering.terminal.console import say, terminal
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from shiftlab.envs.readers.recording import Recording
-    from shiftlab.storage.intake import Data
+    from shiftlab.storage.reader import Data
 
 
 def data(file: Data, *settings: str, plot: str | Path | None = None) -> pd.DataFrame:
-    """Show what a table of tracks holds, what is left out of it and why, and plot its tracks.
+    """Count what a table of tracks holds, and what is left out of it and why.
 
-    `file` may also be a folder, a glob, or a sweep file, for each of its domains. Settings are the
-    keys of `data` in a sweep file, as in `"observe=4"` or `"columns.x=east"`. `plot` names a PNG,
-    PDF or SVG file. Returns a row of counts for each domain.
+    Args:
+        file: A table, a folder, a glob, a DataFrame, an array, or a sweep file.
+        *settings: Keys of a sweep file's `data`, as in `"observe=4"` or `"columns.x=east"`.
+        plot: A PNG, PDF or SVG file for a picture of the tracks.
+
+    Returns:
+        A row of counts for each domain.
+
+    Raises:
+        ShiftlabError: A setting is invalid, or `plot` would replace data.
+        DataError: The table cannot be read, or is ambiguous.
     """
-    if plot is not None and Path(plot).suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise ShiftlabError(f"--plot: {plot} should end in .png, .pdf or .svg")
+    import pandas as pd
+
+    counts = [each.counts() for each in describe_data(file, settings, plot)]
+    return pd.DataFrame(counts).fillna(0).convert_dtypes()
+
+
+def describe_data(
+    file: Data, settings: Sequence[str], plot: str | Path | None
+) -> list[DataSummary]:
+    """Read each domain, and save the picture if one is asked for."""
     if plot is not None:
+        if Path(plot).suffix.lower() not in (".png", ".pdf", ".svg"):
+            raise ShiftlabError(f"--plot: {plot} should end in .png, .pdf or .svg")
         from shiftlab.storage.outputs import check_output
 
         check_output(Path(plot), "--plot", inputs=[file] if isinstance(file, str | Path) else [])
     files, read = _read(file, [text.removeprefix("data.") for text in settings])
-
-    import pandas as pd
-
-    from shiftlab.rendering.terminal.tracks import show_tracks
-
-    console, counts, shown = terminal(), [], {}
-    standard = files.standard_for(read)
+    standard, found = files.standard_for(read), []
     for (part, name), recordings in read.items():
         name = f"{part} {name}" if files.train else name
         timeline, left_out = files.timeline(name, recordings, standard)
         standard = replace(standard, magnitude=standard.magnitude or Magnitude.of(timeline))
         windows = files.bounded(files.cutter.windows(timeline))
         left_out += windows.left_out
-        show_tracks(console, files, recordings, standard, windows, left_out)
-        found = {
-            "domain": name,
-            "files": sum(each.files for each in recordings),
-            "rows": sum(len(each.tracks.frame) for each in recordings),
-            "agents": sum(len(each.scene_of) for each in recordings),
-            "scenes": len(windows.sizes),
-            "windows": len(windows.rows),
-        }
-        counts.append(found | left_out)
-        shown[name] = windows
+        found.append(DataSummary(name, files, recordings, standard, windows, left_out))
     if plot is not None:
         from shiftlab.rendering.figures.tracks import save_tracks
 
-        save_tracks(Path(plot), shown, standard.unit)
-        say(console, f"Saved {plot}", "dim")
-    return pd.DataFrame(counts).fillna(0).convert_dtypes()
+        save_tracks(Path(plot), {each.name: each.windows for each in found}, standard.unit)
+    return found
 
 
 def _read(file: Data, settings: list[str]) -> tuple[Files, dict[Key, list[Recording]]]:

@@ -1,19 +1,21 @@
-"""The verb `draw`."""
+"""`shiftlab.draw`."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from shiftlab.api.opening import choose_models, in_each_split, load_data, open_run
+from shiftlab.api.opening import choose_models, open_run
 from shiftlab.core.errors import ShiftlabError
+from shiftlab.core.logging import log
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.domain import Domain
 from shiftlab.envs.scenes import Scenes
-from shiftlab.rendering.terminal.console import say, terminal
-from shiftlab.storage.folder import Run
+from shiftlab.storage.run import Run
+from shiftlab.storage.splits import RunSplits
 
 PANELS = 6
 
@@ -28,18 +30,27 @@ def draw(
 ) -> list[Path]:
     """Draw test scenes with each model's forecasts, and where it has them, relations and latents.
 
-    The domain defaults to the run's first. `scene` numbers the test scene to show; the picture of
-    forecasts adds others at even steps from it. Returns the files, which lie in the run folder.
+    Args:
+        run: A run's folder or `s3://` URI. By default, the latest run.
+        domain: By default, the run's first test domain.
+        model: The models to draw. By default, all.
+        scene: The number of the test scene. The picture of forecasts adds others after it.
+        trust_code: Whether to run the code of own models that came with the run.
+
+    Returns:
+        The pictures' paths, in the run folder.
+
+    Raises:
+        ShiftlabError: A model is unknown, or the domain has no such scene.
+        DataError: The domain is unknown.
     """
     domains = [] if domain is None else [domain]
-    drawn = in_each_split(
-        open_run(run, trust_code), domains, lambda part, own: _draw(part, own, model, scene)
-    )
+    drawn = RunSplits(open_run(run, trust_code)).map(partial(_draw, model, scene), domains)
     return [path for paths in drawn.values() for path in paths]
 
 
-def _draw(folder: Run, domains: list[str], model: str | Sequence[str], scene: int) -> list[Path]:
-    models, dataset = choose_models(folder, model), load_data(folder)
+def _draw(model: str | Sequence[str], scene: int, folder: Run, domains: list[str]) -> list[Path]:
+    models, dataset = choose_models(folder, model), folder.load_data()
     shown = dataset.domain(domains[0]) if domains else dataset.test_domains[0]
     scenes = dataset.test(shown)
     if not 0 <= scene < len(scenes):
@@ -57,20 +68,20 @@ def _draw(folder: Run, domains: list[str], model: str | Sequence[str], scene: in
     )
     from shiftlab.storage.weights import open_model
 
-    console, best_of, paths = terminal(), folder.experiment.source.best_of, []
+    best_of, metric, paths = folder.experiment.source.best_of, folder.experiment.scorer.metric, []
     with folder.store.locked():
         for name, seeds in models.items():
             forecaster = open_model(folder, name, folder.model_path(name, seeds[0]))
             title = f"{name}, seed {seeds[0]}, in {shown}"
             figures = {
-                "forecasts": forecasts_figure(forecaster, several, best_of, title),
+                "forecasts": forecasts_figure(forecaster, several, best_of, title, metric),
                 "relations": relations_figure(forecaster, probed, title),
                 "latents": latents_figure(forecaster, one, title),
             }
             for kind, figure in figures.items():
                 if figure is not None:
                     paths.append(save(folder, figure, str(shown), f"{name}-{kind}-{scene}"))
-                    say(console, folder.shown(paths[-1]))
+                    log.info(folder.shown(paths[-1]))
     return paths
 
 

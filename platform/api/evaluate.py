@@ -1,4 +1,4 @@
-"""The verb `evaluate`."""
+"""`shiftlab.evaluate`."""
 
 from __future__ import annotations
 
@@ -10,27 +10,24 @@ from shiftlab.api.opening import (
     added_file,
     check_reading,
     choose_models,
-    in_each_split,
-    listed,
-    load_data,
     model_paths,
-    one_table,
     open_run,
 )
 from shiftlab.core.errors import DataError
+from shiftlab.core.text import listed
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.domain import Domain
-from shiftlab.rendering.terminal.console import terminal
-from shiftlab.storage.added import Added, latest_adapted
+from shiftlab.storage.added import AddedDomain, latest_adapted
 from shiftlab.storage.fingerprints import load_fingerprint
-from shiftlab.storage.folder import Run
+from shiftlab.storage.run import Run
 from shiftlab.storage.scores import store_scores
+from shiftlab.storage.splits import RunSplits
 from shiftlab.storage.tables import Row
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from shiftlab.storage.intake import Data
+    from shiftlab.storage.reader import Data
 
 
 def evaluate(
@@ -43,37 +40,44 @@ def evaluate(
     read: Mapping[str, Any] | None = None,
     trust_code: bool = False,
 ) -> pd.DataFrame:
-    """Score a run's stored models, by default all of them in all of its test domains.
+    """Score a run's stored models. Each one's MMD² is tested against the first one's.
 
-    A domain need not have been part of the sweep, as with `"alpha=100"`. `data` is a file, a
-    DataFrame or an array to score on instead, and `read` says how to read it. With `adapted`, the
-    models are those that `adapt` saved for that domain, from the most scenes. Each model's MMD² is
-    tested against the first one's. Returns the new rows of `results.csv`.
+    Args:
+        run: A run's folder or `s3://` URI. By default, the latest run.
+        domain: Domains, also new ones such as `"alpha=100"`. By default, the run's test domains.
+        model: The models to score. By default, all.
+        adapted: Use the models that `adapt` saved for this domain, from the most scenes.
+        data: A file, a DataFrame, an array, or a list of them, to add as a new domain.
+        read: How to read `data`, as in `{"rate": 30}`.
+        trust_code: Whether to run the code of own models that came with the run.
+
+    Returns:
+        The new rows of `results.csv`.
+
+    Raises:
+        ShiftlabError: A model is unknown or not adapted, or the run's data has changed.
+        DataError: A domain is unknown, or `data` cannot be read.
     """
-    whole = open_run(run, trust_code)
+    splits = RunSplits(open_run(run, trust_code))
     check_reading(data, read)
 
     def work(folder: Run, domains: list[str]) -> pd.DataFrame:
-        from shiftlab.rendering.terminal.summary import show_scores
-
         models = choose_models(folder, model)
         with folder.scoring():
             added = None if data is None else added_file(folder, data, read)
-            table = _evaluate(folder, models, added, domains, adapted)
-        show_scores(terminal(), folder, table)
-        return table
+            return _evaluate(folder, models, added, domains, adapted)
 
-    return one_table(whole, in_each_split(whole, listed(domain), work, only=adapted))
+    return splits.joined(splits.map(work, listed(domain), only=adapted))
 
 
 def _evaluate(
     folder: Run,
     models: dict[str, list[int]],
-    added: Added | None,
+    added: AddedDomain | None,
     asked: list[str],
     adapted: str | None,
 ) -> pd.DataFrame:
-    dataset = added.dataset if added else load_data(folder)
+    dataset = added.dataset if added else folder.load_data()
     domains = list(map(dataset.domain, asked)) or list(dataset.test_domains)
     if adapted is None:
         paths, cases = model_paths(folder, models), [(dataset, each) for each in domains]
@@ -91,9 +95,9 @@ def _evaluate(
     influences: list[Row] = []
     forecasters = {key[1:]: open_model(folder, key[0], path, device) for key, path in paths.items()}
     for each, source in {domain: source for source, domain in cases}.items():
-        exam = Evaluator(source, each, best_of, device)
+        evaluator = Evaluator(source, each, best_of, device)
         for (name, seed), forecaster in forecasters.items():
-            scores, blocks = exam.take(forecaster, name, seed)
+            scores, blocks = evaluator.evaluate(forecaster, name, seed)
             results += scores
             influences += blocks
     if added:
@@ -103,26 +107,25 @@ def _evaluate(
     return folder.results.frame([row for row in stored if row["model"] in names])
 
 
-def _target(folder: Run, dataset: Dataset, added: Added | None, adapted: str) -> Domain:
+def _target(folder: Run, dataset: Dataset, added: AddedDomain | None, adapted: str) -> Domain:
     name = latest_adapted(folder, adapted)
     try:
         return dataset.target(name)
     except DataError:  # it is in other data than these, or `model_paths` will object
         if not (added or folder.added):
             raise
-        return Domain(name)
+        return Domain(name) if name in folder.added else Domain.named(name)
 
 
 def _unseen(
-    folder: Run, dataset: Dataset, added: Added | None, domain: Domain, target: Domain
+    folder: Run, dataset: Dataset, added: AddedDomain | None, domain: Domain, target: Domain
 ) -> tuple[Dataset, Domain]:
     """Return the part of a domain that models adapted to `target` have not been tuned on."""
-    place = target.place if target.shifts else target.place.partition("/")[0]
-    if added and added.is_same_as(folder, place):
+    if added and added.is_same_as(folder, target.place):
         return dataset, dataset.unseen(domain, Domain(added.name))
     if (late := dataset.unseen(domain, target)) != domain:
         return dataset, late
-    if added and added.is_version_of(folder, place):
+    if added and added.is_version_of(folder, target.place):
         domain = dataset.unseen(domain, Domain(added.name))
     tuned_on = load_fingerprint(folder.tuning_path(str(target)))
     return dataset.apart_from(tuned_on, domain) if tuned_on else (dataset, domain)

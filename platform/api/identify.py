@@ -1,4 +1,4 @@
-"""The verb `identify`."""
+"""`shiftlab.identify`."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shiftlab.api.opening import choose_models, in_each_split, load_data, open_run
+from shiftlab.api.opening import choose_models, open_run
 from shiftlab.core.errors import ShiftlabError
-from shiftlab.rendering.terminal.console import say, terminal
-from shiftlab.storage.folder import Run
+from shiftlab.core.logging import log
+from shiftlab.storage.run import Run
+from shiftlab.storage.splits import RunSplits
 from shiftlab.storage.tables import Row
 
 if TYPE_CHECKING:
@@ -24,28 +25,31 @@ def identify(
 ) -> pd.DataFrame:
     """Measure whether seeds find the same latents, what each holds, and what each is worth alone.
 
-    It also draws the latents by domain, and forecasts that have several modes. Returns the new
-    rows of `probes.csv`; in a run of several splits, with a column `holdout`.
-    """
-    tables = in_each_split(
-        open_run(run, trust_code), (), lambda folder, _: _identify(folder, model)
-    )
-    if "" in tables:
-        return tables[""]
-    import pandas as pd
+    It also draws the latents by domain, and forecasts that have several modes.
 
-    return pd.concat([t.assign(holdout=place) for place, t in tables.items()], ignore_index=True)
+    Args:
+        run: A run's folder or `s3://` URI. By default, the latest run.
+        model: By default, all that have latents.
+        trust_code: Whether to run the code of own models that came with the run.
+
+    Returns:
+        The new rows of `probes.csv`. In a run of several splits, they have a column `holdout`.
+
+    Raises:
+        ShiftlabError: A model is unknown or has no latents, or a domain has under two scenes.
+    """
+    splits = RunSplits(open_run(run, trust_code))
+    return splits.stacked(splits.map(lambda each, _: _identify(each, model)))
 
 
 def _identify(run: Run, asked: str | Sequence[str]) -> pd.DataFrame:
-    chosen, dataset = choose_models(run, asked), load_data(run)
+    chosen, dataset = choose_models(run, asked), run.load_data()
 
     from shiftlab.core.devices import default_device
     from shiftlab.evaluation.identifiability import Cases, examine
     from shiftlab.rendering.figures.canvas import save
     from shiftlab.rendering.figures.forecasts import modes_figure
     from shiftlab.rendering.figures.latents import domains_figure
-    from shiftlab.rendering.terminal.identifiability import show_identifiability
 
     device, best_of = default_device(), run.experiment.source.best_of
     models = _with_latents(run, chosen, device, all_needed=bool(asked))
@@ -63,11 +67,9 @@ def _identify(run: Run, asked: str | Sequence[str]) -> pd.DataFrame:
             figure = modes_figure(first.cpu(), dataset.validation, best_of, title)
             pictures.append(save(run, figure, "latents", f"{name}-modes"))
         run.probes.update(found)
-    console, table = terminal(), run.probes.frame(found)
-    show_identifiability(console, run, table)
     for path in pictures:
-        say(console, run.shown(path), "dim")
-    return table
+        log.info(run.shown(path))
+    return run.probes.frame(found)
 
 
 def _with_latents(

@@ -1,4 +1,4 @@
-"""The verb `load`."""
+"""`shiftlab.load`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from shiftlab.api.opening import choose_models, model_paths, open_run
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.storage.added import latest_adapted
-from shiftlab.storage.folder import Run
+from shiftlab.storage.run import Run
+from shiftlab.storage.splits import RunSplits
 
 if TYPE_CHECKING:
     from shiftlab.forecasting.predictor import Predictor
@@ -23,10 +24,21 @@ def load(
     device: str = "cpu",
     trust_code: bool = False,
 ) -> Predictor:
-    """Return a run's model, ready to forecast. It needs neither Ray nor the training data.
+    """Load a run's model to forecast with. It needs neither Ray nor the training data.
 
-    By default it is the sweep's first model, from its first seed. With `adapted`, it is the one
-    that `adapt` saved for that domain, from the most scenes.
+    Args:
+        run: A run's folder or `s3://` URI. By default, the latest run.
+        model: By default, the sweep's first.
+        seed: The seed that it was trained with. By default, the first.
+        adapted: Use the model that `adapt` saved for this domain, from the most scenes.
+        device: A torch device.
+        trust_code: Whether to run the code of own models that came with the run.
+
+    Returns:
+        A `Predictor`.
+
+    Raises:
+        ShiftlabError: There is no such model, its file is damaged, or its code is not trusted.
     """
     return predictor_of(open_run(run, trust_code), model, seed, adapted, device)
 
@@ -34,11 +46,7 @@ def load(
 def predictor_of(
     folder: Run, model: str | None, seed: int | None, adapted: str | None, device: str = "cpu"
 ) -> Predictor:
-    if places := folder.experiment.source.holdouts():
-        raise ShiftlabError(
-            f"{folder} has models for each held-out place. Give one split, as in "
-            f"--run {folder}/splits/{places[0]}"
-        )
+    folder = RunSplits(folder).only()
     domain = adapted and latest_adapted(folder, adapted)
     paths = model_paths(folder, choose_models(folder, model or ()), domain)
     first = next(iter(paths))[0]

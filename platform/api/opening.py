@@ -1,32 +1,23 @@
-"""What the verbs that work on a finished run have in common."""
+"""Opening a run, and choosing its models and added files."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from shiftlab.config.paths import model_name
 from shiftlab.core.errors import ShiftlabError, unknown
-from shiftlab.envs.dataset import LATE, LEFT_OUT, Dataset
-from shiftlab.rendering.terminal.console import say, terminal
-from shiftlab.storage.added import Added
+from shiftlab.core.logging import log
+from shiftlab.core.text import listed
+from shiftlab.envs.dataset import LEFT_OUT
+from shiftlab.storage.added import AddedDomain
 from shiftlab.storage.finding import latest_run
-from shiftlab.storage.folder import Run
 from shiftlab.storage.migrations import OLD
-from shiftlab.storage.splits import Splits
+from shiftlab.storage.run import Run
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from shiftlab.storage.intake import Data
-
-T = TypeVar("T")
-
-
-def listed(names: str | Sequence[str]) -> list[str]:
-    """Return one name or several as a list without repeats."""
-    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+    from shiftlab.storage.reader import Data
 
 
 def open_run(path: str | Path | None, trust_code: bool = False) -> Run:
@@ -75,65 +66,20 @@ def model_paths(
     return paths
 
 
-def load_data(run: Run) -> Dataset:
-    dataset = run.experiment.source.load()
-    run.check_data(dataset)
-    return dataset
-
-
 def check_reading(data: Data | None, read: Mapping[str, Any] | None) -> None:
     if read and data is None:
         raise ShiftlabError(f"{next(iter(read))} says how to read a file, and there is no --data")
 
 
-def added_file(run: Run, data: Data, read: Mapping[str, Any] | None) -> Added:
-    """Read a file as a new domain of the run, and say what it gave."""
-    added, console = Added.of(run, data, read), terminal()
+def added_file(run: Run, data: Data, read: Mapping[str, Any] | None) -> AddedDomain:
+    """Read a file as a new domain of the run, and log what it gave."""
+    added = AddedDomain.of(run, data, read)
     facts = added.facts
-    say(console, f"{facts['file']} is the domain {added.name}: {facts['scenes']:,} scenes")
+    log.info(f"{facts['file']} is the domain {added.name}: {facts['scenes']:,} scenes")
     for reason, count in added.dataset.splits.left_out.items():
-        say(console, f"Left out {count:,} {LEFT_OUT[reason]}", "dim")
+        log.info(f"Left out {count:,} {LEFT_OUT[reason]}")
     if original := facts.get("version_of"):
-        say(console, f"It is a later version of {original}", "dim")
+        log.info(f"It is a later version of {original}")
     if facts["seen"]:
-        say(console, "The models were trained on these tracks, so this is no test", "yellow")
+        log.warning("The models were trained on these tracks, so this is no test")
     return added
-
-
-def in_each_split(
-    run: Run, domains: Sequence[str], work: Callable[[Run, list[str]], T], only: str | None = None
-) -> dict[str, T]:
-    """Do some work on a run with these domains, or in a run of splits on each that they concern.
-
-    A domain without a place concerns every split. Those that the domain `only` does not concern
-    are passed over. Returns what the work gave, by held-out place.
-    """
-    if not run.experiment.source.holdouts():
-        return {"": work(run, list(domains))}
-    splits = Splits(run)
-
-    def concerns(name: str, place: str) -> bool:
-        named = name.partition("/")[0].strip().lower().removesuffix(LATE)
-        if "=" not in named and named not in splits.runs:
-            raise ShiftlabError(f"--domain: {unknown('split', named, splits.runs)}")
-        return "=" in named or named == place
-
-    done = {}
-    with run.store.locked():
-        for place, part in splits.runs.items():
-            own = [name for name in domains if concerns(name, place)]
-            wanted = (own or not domains) and (only is None or concerns(only, place))
-            if wanted and part.exists() and part.trained():
-                say(terminal(), f"With {place} held out", "bold underline")
-                done[place] = work(part, own)
-                splits.gather()
-    if not done:
-        raise ShiftlabError(
-            f"{run.location} has no trained model there yet. Resume its sweep first"
-        )
-    return done
-
-
-def one_table(run: Run, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """Join what `in_each_split` returned."""
-    return tables[""] if "" in tables else Splits(run).joined(tables)

@@ -1,23 +1,23 @@
-"""The verb `report`."""
+"""`shiftlab.report`."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-from rich.console import Console
 
 from shiftlab.api.opening import open_run
 from shiftlab.core.errors import DamagedRun, ModelError, ShiftlabError
 from shiftlab.core.files import write
-from shiftlab.rendering.terminal.console import say, terminal
-from shiftlab.storage import migrations
-from shiftlab.storage.folder import Run
+from shiftlab.core.logging import log
 from shiftlab.storage.outputs import check_output
-from shiftlab.storage.splits import Splits
+from shiftlab.storage.run import Run
+from shiftlab.storage.splits import RunSplits
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from shiftlab.rendering.report.page import Report
 
 
 def report(
@@ -26,73 +26,78 @@ def report(
     out: str | Path | None = None,
     trust_code: bool = False,
 ) -> pd.DataFrame:
-    """Show how a run stands, and write its HTML page and its tables in Markdown, CSV and LaTeX.
+    """Write a run's HTML page with the verdict, and its tables in Markdown, CSV and LaTeX.
 
-    With `others`, the runs are compared. The files go to the folder `out`, or else to `report/` or
-    `comparison/` in the first run, unless another command is working on it. Nothing else in a run
-    changes. Returns `results.csv`; for several runs, with a column `run`.
+    Args:
+        run: A run's folder or `s3://` URI. By default, the latest run.
+        *others: Runs to compare it with.
+        out: A folder for the files. By default, `report/` or `comparison/` in the first run,
+            unless another command is working on it. Nothing else in a run changes.
+        trust_code: Whether to run the code of own models that came with the run.
+
+    Returns:
+        The rows of `results.csv`. For several runs, they have a column `run`.
+
+    Raises:
+        ShiftlabError: A run is missing or damaged, or `out` would replace a run's files.
     """
-    opened = (open_run(each, trust_code) for each in (run, *others))
-    runs, console = list({each.location: each for each in opened}.values()), terminal()
-    if "://" in str(out):
-        raise ShiftlabError(f"--out: {out} should be a folder on this machine")
-
+    runs = open_runs([run, *others], out, trust_code)
+    for each in (reports := make_reports(runs, out)):
+        log.info(f"{each.results.title}: {each.verdict.headline}")
+    save_reports(runs, out, reports)
+    if len(runs) == 1:
+        return runs[0].results.read()
     import pandas as pd
 
+    return pd.concat([r.results.read().assign(run=str(r)) for r in runs], ignore_index=True)
+
+
+def open_runs(
+    locations: Sequence[str | Path | None], out: str | Path | None, trust_code: bool
+) -> list[Run]:
+    """Open each run once, with the scores marked that are on scenes which have changed."""
+    opened = (open_run(each, trust_code) for each in locations)
+    runs = list({each.location: each for each in opened}.values())
+    if "://" in str(out):
+        raise ShiftlabError(f"--out: {out} should be a folder on this machine")
     for each in runs:
-        for part in Splits(each).runs.values() or [each]:
-            migrations.check_scenes(part)
-            each.outdated |= part.outdated
-        _show(console, each)
-    tables = {str(each): each.results.read() for each in runs}
-    if empty := [name for name, table in tables.items() if table.empty]:
-        say(console, f"{empty[0]} has no results yet, so no page is written")
-    elif out is None and runs[0].store.holder():
-        say(console, "For a page of the results so far, give --out")
-    else:
-        _write(console, runs, out)
-    if len(runs) == 1:
-        return tables[str(runs[0])]
-    return pd.concat([table.assign(run=name) for name, table in tables.items()], ignore_index=True)
+        RunSplits(each).check_scenes()
+    return runs
 
 
-def _show(console: Console, run: Run) -> None:
-    from shiftlab.rendering.terminal.splits import show_run
-    from shiftlab.rendering.terminal.standing import show_standing
-
-    for part in Splits(run).runs.values() or [run]:
-        if part.exists():
-            show_standing(console, part)
-        else:
-            say(console, f"{part}: not begun", "bold")
-    show_run(console, run)
-
-
-def _write(console: Console, runs: list[Run], out: str | Path | None) -> None:
+def make_reports(runs: list[Run], out: str | Path | None) -> list[Report]:
+    """Return a report for each group of comparable runs, or none if no page can be written."""
+    if empty := [each for each in runs if each.results.read().empty]:
+        log.info(f"{empty[0]} has no results yet, so no page is written")
+        return []
+    if out is None and runs[0].store.holder():
+        log.info("For a page of the results so far, give --out")
+        return []
     from shiftlab.analysis.results import Results
-    from shiftlab.rendering.report.page import APART, Report, report_files
+    from shiftlab.rendering.report.page import APART, Report
 
     reports = list(map(Report.of, Results.grouped(runs)))
     if len(reports) > 1:
-        say(console, APART, "yellow")
-    for each in reports:
-        console.print()
-        say(
-            console, f"{each.evidence.title}: " * (len(reports) > 1) + each.verdict.headline, "bold"
-        )
-        for topic, text in each.verdict.points:
-            say(console, f"{topic}: {text}")
-        if each.lacking:
-            say(console, f"The page shows no forecasts. {each.lacking}", "yellow")
-    _store(console, runs, out, report_files(reports))
-    for each in reports:
-        if isinstance(each.lacking, ModelError | DamagedRun):
-            raise each.lacking
+        log.warning(APART)
+    return reports
 
 
-def _store(
-    console: Console, runs: list[Run], out: str | Path | None, files: dict[str, str]
-) -> None:
+def save_reports(runs: list[Run], out: str | Path | None, reports: list[Report]) -> None:
+    """Write the files. Then raise, if a model or the run was too broken to draw forecasts."""
+    if not reports:
+        return
+    from shiftlab.rendering.report.page import report_files
+
+    errors = [each.lacking for each in reports if each.lacking]
+    for error in errors:
+        log.warning(f"The page shows no forecasts. {error}")
+    _store(runs, out, report_files(reports))
+    for error in errors:
+        if isinstance(error, ModelError | DamagedRun):
+            raise error
+
+
+def _store(runs: list[Run], out: str | Path | None, files: dict[str, str]) -> None:
     from shiftlab.rendering.report.page import PAGE
 
     first = runs[0]
@@ -109,7 +114,7 @@ def _store(
                 for name, content in files.items():
                     first.store.write(folder / name, content)
         except (ShiftlabError, OSError) as error:  # one may look at a run that is not one's own
-            say(console, f"No page was written. Give --out for one. {error}", "yellow")
+            log.warning(f"No page was written. Give --out for one. {error}")
             return
         page = first.shown(folder / PAGE)
-    say(console, f"Wrote {page}, and beside it {', '.join(list(files)[1:])}", "bold")
+    log.info(f"Wrote {page}, and beside it {', '.join(list(files)[1:])}")

@@ -12,7 +12,8 @@ from shiftlab.adaptation.adapter import Adapter
 from shiftlab.benchmark.measure import Case, Measured, Setup, Work, flops_of, timed
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.simulators.walkers import walkers
-from shiftlab.evaluation.scoring import score, slices
+from shiftlab.evaluation.sampling import forecast, slices
+from shiftlab.evaluation.scoring import score
 from shiftlab.metrics.collisions import collides
 from shiftlab.metrics.mmd import ConditionalMmd
 from shiftlab.models.batch import Batch
@@ -48,11 +49,11 @@ def sample(setup: Setup) -> Iterator[Case]:
         model, batch = _ready(setup, kind, count)
 
         @torch.no_grad()
-        def forecast() -> None:
+        def work() -> None:
             for part in slices(batch, K):
                 getattr(model, sampler)(part.past, K)
 
-        return timed(forecast, setup.device)
+        return timed(work, setup.device)
 
     for kind in setup.models:
         yield Case(kind, setup.scenes, "scenes", partial(measure, kind, "diverse"))
@@ -67,12 +68,12 @@ def metrics(setup: Setup) -> Iterator[Case]:
         return lambda: score(model.sample, batch, K)
 
     def mmd(model: Forecaster, batch: Batch) -> Work:
-        tracks = batch.past.positions, batch.future, model.sample(batch.past, 1)[0]
+        tracks = batch.past.positions, batch.future, forecast(model.sample, batch, 1).paths[0]
         past, true, drawn = (each.reshape(len(batch), -1) for each in tracks)
         return lambda: ConditionalMmd(past, true)(drawn[len(batch) // 2 :])
 
     def collisions(model: Forecaster, batch: Batch) -> Work:
-        futures = model.sample(batch.past, 1)[0].cpu().numpy()
+        futures = forecast(model.sample, batch, 1).paths[0].cpu().numpy()
         return lambda: collides(futures, batch.past.sizes, 0.2)
 
     def measure(metric: Callable[[Forecaster, Batch], Work], count: int) -> Measured:

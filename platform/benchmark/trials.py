@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import io
 import time
 from collections.abc import Iterator
-from contextlib import chdir, redirect_stdout
+from contextlib import chdir
 from importlib import import_module
+from logging import NullHandler
 
 import pandas as pd
 
 from shiftlab.api.experiment import sweep
 from shiftlab.benchmark.measure import Case, Measured, Setup
+from shiftlab.core.logging import logging_to
 
 TINY = {
     "data": {"source": "crowds", "scenes": 8},
@@ -29,7 +30,7 @@ def trials(setup: Setup) -> Iterator[Case]:
 
     def measure(count: int) -> Measured:
         out, started = setup.folder / f"run-{count}", time.perf_counter()
-        with chdir(setup.folder), redirect_stdout(io.StringIO()):
+        with chdir(setup.folder), logging_to(NullHandler()):
             sweep(TINY, f"search.trials={count}", out=out, address="local")
         wall = time.perf_counter() - started
         return Measured((wall - pd.read_csv(out / "trials.csv").seconds.sum()) / count)

@@ -5,13 +5,23 @@ import gc
 import io
 import signal
 import sys
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from shiftlab.cli.hangup import outlive_terminal
 from shiftlab.core.errors import USER_ERRORS
+from shiftlab.core.logging import log
+from shiftlab.core.text import listed, printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from shiftlab.config.experiment import Experiment
+    from shiftlab.storage.run import Run
 
 app = typer.Typer(
     help="Find the motion forecaster that survives a domain shift, and repair it with little data.",
@@ -71,9 +81,14 @@ def data(
     plot: Annotated[Path | None, typer.Option(metavar="PNG", help="Also save a picture.")] = None,
 ) -> None:
     """Show what is read from a file of tracks, and what is left out."""
-    from shiftlab.api.data import data
+    from shiftlab.api.data import describe_data
+    from shiftlab.rendering.terminal.tracks import show_tracks
 
-    data(file, *settings or (), plot=plot)
+    with _terminal() as console:
+        for summary in describe_data(file, settings or (), plot):
+            show_tracks(console, summary)
+        if plot:
+            log.info(f"Saved {plot}")
 
 
 @app.command()
@@ -129,19 +144,19 @@ def adapt(
     trust_code: TrustCode = False,
 ) -> None:
     """Adapt trained models to a new domain on a few of its scenes."""
-    from shiftlab.api.adapt import adapt
+    from shiftlab.adaptation.records import AdaptationRequest
+    from shiftlab.api.adapt import adapt_run, first_experiment
+    from shiftlab.api.opening import open_run
 
-    adapt(
-        domain,
-        run,
-        shots=shots or (),
-        model=model or (),
-        method=method or (),
-        compare=compare,
-        data=data,
-        read=_values(read),
-        trust_code=trust_code,
-    )
+    request, keys = AdaptationRequest(shots or (), listed(method or ()), compare), _values(read)
+    with _terminal() as console:
+        if experiment := first_experiment(domain, run, data, keys):
+            run = _run_and_show(console, experiment).location
+        results = adapt_run(open_run(run, trust_code), domain, model or (), request, data, keys)
+    from shiftlab.rendering.terminal.adaptation import show_adaptation
+
+    for result in results.values():
+        show_adaptation(console, result)
 
 
 @app.command()
@@ -162,16 +177,16 @@ def evaluate(
 ) -> None:
     """Score trained models, also in new domains."""
     from shiftlab.api.evaluate import evaluate
+    from shiftlab.api.opening import open_run
 
-    evaluate(
-        run,
-        domain=domain or (),
-        model=model or (),
-        adapted=adapted,
-        data=data,
-        read=_values(read),
-        trust_code=trust_code,
-    )
+    with _terminal() as console:
+        opened, keys = open_run(run), _values(read)
+        chosen: dict[str, Any] = {"domain": domain or (), "model": model or (), "adapted": adapted}
+        table = evaluate(opened.location, **chosen, data=data, read=keys, trust_code=trust_code)
+    from shiftlab.analysis.results import Results
+    from shiftlab.rendering.terminal.summary import show_scores
+
+    show_scores(console, Results.of(opened), table)
 
 
 @app.command()
@@ -201,13 +216,14 @@ def predict(
     atexit.register(gc.freeze)
     from shiftlab.api.load import predictor_of
     from shiftlab.api.opening import open_run
-    from shiftlab.cli.predict import check_out, predict_file
+    from shiftlab.api.predict import check_out, predict_file
 
     more = [text for text in read or () if Path(text).is_file()]  # as when a shell expands a glob
     files, keys = [file, *map(Path, more)], [text for text in read or () if text not in more]
     check_out(files, out, folder := open_run(run, trust_code))
-    predictor = predictor_of(folder, model, seed, adapted)
-    predict_file(predictor, files, out, samples, independent, _values(keys))
+    with _terminal():
+        predictor = predictor_of(folder, model, seed, adapted)
+        predict_file(predictor, files, out, samples, independent, _values(keys))
 
 
 @app.command()
@@ -221,10 +237,22 @@ def report(
     ] = None,
     trust_code: TrustCode = False,
 ) -> None:
-    """Show how a run stands, and write its page and tables."""
-    from shiftlab.api.report import report
+    """Show how far a run is, and write its page and tables."""
+    from shiftlab.api.report import make_reports, open_runs, save_reports
+    from shiftlab.storage.splits import RunSplits
 
-    report(*run or (), out=out, trust_code=trust_code)
+    runs = open_runs(run or [None], out, trust_code)
+    from shiftlab.rendering.terminal.status import show_status
+    from shiftlab.rendering.terminal.summary import show_summary, show_verdict
+
+    with _terminal() as console:
+        for each in runs:
+            for split in RunSplits(each).runs.values():
+                show_status(console, split)
+            show_summary(console, each)
+        for found in (reports := make_reports(runs, out)):
+            show_verdict(console, found.verdict, found.results.title * (len(reports) > 1))
+        save_reports(runs, out, reports)
 
 
 @app.command()
@@ -240,15 +268,22 @@ def draw(
     """Draw forecasts against the truth, and GRIN's relations and latents."""
     from shiftlab.api.draw import draw
 
-    draw(run, domain=domain, model=model or (), scene=scene, trust_code=trust_code)
+    with _terminal():
+        draw(run, domain=domain, model=model or (), scene=scene, trust_code=trust_code)
 
 
 @app.command()
 def identify(run: RunFolder = None, model: Models = None, trust_code: TrustCode = False) -> None:
     """Measure whether seeds find the same latents, and what each latent holds."""
+    from shiftlab.analysis.results import Results
     from shiftlab.api.identify import identify
+    from shiftlab.api.opening import open_run
+    from shiftlab.rendering.terminal.identifiability import show_identifiability
 
-    identify(run, model=model or (), trust_code=trust_code)
+    with _terminal() as console:
+        opened = open_run(run)
+        table = identify(opened.location, model=model or (), trust_code=trust_code)
+    show_identifiability(console, Results.of(opened), table)
 
 
 @app.command()
@@ -268,10 +303,20 @@ def bench(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Also save the JSON.")] = None,
 ) -> None:
     """Time each part of Shiftlab on this machine, at two sizes."""
-    from shiftlab.benchmark.run import bench
+    from shiftlab.benchmark.run import Benchmark
+    from shiftlab.rendering.terminal.bench import case_line, heading
 
-    sizes = {"agents": agents, "observe": observe, "predict": predict}
-    bench(*parts or (), model=model or (), as_json=json, out=out, **sizes)
+    benchmark = Benchmark(parts or (), listed(model or ()), agents, observe, predict, out)
+    with _terminal() as console:
+        console.quiet, headings = json, [heading()]
+
+        def show(small: dict[str, Any], large: dict[str, Any]) -> None:
+            console.print(*headings, case_line(small, large), sep="\n", soft_wrap=True)
+            headings.clear()
+
+        benchmark.run(show)
+    if json:
+        print(benchmark.as_json())
 
 
 @app.command()
@@ -281,6 +326,12 @@ def cluster(file: Annotated[Path, typer.Argument(metavar="FILE", help="As cluste
 
     check_cluster_file(file)
     print("The file is ready for `ray up`.")
+
+
+def _terminal() -> "AbstractContextManager[Console]":
+    from shiftlab.rendering.terminal.console import terminal
+
+    return terminal()
 
 
 def _values(settings: list[str] | None) -> dict[str, Any]:
@@ -301,17 +352,35 @@ def _experiment(
 
     experiment = Experiment.load(file, overrides or (), search)
 
-    from shiftlab.api.experiment import conduct, preview
-
     if dry_run:
-        preview(experiment, out)
+        from shiftlab.api.experiment import dry_run as plan
+        from shiftlab.rendering.terminal.plan import show_plan
+
+        with _terminal() as console:
+            show_plan(console, experiment, *plan(experiment, out))
         return
     outlive_terminal()
     try:
-        conduct(experiment, out, address)
+        with _terminal() as console:
+            _run_and_show(console, experiment, out, address)
     except KeyboardInterrupt:
         print("Interrupted. The same command goes on from here.", file=sys.stderr)
         raise
+
+
+def _run_and_show(
+    console: "Console", experiment: "Experiment", out: str | None = None, address: str | None = None
+) -> "Run":
+    from shiftlab.api.experiment import run_experiment
+    from shiftlab.execution.progress import ProgressLog
+    from shiftlab.rendering.terminal.live import Dashboard
+
+    progress = partial(Dashboard, console) if console.is_interactive else ProgressLog
+    result = run_experiment(experiment, out, address, progress)
+    from shiftlab.rendering.terminal.summary import show_summary
+
+    show_summary(console, result.run)
+    return result.checked()
 
 
 def main(*command: str) -> None:
@@ -322,6 +391,4 @@ def main(*command: str) -> None:
     try:
         app([*command, *sys.argv[1:]], prog_name="shiftlab")
     except (*USER_ERRORS, OSError) as error:
-        from shiftlab.rendering.terminal.console import printable
-
         sys.exit("Error: " + "\n".join(map(printable, str(error).split("\n"))))

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from shiftlab.config.checking import check
 from shiftlab.config.models import MOST_TRIALS, ModelPlan, check_name, kind_named
 from shiftlab.config.paths import with_tables_held, with_whole_paths
 from shiftlab.config.reading import find_sweep, override, read_yaml
-from shiftlab.config.selection import Rules, under_rules
+from shiftlab.config.selection import RuleNames, names_under
 from shiftlab.core.errors import ShiftlabError, unknown
+from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.sources.base import Source
 from shiftlab.envs.sources.catalog import SOURCES, source_class
 from shiftlab.envs.sources.files import Files
+from shiftlab.metrics.scorer import Scorer
 from shiftlab.models.catalog import MODELS
 
 MOST_AT_ONCE = 1000
@@ -34,8 +37,10 @@ class Search(BaseModel):
     """Stop a trial that falls behind the median of the complete ones."""
     seed: int = Field(0, ge=0, lt=2**31)
     """Seeds the choice of settings."""
-    selection: Rules = ("mean",)
+    selection: RuleNames = ("mean",)
     """Each trained model under `models` is searched once for each of these rules."""
+    metric: Annotated[str, AfterValidator(lambda name: str(Scorer.parse(name)))] = str(Scorer())
+    """What trials, checkpoints, adaptation and the verdict are judged by."""
 
 
 class SweepFile(BaseModel):
@@ -93,7 +98,7 @@ class Experiment:
         entries, models = {}, {}
         for name, entry in file.models.items():
             plan = ModelPlan.of(name, entry or {}, file.training, file.search.trials, stored)
-            for variant in under_rules(name, file.search.selection) if plan.trainable else [name]:
+            for variant in names_under(name, file.search.selection) if plan.trainable else [name]:
                 if variant == name or variant not in file.models:
                     check_name(variant)
                     entries[variant], models[variant] = entry, replace(plan, name=variant)
@@ -115,21 +120,40 @@ class Experiment:
         data = check(source_class(source), file.data | {"source": source}, "data")
         return cls(file, data, models)
 
+    @cached_property
+    def scorer(self) -> Scorer:
+        return Scorer.parse(self.file.search.metric)
+
     def resolved(self) -> dict[str, Any]:
         """Return a sweep file that spells out everything on which the results depend."""
         searches = any(model.trials for model in self.models.values())
-        search = self.file.search.model_dump(exclude={"trials", "selection"})
+        search = self.file.search.model_dump(include={"early_stopping", "seed"}) if searches else {}
+        search |= self.file.search.model_dump(include={"metric"}, exclude_defaults=True)
         return {
             "name": self.file.name,
             "data": self.source.model_dump(mode="json"),
             "models": {name: model.resolved() for name, model in self.models.items()},
             "baselines": [],
-            **({"search": search} if searches else {}),
+            **({"search": search} if search else {}),
             "seeds": self.file.seeds,
         }
 
-    def split(self, holdout: str) -> Experiment:
-        """Return the experiment on one of `source.holdouts()`."""
+    def splits(self) -> dict[str, Experiment]:
+        """Return an experiment for each held-out place, or if there is one split, `{"": self}`."""
+        return {place: self._split(place) for place in self.source.holdouts()} or {"": self}
+
+    def load_data(self) -> Dataset:
+        """Load the source, and check that it has the domains that the selection rules need."""
+        dataset = self.source.load()
+        for plan in self.models.values():
+            if plan.rule.leaves_one_out and len(dataset.train) < 2:
+                raise ShiftlabError(
+                    f"{plan.name}: leaving one domain out takes two training domains, and there "
+                    f"is only {next(iter(dataset.train))}"
+                )
+        return dataset
+
+    def _split(self, holdout: str) -> Experiment:
         file = self.file.model_copy(update={"data": self.file.data | {"holdout": holdout}})
         return Experiment(file, self.source.model_copy(update={"holdout": holdout}), self.models)
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from dataclasses import MISSING, asdict, dataclass, fields, replace
+from functools import cached_property
 from keyword import iskeyword
 from typing import Any
 
 from pydantic import BaseModel, Field
 
 from shiftlab.config.checking import check, check_settings
+from shiftlab.config.selection import SelectionRule
 from shiftlab.core.errors import ShiftlabError, unknown
 from shiftlab.models.catalog import MODELS, Entry, kind_of
 from shiftlab.models.settings import Range, Settings, Space, Training
@@ -52,9 +54,9 @@ class ModelPlan:
         kind, entry, code = _identify(name, own, stored)
         if code is None:
             return cls._resolved(name, kind, entry, None, own, shared, trials)
-        from shiftlab.plugins.guard import blaming
+        from shiftlab.plugins.guard import as_model_error
 
-        with blaming(None, code.file):  # its settings may have methods of their own
+        with as_model_error(None, code.file):  # its settings may have methods of their own
             return cls._resolved(name, kind, entry, code, own, shared, trials)
 
     @classmethod
@@ -112,6 +114,15 @@ class ModelPlan:
     @property
     def trainable(self) -> bool:
         return isinstance(self.settings, Training)
+
+    @cached_property
+    def rule(self) -> SelectionRule:
+        return SelectionRule.of(self.name)
+
+    @property
+    def base_name(self) -> str:
+        """Its name without the rule, which it shares with the same model under other rules."""
+        return self.name.removesuffix(f"-{self.rule.name}")
 
     def origin(self) -> dict[str, str]:
         """Return the key that names a user's own model, from within a run folder."""

@@ -1,44 +1,66 @@
-"""The rules that choose among trials, after DomainBed. A model's name ends with its rule."""
+"""The rules that choose among trials and checkpoints, after DomainBed."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import Annotated, Literal, get_args
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
 from shiftlab.core.validators import AnyCase, OneOrMore
 
-Rule = Literal["mean", "worst", "lodo", "oracle"]
 _SPELLED_OUT = BeforeValidator(lambda rule: "lodo" if rule == "leave-one-domain-out" else rule)
-Rules = Annotated[
-    tuple[Annotated[Rule, _SPELLED_OUT, AnyCase], ...], OneOrMore, Field(min_length=1)
+RuleNames = Annotated[
+    tuple[Annotated[Literal["mean", "worst", "lodo", "oracle"], _SPELLED_OUT, AnyCase], ...],
+    OneOrMore,
+    Field(min_length=1),
 ]
 
 
-def rule_of(name: str) -> Rule:
-    """Return the rule that a model's name stands for.
+@dataclass(frozen=True)
+class SelectionRule:
+    name: str
+    """A model's name ends with it, unless it is `mean`."""
+    description: str
+    takes_worst: bool = False
+    leaves_one_out: bool = False
+    """Whether a trial trains one model without each domain, and scores it on that domain."""
+    is_oracle: bool = False
+    """Whether it scores on the test domains."""
 
-    >>> rule_of("gcrl-wide-oracle"), rule_of("gcrl-wide")
-    ('oracle', 'mean')
-    """
-    rules: tuple[Rule, ...] = get_args(Rule)
-    return next((rule for rule in rules if name.endswith(f"-{rule}")), "mean")
+    @classmethod
+    def of(cls, model: str) -> SelectionRule:
+        """Return the rule that a model's name ends with.
+
+        >>> SelectionRule.of("gcrl-wide-oracle").name, SelectionRule.of("gcrl-wide").name
+        ('oracle', 'mean')
+        """
+        return next((rule for rule in RULES if model.endswith(f"-{rule.name}")), MEAN)
+
+    def combine(self, errors: Sequence[float]) -> float:
+        """Turn the errors in several domains into one score. A NaN among them gives NaN."""
+        mean = fmean(errors)
+        return max(errors) if self.takes_worst and not math.isnan(mean) else mean
 
 
-def without_rule(name: str) -> str:
-    return name.removesuffix(f"-{rule_of(name)}")
+RULES = (
+    MEAN := SelectionRule("mean", "the mean over the training domains' validation scenes"),
+    SelectionRule("worst", "the worst training domain's validation scenes", takes_worst=True),
+    SelectionRule("lodo", "leaving out each training domain in turn", leaves_one_out=True),
+    SelectionRule("oracle", "the TEST domains, so it is no fair result", is_oracle=True),
+)
 
 
-def under_rules(name: str, rules: Sequence[Rule]) -> list[str]:
+def names_under(model: str, rules: Sequence[str]) -> list[str]:
     """Return a model's name under each rule. The oracle comes last, and never alone.
 
-    >>> under_rules("gcrl", ["oracle"]), under_rules("gcrl", ["worst"])
+    >>> names_under("gcrl", ["oracle"]), names_under("gcrl", ["worst"])
     (['gcrl', 'gcrl-oracle'], ['gcrl-worst'])
     """
-    if rule_of(name) != "mean":
-        return [name]
-    honest = [rule for rule in rules if rule != "oracle"] or ["mean"]
-    return [
-        name if rule == "mean" else f"{name}-{rule}" for rule in dict.fromkeys([*honest, *rules])
-    ]
+    if SelectionRule.of(model) != MEAN:
+        return [model]
+    fair = [rule for rule in rules if rule != "oracle"] or ["mean"]
+    return [model + f"-{rule}" * (rule != "mean") for rule in dict.fromkeys([*fair, *rules])]

@@ -11,10 +11,13 @@ from torch import Tensor
 from shiftlab.core.devices import repeatable
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.domain import Domain
-from shiftlab.evaluation.scoring import score_samplers, slices
-from shiftlab.metrics.collisions import collides
+from shiftlab.evaluation.sampling import forecast, slices
+from shiftlab.evaluation.scoring import score_samplers
+from shiftlab.metrics.collisions import collision_rate
 from shiftlab.metrics.mmd import ConditionalMmd, Discrepancy
+from shiftlab.metrics.registry import Outcome
 from shiftlab.models.batch import Batch
+from shiftlab.models.forecast import Forecast
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.storage.tables import Row, rows
 
@@ -34,7 +37,7 @@ class Evaluator:
         self._scenes, self._batch = scenes, Batch.of([scenes], device)
         self._by_scene = bool(np.ptp(scenes.sizes) == 0)
 
-    def take(self, model: Forecaster, name: str, seed: int) -> tuple[list[Row], list[Row]]:
+    def evaluate(self, model: Forecaster, name: str, seed: int) -> tuple[list[Row], list[Row]]:
         """Return the model's rows of `results.csv` and of `influences.csv`."""
         key = {"model": name, "seed": seed, "domain": self.domain}
         scores = score_samplers(model, self._batch, self.best_of, seed)
@@ -77,18 +80,18 @@ class Evaluator:
         """Return the share of agents whose single forecast runs into another's, and the truth's."""
         if (distance := self._collision) is None:
             return {}
-        single = torch.cat([model.diverse(part.past, 1)[0] for part in slices(self._batch, 1)])
-        tracks = {"collision_rate": single, "collision_rate@truth": self._batch.future}
+        metric, batch = collision_rate(distance), self._batch
+        forecasts = {"": forecast(model.diverse, batch, 1), "@truth": Forecast(batch.future[None])}
         return {
-            name: float(collides(each.cpu().numpy(), self._scenes.sizes, distance).mean())
-            for name, each in tracks.items()
+            metric.name + suffix: metric.by_agent(Outcome(each, batch)).double().mean().item()
+            for suffix, each in forecasts.items()
         }
 
     def _discrepancy(self, model: Forecaster) -> Discrepancy | None:
         batch = self._thinned
         if len(batch if self._by_scene else batch.future) < 4:
             return None
-        drawn = torch.cat([model.sample(part.past, 1)[0] for part in slices(batch, 1)])
+        drawn = forecast(model.sample, batch, 1).paths[0]
         return self._mmd(self._cases(drawn)[self._mmd.half :])
 
     @cached_property

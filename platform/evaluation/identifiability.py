@@ -15,9 +15,12 @@ from shiftlab.core.devices import repeatable
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.envs.domain import Domain
 from shiftlab.envs.scenes import Floats, Scenes
-from shiftlab.evaluation.scoring import score, slices
+from shiftlab.evaluation.sampling import slices
+from shiftlab.evaluation.scoring import score
 from shiftlab.metrics import correlation
+from shiftlab.metrics.scorer import Scorer
 from shiftlab.models.batch import Batch, Past
+from shiftlab.models.forecast import Forecast
 from shiftlab.models.forecaster import LatentForecaster, Posterior
 from shiftlab.storage.tables import Row, rows
 
@@ -86,7 +89,7 @@ def examine(
             values |= {f"{key}@test": r2 for key, r2 in _contents(new.means[name], tested).items()}
             alone = score(partial(_from_one_latent, model, name, pooled), known.batch, best_of)
             for label, scores in (("alone", alone), ("all", whole)):
-                values |= {f"{key}@{label}": scores[key] for key in ("joint_ade", "joint_fde")}
+                values |= {f"{key}@{label}": scores[key] for key in map(str, Scorer().family())}
             found += rows(values, seed=seed, input="latent", name=name)
     return found
 
@@ -122,14 +125,14 @@ def _pooled(latents: Latents) -> dict[str, Floats]:
 
 def _from_one_latent(
     model: LatentForecaster, kept: str, pooled: dict[str, Floats], past: Past, k: int
-) -> Tensor:
+) -> Forecast:
     """Forecast with every other latent the same for all agents."""
     swap = {
         name: Posterior(*past.positions.new_tensor(both)[:, None].expand(-1, len(past.origin), -1))
         for name, both in pooled.items()
         if name != kept
     }
-    return model.diverse(past, k, swap)
+    return Forecast.of(model.diverse(past, k, swap))
 
 
 def _joined(parts: dict[str, list[Tensor]]) -> dict[str, Floats]:

@@ -10,8 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from shiftlab.evaluation.scoring import Sampler, score, slices
+from shiftlab.evaluation.sampling import slices
+from shiftlab.evaluation.scoring import score
+from shiftlab.metrics.registry import Metric, ade, joint_ade
+from shiftlab.metrics.scorer import Sample
 from shiftlab.models.batch import Batch, Past
+from shiftlab.models.forecast import Forecast
 from shiftlab.models.forecaster import Forecaster, LatentForecaster, Posterior
 from shiftlab.models.ops.extrapolation import extrapolate
 from shiftlab.storage.tables import Row, rows
@@ -27,13 +31,14 @@ def probe(model: Forecaster, scenes: Batch, k: int) -> list[Row]:
     """Return the rows of `probes.csv` for the tracks, each feature channel and each latent."""
     usual = score(model.diverse, scenes, k)
 
-    def rise(sampler: Sampler, batch: Batch, metric: str = "joint_ade") -> float:
-        return (score(sampler, batch, k)[metric] - usual[metric]) / max(usual[metric], 1e-12)
+    def rise(sampler: Sample, batch: Batch, metric: Metric = joint_ade) -> float:
+        error = score(sampler, batch, k, metrics=[metric])[metric.name]
+        return (error - usual[metric.name]) / max(usual[metric.name], 1e-12)
 
     found: list[Row] = []
     # Agents that are forecast apart no longer share draws, which alone would raise a joint error.
     for name, change in {"neighbours": _alone, "history": _straightened}.items():
-        values = {"error_rise": rise(partial(_with_past, model, change), scenes, "ade")}
+        values = {"error_rise": rise(partial(_with_past, model, change), scenes, ade)}
         found += rows(values, input="tracks", name=name)
     for index, name in enumerate(model.shape.channels):
         channel = scenes.past.features[..., index]
@@ -60,8 +65,8 @@ def probe(model: Forecaster, scenes: Batch, k: int) -> list[Row]:
     return found
 
 
-def _with_past(model: Forecaster, change: Callable[[Past], Past], past: Past, k: int) -> Tensor:
-    return model.diverse(change(past), k)
+def _with_past(model: Forecaster, change: Callable[[Past], Past], past: Past, k: int) -> Forecast:
+    return Forecast.of(model.diverse(change(past), k))
 
 
 def _alone(past: Past) -> Past:
@@ -82,9 +87,10 @@ def _with_channel(scenes: Batch, index: int, values: Tensor) -> Batch:
     return replace(scenes, past=replace(scenes.past, features=features))
 
 
-def _with_shuffled_latent(model: LatentForecaster, name: str, past: Past, k: int) -> Tensor:
+def _with_shuffled_latent(model: LatentForecaster, name: str, past: Past, k: int) -> Forecast:
     own = model.posteriors(past)[name]
-    return model.diverse(past, k, {name: Posterior(_shuffled(own.mean), _shuffled(own.log_std))})
+    swap = {name: Posterior(_shuffled(own.mean), _shuffled(own.log_std))}
+    return Forecast.of(model.diverse(past, k, swap))
 
 
 def _shuffled(values: Tensor) -> Tensor:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from shiftlab.config.selection import MEAN, SelectionRule
+from shiftlab.metrics.scorer import Scorer
 from shiftlab.plugins.code import Code
 from shiftlab.storage.tables import Row
 
@@ -23,6 +25,8 @@ class Job:
     settings: dict[str, Any] = field(compare=False)
     code: Code | None = field(default=None, repr=False, compare=False)
     """Of a user's own model. It travels with the job, so no worker needs the file."""
+    rule: SelectionRule = field(default=MEAN, compare=False)
+    scorer: Scorer = field(default=Scorer(), compare=False)
     checkpoint: bytes = field(default=b"", repr=False, compare=False)
     """Where to go on from. The job then first repeats the checks that it has already reported."""
 
@@ -37,13 +41,13 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Check:
+class Validation:
     """A validation during training."""
 
     share: float
     loss: float
     score: float
-    """The joint ADE by which the job's selection rule judges it."""
+    """The job's metric, combined over domains by its selection rule."""
     seconds: float = 0.0
     """How long the job has worked, over all its starts."""
     checkpoint: bytes = field(default=b"", repr=False, compare=False)
@@ -61,18 +65,18 @@ class Finished:
 
 
 @dataclass(frozen=True)
-class Broken:
+class Failed:
     state: Literal["diverged", "failed"]
     cause: str
     details: str = ""
 
 
 @dataclass(frozen=True)
-class Lost:
+class WorkerLost:
     """A process of the job has ended, through no error of its code. It may be tried again."""
 
     cause: str
     details: str = ""
 
 
-Event = Check | Finished | Broken | Lost
+Event = Validation | Finished | Failed | WorkerLost

@@ -6,16 +6,14 @@ import copy
 import math
 import time
 import traceback
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import cycle
 from statistics import fmean
 
-import numpy as np
 import torch
 
-from shiftlab.config.selection import Rule, rule_of
 from shiftlab.core.devices import default_device, repeatable
 from shiftlab.core.distributed import SINGLE_PROCESS, DistributedContext
 from shiftlab.core.errors import ModelError
@@ -23,24 +21,25 @@ from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.scenes import Scenes
 from shiftlab.evaluation.evaluator import Evaluator
 from shiftlab.evaluation.probes import probe
-from shiftlab.evaluation.scoring import score
-from shiftlab.execution.jobs import CHECKS, Broken, Check, Event, Finished, Job
+from shiftlab.evaluation.scoring import score_model
+from shiftlab.execution.jobs import CHECKS, Event, Failed, Finished, Job, Validation
 from shiftlab.execution.training_state import Checkpoint
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS
-from shiftlab.models.forecaster import Forecaster, Shape
+from shiftlab.models.forecaster import Shape
 from shiftlab.models.settings import Training
 from shiftlab.plugins.importing import entry_of
+from shiftlab.plugins.outputs import check_outputs
+from shiftlab.storage.migrations import state_for
 from shiftlab.storage.tables import Row
 from shiftlab.storage.weights import dump_model
-from shiftlab.testing import check_outputs
 from shiftlab.training.trainer import Trainer
 
 SECONDS_BETWEEN_CHECKPOINTS = 1.0
 
 
 class JobRunner:
-    """Holds a data set on the device, for one job after another. A distributed's members each have one."""
+    """Holds a data set on the device, for one job after another. Each rank has one."""
 
     def __init__(
         self, dataset: Dataset, best_of: int, distributed: DistributedContext = SINGLE_PROCESS
@@ -70,7 +69,7 @@ class JobRunner:
         return [Batch.of([each.thinned(self.dataset.validate_on)], self.device) for each in tests]
 
     @cached_property
-    def _exams(self) -> list[Evaluator]:
+    def _evaluators(self) -> list[Evaluator]:
         """This member's run of the test domains."""
         domains, rank, size = (
             self.dataset.test_domains,
@@ -81,7 +80,7 @@ class JobRunner:
         return [Evaluator(self.dataset, d, self.best_of, self.device) for d in own]
 
     def work(self, job: Job) -> Generator[Event, None, None]:
-        """Yield checks, and last a `Finished` or a `Broken`."""
+        """Yield checks, and last a `Finished` or a `Failed`."""
         try:
             with repeatable(job.seed):
                 yield from self._work(job)
@@ -89,36 +88,34 @@ class JobRunner:
             if self.distributed.is_communication_error(error):
                 raise
             if isinstance(error.__cause__ or error, FloatingPointError):
-                yield Broken("diverged", str(error))
+                yield Failed("diverged", str(error))
             else:
-                yield Broken("failed", describe(error), traceback.format_exc())
+                yield Failed("failed", describe(error), traceback.format_exc())
 
     def _work(self, job: Job) -> Iterator[Event]:
         started = time.monotonic()
-        domains, rule = list(self.dataset.train.values()), rule_of(job.model)
-        if rule == "lodo" and job.trial is not None:
+        domains = list(self.dataset.train.values())
+        if job.rule.leaves_one_out and job.trial is not None:
             folds = [domains[:index] + domains[index + 1 :] for index in range(len(domains))]
             trainings = [(fold, Batch.of(fold, self.device)) for fold in folds]
         else:
             trainings = [(domains, self._train)]
         entry = entry_of(job.code) if job.code else MODELS[job.kind]
-        models, loops = [], []
+        trainers = []
         for scenes, batch in trainings:
             model = entry.build(job.settings, Shape.of(scenes)).to(self.device).eval()
             model.prepare(batch)
             if job.code:
                 check_outputs(copy.deepcopy(model), next(batch.split(3)))
-            models.append(model)
             if isinstance(model.settings, Training):
-                loops.append(Trainer(model, batch, model.settings, distributed=self.distributed))
-        if loops:
-            judge = partial(self._judge, models, rule)
-            yield from self._fit_and_keep_best(loops, judge, job, started)
+                trainers.append(Trainer(model, batch, model.settings, distributed=self.distributed))
+        if trainers:
+            yield from self._fit_and_keep_best(trainers, job, started)
         if job.trial is not None:
             yield Finished()
             return
 
-        own = [exam.take(model, job.model, job.seed) for exam in self._exams]
+        own = [evaluator.evaluate(model, job.model, job.seed) for evaluator in self._evaluators]
         taken = [tables for member in self.distributed.all_gather(own) for tables in member]
         if self.distributed.rank > 0:
             yield Finished()
@@ -131,29 +128,31 @@ class JobRunner:
         ]
         yield Finished(dump_model(model, job.kind), results, probes, influences)
 
-    def _judge(self, models: list[Forecaster], rule: Rule) -> float:
+    def _validate(self, trainers: list[Trainer], job: Job) -> float:
         """Score one model in every domain, or each of several in the domain that it left out."""
-        parts = self._oracle if rule == "oracle" else self._validation
+        parts = self._oracle if job.rule.is_oracle else self._validation
         errors = [
-            score(model.diverse, part, self.best_of, distributed=self.distributed)["joint_ade"]
-            for model, part in zip(cycle(models), parts)
+            score_model(trainer.model, part, self.best_of, job.scorer, 0, self.distributed)
+            for trainer, part in zip(cycle(trainers), parts)
         ]
-        return float(np.max(errors)) if rule == "worst" else fmean(errors)
+        return job.rule.combine(errors)
 
     def _fit_and_keep_best(
-        self, loops: list[Trainer], judge: Callable[[], float], job: Job, started: float
-    ) -> Iterator[Check]:
-        """Advance the loops side by side. The first one's model ends with its best weights."""
-        model, state = loops[0].model, Checkpoint()
+        self, trainers: list[Trainer], job: Job, started: float
+    ) -> Iterator[Validation]:
+        """Advance the trainers side by side. The first one's model ends with its best weights."""
+        model, state = trainers[0].model, Checkpoint()
         if job.checkpoint:
             state = Checkpoint.load(job.checkpoint)
-            for loop, stored in zip(loops, state.loops, strict=True):
-                loop.restore(stored)
+            state.best = state_for(model.state_dict(), state.best)
+            for trainer, stored in zip(trainers, state.trainers, strict=True):
+                trainer.restore(stored | {"model": state_for(model.state_dict(), stored["model"])})
             started -= state.checks[-1].seconds
             yield from state.checks
         saved = time.monotonic()
-        for stages in zip(*(loop.run(CHECKS) for loop in loops), strict=False):
-            share, loss, error = stages[0].share, fmean(stage.loss for stage in stages), judge()
+        for stages in zip(*(trainer.run(CHECKS) for trainer in trainers), strict=False):
+            share, loss = stages[0].share, fmean(stage.loss for stage in stages)
+            error = self._validate(trainers, job)
             if not math.isfinite(loss + error):
                 raise FloatingPointError(
                     f"at {share:.0%} the loss is {loss:.3g} and the score {error:.3g}"
@@ -161,10 +160,10 @@ class JobRunner:
             if all(error < check.score for check in state.checks):
                 state.best = {name: value.clone() for name, value in model.state_dict().items()}
             now = time.monotonic()
-            state.checks.append(check := Check(share, loss, error, now - started))
+            state.checks.append(check := Validation(share, loss, error, now - started))
             needed = self.distributed.rank == 0 and (share < 1 or job.trial is None)
             if needed and now - saved >= SECONDS_BETWEEN_CHECKPOINTS:
-                saved, state.loops = now, [loop.state() for loop in loops]
+                saved, state.trainers = now, [trainer.state() for trainer in trainers]
                 check = replace(check, checkpoint=state.dump())
             yield check
         model.load_state_dict(state.best)

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from shiftlab.config.experiment import Experiment
 from shiftlab.config.models import ModelPlan
+from shiftlab.core.logging import log
 from shiftlab.execution.checkpoints import Checkpoints
-from shiftlab.execution.jobs import Broken, Check, Event, Finished, Job, Lost
-from shiftlab.storage.folder import Run
+from shiftlab.execution.jobs import Event, Failed, Finished, Job, Validation, WorkerLost
+from shiftlab.storage.archive import archive_results
+from shiftlab.storage.run import Run
 from shiftlab.storage.scores import store_scores
-from shiftlab.storage.superseding import supersede
 from shiftlab.storage.tables import rows
 from shiftlab.storage.trials import State, Trial, TrialLog, rank
 
@@ -33,7 +34,7 @@ class Progress:
 
     job: Job
     state: State = "running"
-    checks: list[Check] = field(default_factory=list)
+    checks: list[Validation] = field(default_factory=list)
     cause: str = ""
 
     @property
@@ -51,7 +52,7 @@ class Schedule:
         self.failures: list[Progress] = []
         """Final trainings that broke down. The next command on the run tries them again."""
         self.on_change: Callable[[Progress], None] = lambda progress: None
-        self.on_note: Callable[[str], None] = lambda text: None
+        self.on_note: Callable[[str], None] = log.warning
         self.on_stored: Callable[[], None] = lambda: None
         """Called when the tables have changed."""
 
@@ -96,15 +97,15 @@ class Schedule:
         progress = self.running[job]
         job = progress.job
         match event:
-            case Check():
+            case Validation():
                 progress.checks.append(replace(event, checkpoint=b""))
             case Finished():
                 progress.state = "complete"
-            case Lost() if self._losses[job] < LIVES - 1:
+            case WorkerLost() if self._losses[job] < LIVES - 1:
                 self._try_again(progress, event)
                 return True
-            case Broken() | Lost():
-                progress.state = event.state if isinstance(event, Broken) else "failed"
+            case Failed() | WorkerLost():
+                progress.state = event.state if isinstance(event, Failed) else "failed"
                 progress.cause = event.cause
                 if event.details:
                     self.run.store.write(self.run.path / "logs" / f"{job.slug}.txt", event.details)
@@ -118,7 +119,7 @@ class Schedule:
             del self.running[job], self._losses[job]
             self._checkpoints.drop(job)
             self.on_stored()
-        elif isinstance(event, Check) and event.checkpoint:
+        elif isinstance(event, Validation) and event.checkpoint:
             del self._losses[job]
             self._checkpoints.keep(job, event.checkpoint)
         self.on_change(progress)
@@ -132,7 +133,7 @@ class Schedule:
             return
         from shiftlab.execution.study import export_studies
 
-        winners = {name: self.log.standings[name].winner for name in self.experiment.models}
+        winners = {name: self.log.histories[name].winner for name in self.experiment.models}
         if chosen := {name: trial.settings for name, trial in winners.items() if trial}:
             self.run.write_yaml("best.yaml", self.experiment.with_choices(chosen))
         database = export_studies(self._studies.values(), self.log)
@@ -142,7 +143,7 @@ class Schedule:
         """Describe each model that is missing from the results."""
         return [
             f"Every trial of {name} diverged or failed. "
-            f"The last one: {self.log.standings[name].ended[-1].cause}"
+            f"The last one: {self.log.histories[name].ended[-1].cause}"
             for name, model in self.experiment.models.items()
             if self._hopeless(model)
         ] + [f"{failure.job} {failure.state}: {failure.cause}" for failure in self.failures]
@@ -154,22 +155,26 @@ class Schedule:
         from shiftlab.execution.study import ModelStudy
 
         search = self.experiment.file.search
-        return {m.name: ModelStudy(m, search, self.log.standings[m.name]) for m in searched}
+        return {m.name: ModelStudy(m, search, self.log.histories[m.name]) for m in searched}
 
     def _trials_left(self, model: ModelPlan) -> int:
-        return model.trials - self.log.standings[model.name].started
+        return model.trials - self.log.histories[model.name].started
 
     def _searching(self, model: ModelPlan) -> bool:
-        return len(self.log.standings[model.name].ended) < model.trials
+        return len(self.log.histories[model.name].ended) < model.trials
 
     def _hopeless(self, model: ModelPlan) -> bool:
         over = bool(model.trials) and not self._searching(model)
-        return over and not self.log.standings[model.name].winner
+        return over and not self.log.histories[model.name].winner
+
+    def _job(self, model: ModelPlan, chosen: dict[str, Any], seed: int, trial: int | None) -> Job:
+        settings, scorer = asdict(model.settings) | chosen, self.experiment.scorer
+        return Job(model.name, seed, trial, model.kind, settings, model.code, model.rule, scorer)
 
     def _start(self, trial: Trial) -> Job:
         self._trials[trial.number] = trial
         self._studies[trial.model].start(trial)
-        return _job(self.experiment.models[trial.model], trial.settings, 0, trial.number)
+        return self._job(self.experiment.models[trial.model], trial.settings, 0, trial.number)
 
     def _next_trial(self) -> Job | None:
         for model in self.experiment.models.values():
@@ -183,12 +188,12 @@ class Schedule:
     def _next_final(self) -> Job | None:
         for name, model in self.experiment.models.items():
             if self._finals[name] and not self._searching(model) and not self._hopeless(model):
-                winner = self.log.standings[name].winner
+                winner = self.log.histories[name].winner
                 chosen = winner.settings if winner else {}
-                return _job(model, chosen, self._finals[name].popleft(), trial=None)
+                return self._job(model, chosen, self._finals[name].popleft(), trial=None)
         return None
 
-    def _try_again(self, progress: Progress, event: Lost) -> None:
+    def _try_again(self, progress: Progress, event: WorkerLost) -> None:
         job = progress.job
         self._losses[job] += 1
         del self.running[job]
@@ -212,10 +217,10 @@ class Schedule:
             del self._trials[trial.number]
 
     def _make_way_for(self, trial: Trial) -> None:
-        """See to it, before a better trial is stored, that no result outlasts its winner."""
-        old = self.log.standings[trial.model].winner
+        """Archive the previous best trial's results, before a better trial is stored."""
+        old = self.log.histories[trial.model].winner
         beaten = old and rank(trial) < rank(old) and trial.settings != old.settings
-        if old and beaten and (folder := supersede(self.run, trial.model, old.number)):
+        if old and beaten and (folder := archive_results(self.run, trial.model, old.number)):
             self._finals[trial.model] = deque(range(self.experiment.file.seeds))
             self.on_note(f"{trial.model} has better settings. Its earlier results are in {folder}")
 
@@ -234,7 +239,3 @@ class Schedule:
         self.run.curves.update(curve)
         first = next(iter(self.experiment.models))
         store_scores(self.run, event.results, event.influences, reference=first)
-
-
-def _job(model: ModelPlan, chosen: dict[str, Any], seed: int, trial: int | None) -> Job:
-    return Job(model.name, seed, trial, model.kind, asdict(model.settings) | chosen, model.code)

@@ -21,7 +21,7 @@ from sqlalchemy import StaticPool
 from shiftlab.config.experiment import Search
 from shiftlab.config.models import ModelPlan
 from shiftlab.models.settings import Range
-from shiftlab.storage.trials import Standings, Trial, TrialLog
+from shiftlab.storage.trials import Trial, TrialHistory, TrialLog
 
 RANDOM_TRIALS = 5
 """Trials that end before the sampler starts to model the scores."""
@@ -44,8 +44,8 @@ class _Open:
 class ModelStudy:
     """One model's study. It lives in memory, and is rebuilt from the run's trial records."""
 
-    def __init__(self, model: ModelPlan, search: Search, standings: Standings) -> None:
-        self.model, self._search, self._standings = model, search, standings
+    def __init__(self, model: ModelPlan, search: Search, histories: TrialHistory) -> None:
+        self.model, self._search, self._standings = model, search, histories
         self._distributions = {key: _distribution(span) for key, span in model.space.items()}
         self._open: dict[int, _Open] = {}
         self._rebuild()
@@ -117,7 +117,7 @@ def export_studies(studies: Iterable[ModelStudy], log: TrialLog) -> bytes:
         for study in studies:
             name = study.model.name
             copy = optuna.create_study(storage=storage, study_name=name, direction="minimize")
-            ended = sorted(log.standings[name].ended, key=lambda trial: trial.number)
+            ended = sorted(log.histories[name].ended, key=lambda trial: trial.number)
             copy.add_trials(map(study.frozen, ended))
         storage.remove_session()
         return database.serialize()
@@ -126,7 +126,7 @@ def export_studies(studies: Iterable[ModelStudy], log: TrialLog) -> bytes:
 def importance(model: ModelPlan, trials: Iterable[Trial]) -> dict[str, float]:
     """Return each searched setting's share in what sets the best quarter of the trials apart."""
     study = optuna.create_study(direction="minimize")
-    study.add_trials(map(ModelStudy(model, Search(), Standings()).frozen, trials))
+    study.add_trials(map(ModelStudy(model, Search(), TrialHistory()).frozen, trials))
     evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
     return optuna.importance.get_param_importances(study, evaluator=evaluator)
 

@@ -11,21 +11,21 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from shiftlab.core.checksums import BLANK, with_checksum
-from shiftlab.execution.jobs import Check
+from shiftlab.execution.jobs import Validation
 
 
 @dataclass
 class Checkpoint:
-    checks: list[Check] = field(default_factory=list)
+    checks: list[Validation] = field(default_factory=list)
     best: dict[str, Tensor] = field(default_factory=dict)
     """The weights at the best check."""
-    loops: list[dict[str, Any]] = field(default_factory=list)
+    trainers: list[dict[str, Any]] = field(default_factory=list)
     """See `Trainer.state`. A trial that leaves out each domain in turn has several."""
 
     def dump(self) -> bytes:
         rows = [[check.share, check.loss, check.score, check.seconds] for check in self.checks]
         checks = torch.tensor(rows, dtype=torch.float64)
-        loops = {"loop": self.loops[0], "others": dict(enumerate(self.loops[1:]))}
+        loops = {"loop": self.trainers[0], "others": dict(enumerate(self.trainers[1:]))}
         tensors = _flat({"checks": checks, "best": self.best, **loops})
         return with_checksum(save(tensors, {"checksum": BLANK}))
 
@@ -40,7 +40,7 @@ class Checkpoint:
             branch[last] = tensor
         others = tree.get("others", {})
         loops = [tree["loop"], *(others[index] for index in range(len(others)))]
-        return cls([Check(*row) for row in tree["checks"].tolist()], tree["best"], loops)
+        return cls([Validation(*row) for row in tree["checks"].tolist()], tree["best"], loops)
 
 
 def _flat(tree: dict[Any, Any], *path: str) -> dict[str, Tensor]:

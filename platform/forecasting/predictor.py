@@ -19,12 +19,12 @@ from shiftlab.envs.readers.recording import Recording
 from shiftlab.envs.scenes import Floats, Scenes
 from shiftlab.envs.tracks.magnitude import Magnitude
 from shiftlab.envs.units import DEGREE
-from shiftlab.evaluation.scoring import slices
+from shiftlab.evaluation.sampling import forecast
 from shiftlab.forecasting.forecasts import Forecasts
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Forecaster
-from shiftlab.storage.folder import Run
-from shiftlab.storage.intake import Data, Intake
+from shiftlab.storage.reader import Data
+from shiftlab.storage.run import Run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,7 +37,7 @@ class Predictor:
 
     def __init__(self, run: Run, name: str, model: Forecaster, device: torch.device) -> None:
         self.name, self.model, self._device = name, model, device
-        self._intake, self._pace = Intake(run, model.shape), run.manifest.get("pace")
+        self._reader, self._pace = run.reader(model.shape), run.manifest.get("pace")
 
     def __repr__(self) -> str:
         shape = self.model.shape
@@ -76,12 +76,23 @@ class Predictor:
     ) -> pd.DataFrame | Floats:
         """Forecast the steps after each scene's last frame.
 
-        A file or a DataFrame gives the columns `scene, agent, sample, frame, x, y`, and
-        `attrs["skipped"]` lists the agents without a forecast. An array [..., agents, steps, 2],
-        with NaN for unseen, gives an array [samples, ..., agents, steps, 2], with NaN for skipped.
+        Args:
+            data: A file, a DataFrame, a list of them, or an array [..., agents, steps, 2] with NaN
+                where an agent is not seen.
+            samples: Futures for each agent. By default, the run's K.
+            independent: Draw them at random. Otherwise they are a diverse set whose first is the
+                best single guess.
+            seed: Seeds the draws.
+            read: How to read the table, as in `{"rate": 30}`.
 
-        The samples, by default the run's K, are a diverse set whose first is the best single guess,
-        or else `independent` draws. `read` says how to read the table, as in `{"rate": 30}`.
+        Returns:
+            For a table, the columns `scene, agent, sample, frame, x, y`, with the agents that have
+            no forecast in `attrs["skipped"]`. For an array, [samples, ..., agents, steps, 2], with
+            NaN for those agents.
+
+        Raises:
+            ShiftlabError: There are too many points, or the model needs a channel from the future.
+            DataError: `data` cannot be read, or does not fit the run's unit or step.
         """
         found = self.forecast(data, samples, independent, seed, read)
         for reason, agents in found.pasts.skipped.items():
@@ -101,18 +112,18 @@ class Predictor:
         seed: int,
         read: Mapping[str, Any] | None,
     ) -> Forecasts:
-        shape, intake = self.model.shape, self._intake
-        samples = intake.files.best_of if samples is None else samples
+        shape, reader = self.model.shape, self._reader
+        samples = reader.files.best_of if samples is None else samples
         if not isinstance(samples, int | np.integer) or samples < 1:
             raise ShiftlabError(f"samples must be a whole number from 1, not {samples!r}")
-        recording, *others = intake.read(data, read)
+        recording, *others = reader.read(data, read)
         if others:
             raise ShiftlabError(
                 f"There are {len(others) + 1} tables, and a forecast is for one recording. If they "
                 "are parts of one, set join=true"
             )
         conversion, matched = self._conversion(recording)
-        timeline = intake.standard.timeline(recording, conversion)
+        timeline = reader.standard.timeline(recording, conversion)
         pasts, every = live_pasts(recording, timeline, shape.observe, shape.predict), timeline.step
         if (points := samples * len(pasts.agent) * shape.predict) > MOST_POINTS:
             raise ShiftlabError(
@@ -123,7 +134,7 @@ class Predictor:
         if len(pasts.agent):
             futures = self._moves(pasts, int(samples), independent, seed)
             futures = conversion.to_file((futures + pasts.positions[:, -1:])[:, pasts.wanted])
-        hidden = [name for name in shape.channels if name not in intake.channels]
+        hidden = [name for name in shape.channels if name not in reader.channels]
         if not np.isfinite(futures).all():
             raise ShiftlabError(
                 f"{self.name} needs the channel {' and '.join(hidden)}, which is made from the "
@@ -145,15 +156,13 @@ class Predictor:
         )
         sampler = self.model.sample if independent else self.model.diverse
         with repeatable(seed), torch.inference_mode():
-            parts = [
-                (sampler(part.past, k) - part.past.positions[:, -1:]).cpu().numpy()
-                for part in slices(Batch.of([scenes], self._device), k)
-            ]
-        return np.concatenate(parts, axis=1, dtype=np.float64)
+            batch = Batch.of([scenes], self._device)
+            moves = forecast(sampler, batch, k).paths.sub_(batch.past.positions[:, -1:])
+        return moves.cpu().numpy().astype(np.float64)
 
     def _conversion(self, recording: Recording) -> tuple[Conversion, float | None]:
         """Also return its factor, if only the agents' pace could tell it."""
-        standard = self._intake.standard
+        standard = self._reader.standard
         try:
             return Conversion.of(recording, standard.unit), None
         except DataError:

@@ -4,10 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from shiftlab.envs.scenes import Floats, Ints, members_of
+from shiftlab.metrics.registry import Metric, Outcome
 
 PAIRS_AT_ONCE = 20_000
+
+
+def collision_rate(distance: float) -> Metric:
+    """Return the metric of whether an agent's first forecast collides. It needs a distance."""
+
+    def by_agent(outcome: Outcome) -> Tensor:
+        past, paths = outcome.batch.past, outcome.forecast.paths[0].cpu().numpy()
+        return past.from_host(collides(paths, past.sizes, distance))
+
+    return Metric("collision_rate", by_agent, "collision rate", is_length=False)
 
 
 def collides(futures: Floats, sizes: Ints, distance: float) -> NDArray[np.bool_]:

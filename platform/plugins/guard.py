@@ -14,12 +14,11 @@ from functools import wraps
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from shiftlab.core.errors import ModelError, ShiftlabError
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Forecaster, LatentForecaster
 from shiftlab.models.settings import Settings
+from shiftlab.plugins.outputs import SAMPLERS, wrong_forecast
 
 
 def guarded(model: type[Forecaster], folder: Path, file: str) -> type[Forecaster]:
@@ -29,20 +28,16 @@ def guarded(model: type[Forecaster], folder: Path, file: str) -> type[Forecaster
         @wraps(method)
         def call(self: Forecaster, *given: Any, **named: Any) -> Any:
             copies, named = list(map(_copied, given)), {k: _copied(v) for k, v in named.items()}
-            with blaming(folder, file):
+            with as_model_error(folder, file):
                 result = method(self, *copies, **named)
             if name == "__init__" and _would_stay_untrained(self):
                 raise ModelError(
                     f"{model.__name__} has weights, but lacks the method loss. If they need no "
                     "training, give it a class Settings(shiftlab.Settings)"
                 )
-            if name in ("sample", "diverse") and len(given) >= 2 and not self.training:
-                sizes = {
-                    "k": given[1],
-                    "agents": len(given[0].positions),
-                    "steps": self.shape.predict,
-                }
-                if fault := wrong_shape(f"{file}: {name}", result, **sizes, xy=2):
+            if name in SAMPLERS and len(given) >= 2 and not self.training:
+                sizes = given[1], len(given[0].positions), self.shape.predict
+                if fault := wrong_forecast(f"{file}: {name}", result, *sizes):
                     raise ModelError(fault)
             return result
 
@@ -59,7 +54,7 @@ def guarded(model: type[Forecaster], folder: Path, file: str) -> type[Forecaster
 
 
 @contextmanager
-def blaming(folder: Path | None, file: str) -> Iterator[None]:
+def as_model_error(folder: Path | None, file: str) -> Iterator[None]:
     """Name the last line of the code in `folder` that an error came through, or else `file`."""
     try:
         yield
@@ -82,11 +77,3 @@ def _would_stay_untrained(model: Forecaster) -> bool:
 
 def _copied(value: object) -> object:
     return value.clone() if isinstance(value, Past | Batch) else value
-
-
-def wrong_shape(what: str, found: object, **sizes: int) -> str | None:
-    """Say how a result differs from a tensor of these sizes, if it does."""
-    shape = list(found.shape) if isinstance(found, Tensor) else f"a {type(found).__name__}"
-    if shape == (wanted := list(sizes.values())):
-        return None
-    return f"{what} is {shape}, and should be [{', '.join(sizes)}] = {wanted}"

@@ -17,7 +17,7 @@ from shiftlab.models.catalog import Entry
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.models.settings import Settings, Training
 from shiftlab.plugins.code import Code
-from shiftlab.plugins.guard import blaming, guarded
+from shiftlab.plugins.guard import as_model_error, guarded
 
 _folders: list[TemporaryDirectory[str]] = []
 """They last as long as the process, for tracebacks and for imports within functions."""
@@ -35,7 +35,7 @@ def entry_of(code: Code, guard: bool = True) -> Entry:
     assert spec is not None
     assert spec.loader is not None
     module = sys.modules[spec.name] = module_from_spec(spec)
-    with blaming(folder, code.file), _first_in_line(folder):
+    with as_model_error(folder, code.file), _first_in_line(folder):
         spec.loader.exec_module(module)
         found = getattr(module, code.name, None)
         if isinstance(found, type) and issubclass(found, Forecaster):

@@ -10,37 +10,38 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shiftlab.envs.dataset import LATE, Dataset
+from shiftlab.envs.domain import Domain
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.sources.files import Files
 from shiftlab.envs.tracks.overlap import Fingerprint, nearly_same
 from shiftlab.envs.tracks.timeline import Timeline
 from shiftlab.storage import migrations
-from shiftlab.storage.facts import truth_of
 from shiftlab.storage.fingerprints import FINGERPRINT, load_fingerprint
-from shiftlab.storage.folder import Run
+from shiftlab.storage.manifest import truth_of
+from shiftlab.storage.run import Run
 
 if TYPE_CHECKING:
-    from shiftlab.storage.intake import Data
+    from shiftlab.storage.reader import Data
 
 
 @dataclass(frozen=True)
-class Added:
+class AddedDomain:
     name: str
     dataset: Dataset
     """With the file as its one test place, and no training scenes."""
     facts: dict[str, Any]
 
     @classmethod
-    def of(cls, run: Run, data: Data, read: Mapping[str, Any] | None) -> Added:
+    def of(cls, run: Run, data: Data, read: Mapping[str, Any] | None) -> AddedDomain:
         """Name the domain after the file. A name that stands for other scenes gets a number."""
-        from shiftlab.storage.intake import Intake, tables_in
+        from shiftlab.storage.reader import tables_in
 
-        intake = Intake.of(run)
-        recordings = intake.read(data, read)
+        reader = run.reader()
+        recordings = reader.read(data, read)
         paths = [str(each) for each in tables_in(data) if isinstance(each, str | Path)]
         origin = paths[0] if paths else recordings[0].name
         stem = Path(origin).stem.strip(" *?")[:50] * bool(paths) or "data"
-        splits = intake.files.added(stem, recordings, intake.standard)
+        splits = reader.files.added(stem, recordings, reader.standard)
         scenes, (timeline,) = splits.test[stem], splits.maker.recorded[stem].timelines
         trained = load_fingerprint(run.path / FINGERPRINT) or migrations.training_fingerprint(run)
         own = trained and Fingerprint.of([timeline], trained.cell)
@@ -50,14 +51,14 @@ class Added:
         facts |= {"file": origin, "scenes": len(scenes), "agents": scenes.agents}
         facts["paths"] = [os.path.abspath(os.path.expanduser(path)) for path in paths]
         facts["where"] = str((read or {}).get("where", ""))
-        if own and not intake.files.features:  # other features make another domain
+        if own and not reader.files.features:  # other features make another domain
             facts["sketch"] = own.sketch()
         name, earlier = _free_name(run, stem + "-seen" * seen, scenes)
         if original := next((n for n in earlier if _is_version_of(run, n, facts, timeline)), None):
             facts["version_of"] = original
         if name != stem:
-            splits = intake.files.added(name, recordings, intake.standard)
-        return cls(name, intake.files.shifted(splits), facts)
+            splits = reader.files.added(name, recordings, reader.standard)
+        return cls(name, reader.files.shifted(splits), facts)
 
     def beside(self, own: Dataset) -> Dataset:
         """Return the dataset with a run's training domains."""
@@ -95,13 +96,13 @@ def original_of(run: Run, place: str) -> str:
 
 def latest_adapted(run: Run, domain: str) -> str:
     """A file's first name stands for the version of it that was last adapted on."""
-    place, slash, shifts = domain.partition("/")
+    place = domain if domain in run.added else Domain.place_in(domain)
     turns = {
         name: facts["adapted"]
         for name, facts in run.added.items()
         if original_of(run, name) == place and facts.get("adapted")
     }
-    return max(turns, key=turns.__getitem__, default=place) + slash + shifts
+    return domain.replace(place, max(turns, key=turns.__getitem__, default=place), 1)
 
 
 def repeated_places(run: Run) -> set[str]:

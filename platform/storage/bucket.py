@@ -12,10 +12,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from shiftlab.core.files import as_bytes, cache_folder, write
-from shiftlab.storage.folder import MANIFEST
 from shiftlab.storage.lease import Lease
 from shiftlab.storage.s3 import CONNECTIONS, Prefix
-from shiftlab.storage.store import Store
+from shiftlab.storage.store import MANIFEST, Store
 
 _MARKS_OF_A_RUN = {MANIFEST, "settings.yaml"}
 

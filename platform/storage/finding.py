@@ -10,7 +10,8 @@ from pathlib import Path
 from shiftlab.config.experiment import Experiment
 from shiftlab.core.errors import DamagedRun, ShiftlabError
 from shiftlab.core.files import file_name, write
-from shiftlab.storage.folder import MANIFEST, Run
+from shiftlab.storage.run import Run
+from shiftlab.storage.store import MANIFEST
 
 RUNS = Path("runs")
 LATEST = RUNS / ".latest"

@@ -1,44 +1,32 @@
-"""A run folder. `docs/runs.md` describes its format."""
+"""The files of a run folder. `docs/runs.md` describes its format."""
 
 from __future__ import annotations
 
 import json
 import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cached_property, partial
-from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
 from shiftlab.config.experiment import Experiment
 from shiftlab.core.errors import DamagedRun, DataError, ShiftlabError
 from shiftlab.core.files import file_name
-from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.readers.places import files_at
-from shiftlab.plugins.trust import trust
-from shiftlab.storage import migrations
-from shiftlab.storage.facts import SCENES_VERSION, facts_of, known_of
-from shiftlab.storage.fingerprints import FINGERPRINT, dump_fingerprint
+from shiftlab.storage.fingerprints import FINGERPRINT
 from shiftlab.storage.settings import (
     SETTINGS,
     as_yaml,
-    change_paths,
-    differences,
     read_settings,
-    with_budget_raised,
-    without_paths,
 )
-from shiftlab.storage.store import open_store
+from shiftlab.storage.store import MANIFEST, Store
 from shiftlab.storage.tables import ResultTable
 
 FORMAT = 1
-MANIFEST, ADDED = "run.json", "added.json"
-PACKAGES = ("shiftlab", "torch", "numpy", "numba", "dgl", "ray", "optuna")
+ADDED = "added.json"
 
 
-class Run:
+class RunFolder:
     """The files of one experiment. All paths inside it are relative, so it can be moved."""
 
     def __init__(self, location: str | Path, trust_code: bool = False) -> None:
@@ -48,20 +36,13 @@ class Run:
         self.path, self.location = store.path, store.location
         self.outdated: set[str] = set()
         """The added files whose scores are known to be old, and "" for its own data."""
-        marked = partial(migrations.marked, self)
-        self.results = ResultTable(
-            store, "results.csv", ("model", "seed", "domain", "metric"), marked
-        )
-        self.probes = ResultTable(store, "probes.csv", ("model", "seed", "input", "name", "metric"))
-        self.influences = ResultTable(
-            store, "influences.csv", ("model", "seed", "domain", "block"), marked
-        )
-        self.curves = ResultTable(store, "curves.csv", ("model", "seed", "percent", "metric"))
-        self.adaptation = ResultTable(
-            store,
-            "adaptation.csv",
-            ("model", "seed", "domain", "method", "shots", "metric"),
-            marked,
+        table, named = partial(ResultTable, store), self.domain_name
+        self.results = table("results.csv", ("model", "seed", "domain", "metric"), named)
+        self.probes = table("probes.csv", ("model", "seed", "input", "name", "metric"))
+        self.influences = table("influences.csv", ("model", "seed", "domain", "block"), named)
+        self.curves = table("curves.csv", ("model", "seed", "percent", "metric"))
+        self.adaptation = table(
+            "adaptation.csv", ("model", "seed", "domain", "method", "shots", "metric"), named
         )
 
     def __str__(self) -> str:
@@ -92,17 +73,11 @@ class Run:
     @cached_property
     def added(self) -> dict[str, dict[str, Any]]:
         """What is known of each file that was added as a domain, the latest last."""
-        stored = read_json(self.path / ADDED) if (self.path / ADDED).is_file() else {}
-        return {name: migrations.added_facts(self, facts) for name, facts in stored.items()}
+        return read_json(self.path / ADDED) if (self.path / ADDED).is_file() else {}
 
-    @contextmanager
-    def scoring(self) -> Iterator[None]:
-        """Hold the lock, to add scores."""
-        with self.store.locked():
-            for name in ("manifest", "added"):  # another command may have worked meanwhile
-                vars(self).pop(name, None)
-            migrations.upgrade(self)
-            yield
+    def domain_name(self, stored: str) -> str:
+        """Return the name under which a stored domain's scores are read."""
+        return stored
 
     def find(self, path: str) -> str:
         """Return where a file that the run names is now. It may have moved along with the run."""
@@ -112,82 +87,6 @@ class Run:
                 if os.path.exists(moved) or files_at(moved):
                     return moved
         return self._whole(path)
-
-    def check_free_for(self, experiment: Experiment) -> None:
-        """Refuse a folder that holds anything but this experiment, whose budget may rise."""
-        if self.exists():
-            asked = change_paths(experiment.resolved(), self._whole)
-            if keys := differences(with_budget_raised(self.experiment.resolved(), asked), asked):
-                raise ShiftlabError(
-                    f"{self.location} holds a run with other settings "
-                    f"({', '.join(keys[:4])}). Choose another --out"
-                )
-        elif self._holds_other_files(experiment):
-            raise ShiftlabError(f"{self.location} is not an empty folder. Choose another --out")
-
-    def begin(self, experiment: Experiment, dataset: Dataset | None) -> None:
-        """Record a new run, or make sure that the one to resume had the same data.
-
-        A run of several splits has no data of its own.
-        """
-        for name in ("experiment", "manifest"):  # another command may have worked meanwhile
-            vars(self).pop(name, None)
-        self.check_free_for(experiment)
-        known = None
-        if self.exists():
-            if dataset:
-                self.check_data(dataset)
-            if self.experiment.resolved() != experiment.resolved():
-                self.write_yaml(SETTINGS, experiment.resolved())
-                self.write_manifest(
-                    self.manifest | {"settings": without_paths(experiment.resolved())}
-                )
-                del self.experiment
-        else:
-            known = dataset and known_of(dataset)
-            facts = facts_of(dataset, known) if dataset and known else None
-            self._create(experiment, facts or {"splits": experiment.source.holdouts()})
-        if dataset and not (self.path / FINGERPRINT).is_file() and not migrations.is_old(self):
-            self.store.write(
-                self.path / FINGERPRINT, dump_fingerprint((known or known_of(dataset)).fingerprint)
-            )
-        files = dict(experiment.source.held())
-        for code in (model.code for model in experiment.models.values() if model.code):
-            files |= {f"{code.folder}/{name}": source for name, source in code.sources}
-            trust(code, self.path)
-        for name, content in files.items():
-            if not (path := self.path / name).is_file() or path.read_bytes() != content:
-                self.store.write(path, content)
-
-    def _create(self, experiment: Experiment, facts: dict[str, Any]) -> None:
-        installed = {package.name: package.version for package in distributions()}
-        manifest = {
-            "format": FORMAT,
-            "versions": {"python": sys.version.split()[0]}
-            | {name: installed.get(name) for name in PACKAGES},
-            "folder": str(self.path),
-            "scenes_version": SCENES_VERSION,
-            **facts,
-            "settings": without_paths(experiment.resolved()),
-        }
-        self.write_yaml(SETTINGS, experiment.resolved())
-        self.write_manifest(manifest)
-
-    def check_data(self, dataset: Dataset) -> None:
-        if not (
-            changed := differences(self.manifest["data"], migrations.digests_of(self, dataset))
-        ):
-            return
-        what = f"The data has changed since {self.location} was made ({', '.join(changed[:4])})"
-        if migrations.lacks_facts(self):
-            raise ShiftlabError(
-                f"{what}, or is cut or read otherwise than before 0.6.0, so new results would not "
-                f"match the stored ones. {migrations.retraining(self)}"
-            )
-        raise ShiftlabError(
-            f"{what}, so new results would not match the stored ones. "
-            "Restore it, or start a new run"
-        )
 
     def write_yaml(self, name: str, values: dict[str, Any]) -> None:
         self.store.write(self.path / name, as_yaml(values))
@@ -232,17 +131,21 @@ class Run:
     def _whole(self, path: str) -> str:
         return os.path.abspath(self.path / path)
 
-    def _holds_other_files(self, experiment: Experiment) -> bool:
-        """Hidden files do not count, nor do the settings of a `begin` that was cut short."""
-        settings, ours = self.path / SETTINGS, as_yaml(experiment.resolved()).encode()
-        others = self.store.names()
-        if settings.is_file() and settings.read_bytes() == ours:
-            others.discard(settings.name)
-        return self.path.is_file() or bool(others)
-
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
         raise DamagedRun(f"{path} is damaged: {error}") from None
+
+
+def open_store(location: str | Path) -> Store:
+    """Return the store at a path or an `s3://` URI."""
+    scheme, is_uri, _ = str(location).partition("://")
+    if is_uri and scheme.lower() == "s3":
+        from shiftlab.storage.bucket import BucketStore
+
+        return BucketStore(str(location))
+    if is_uri or str(location).lower().startswith("s3:/"):
+        raise ShiftlabError(f"{location}: a run lies in a folder, or under s3://BUCKET/PREFIX")
+    return Store(Path(location).expanduser().absolute())

@@ -1,8 +1,8 @@
-"""Runs from before 0.6.0. This is the only module that knows how they differ.
+"""How stored runs differ from what today's code uses. No other module knows that.
 
-They lack some facts about their data, and their scenes may not be today's: resampling let later
-samples into the past, files kept their own rates, and some units went unread. Scores on scenes
-that have changed get `OLD` after their domain's name, and so never meet new ones.
+Runs from before 0.6.0 lack some facts about their data, and their scenes may not be today's:
+resampling let later samples into the past, files kept their own rates, and some units went unread.
+Scores on scenes that have changed get `OLD` after their domain's name, and so never meet new ones.
 """
 
 from __future__ import annotations
@@ -17,17 +17,19 @@ import numpy as np
 
 from shiftlab.core.errors import USER_ERRORS, DataError, MissingData
 from shiftlab.envs.dataset import LATE, Dataset
+from shiftlab.envs.domain import Domain
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.sources.files import Files
 from shiftlab.envs.tracks.known import Known
 from shiftlab.envs.tracks.magnitude import Magnitude
 from shiftlab.envs.tracks.overlap import Fingerprint, mixed
 from shiftlab.envs.tracks.tracks import Tracks
-from shiftlab.storage.facts import SCENES_VERSION, known_of
+from shiftlab.storage.folder import RunFolder
+from shiftlab.storage.manifest import SCENES_VERSION, known_of
+from shiftlab.storage.settings import differences
 
 if TYPE_CHECKING:
-    from shiftlab.storage.folder import Run
-    from shiftlab.storage.intake import Intake
+    from shiftlab.storage.reader import RunReader
 
 OLD = " (before 0.6.0)"
 OLD_SCORES = (
@@ -51,32 +53,32 @@ def state_for(keys: Iterable[str], stored: Mapping[str, T]) -> dict[str, T]:
     return {current.get(name, name): tensor for name, tensor in stored.items()}
 
 
-def is_old(run: Run) -> bool:
+def is_old(run: RunFolder) -> bool:
     return bool(run.manifest.get("scenes_version", 1) < SCENES_VERSION)
 
 
-def lacks_facts(run: Run) -> bool:
+def lacks_facts(run: RunFolder) -> bool:
     """Tell whether it was made before 0.6.0. Unlike `is_old`, this still holds after `upgrade`."""
     return "step" not in run.manifest
 
 
-def retraining(run: Run) -> str:
+def retraining(run: RunFolder) -> str:
     return f"For new scores, train again: give the sweep of {run} another --out"
 
 
-def marked(run: Run, domain: str) -> str:
+def marked(run: RunFolder, domain: str) -> str:
     """Return the name under which a stored domain's scores stand."""
     if domain.endswith(OLD) or not is_old(run):
         return domain
     source, own = run.experiment.source.source, domain in run.manifest.get("test_domains", ())
-    places = {name.removesuffix(LATE) for name in (domain, *domain.split("/")[:2])}
-    added = (places - {""}) & (run.added.keys() | run.outdated)
-    replayed = "speed=" in domain and not own and (added or source in RECORDED)
+    parsed = Domain.named(domain)
+    added = {domain.removesuffix(LATE), *parsed.places} & (run.added.keys() | run.outdated) - {""}
+    replayed = "speed" in dict(parsed.shifts) and not own and (added or source in RECORDED)
     changed = (added or {""}) & run.outdated or (source == "nba" and not added)
     return domain + OLD * bool(changed or replayed)
 
 
-def check_scenes(run: Run) -> None:
+def check_scenes(run: RunFolder) -> None:
     """Find out which of an old run's scenes have changed, as far as its files are at hand."""
     if not (run.exists() and is_old(run)) or run.experiment.source.holdouts():
         return
@@ -85,22 +87,24 @@ def check_scenes(run: Run) -> None:
     known = None
     if isinstance(source, Files):
         try:
-            run.check_data(dataset := source.load())
-            known = dataset.splits.known
+            if changed_data(run, dataset := source.load()):
+                run.outdated.add("")
+            else:
+                known = dataset.splits.known
         except USER_ERRORS as error:
             if resampled or not isinstance(error, MissingData):
                 run.outdated.add("")
     if not (run.added and run.trained()):
         return
-    from shiftlab.storage.intake import Intake
+    from shiftlab.storage.reader import RunReader
 
-    intake = Intake.of(run)
+    reader = RunReader.of(run, data_facts(run))
     for name, facts in run.added.items():
-        if not _is_unchanged(intake, facts, known, otherwise=not resampled):
+        if not _is_unchanged(run, reader, facts, known, otherwise=not resampled):
             run.outdated.add(name)
 
 
-def upgrade(run: Run) -> None:
+def upgrade(run: RunFolder) -> None:
     """Store the marks before any new score. The caller holds the lock. It may be cut short."""
     if not is_old(run):
         return
@@ -113,22 +117,22 @@ def upgrade(run: Run) -> None:
     run.write_manifest(run.manifest | {"scenes_version": SCENES_VERSION})
 
 
-def digests_of(run: Run, dataset: Dataset) -> dict[str, str]:
-    """Return the data's hashes as this run would have stored them."""
+def changed_data(run: RunFolder, dataset: Dataset) -> list[str]:
+    """Return the parts of the data whose hashes differ from those that the run has stored."""
     if not lacks_facts(run):
-        return dataset.digests()
-    return {
-        f"{part}/{name}": _digest(run, scenes)
-        for part, domains in dataset.parts().items()
-        for name, scenes in domains.items()
+        return differences(run.manifest["data"], dataset.digests())
+    parts = dataset.parts().items()
+    old = {
+        f"{part}/{name}": _digest(run, each) for part, own in parts for name, each in own.items()
     }
+    return differences(run.manifest["data"], old)
 
 
-def same_scenes(run: Run, digest: str, scenes: Scenes) -> bool:
+def same_scenes(run: RunFolder, digest: str, scenes: Scenes) -> bool:
     return digest == scenes.digest() or (lacks_facts(run) and digest == _digest(run, scenes))
 
 
-def added_facts(run: Run, stored: dict[str, Any]) -> dict[str, Any]:
+def added_facts(run: RunFolder, stored: dict[str, Any]) -> dict[str, Any]:
     """An old run has noted a file as it was typed, from a folder above the run."""
     if "paths" in stored:
         return stored
@@ -137,7 +141,7 @@ def added_facts(run: Run, stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {"paths": [next((path for path in found if os.path.exists(path)), here)]}
 
 
-def data_facts(run: Run) -> dict[str, Any]:
+def data_facts(run: RunFolder) -> dict[str, Any]:
     """Return the manifest, with what an old one lacks read from the training files."""
     manifest, source = run.manifest, run.experiment.source
     if not lacks_facts(run):
@@ -162,7 +166,7 @@ def data_facts(run: Run) -> dict[str, Any]:
     return manifest | facts
 
 
-def training_fingerprint(run: Run) -> Fingerprint | None:
+def training_fingerprint(run: RunFolder) -> Fingerprint | None:
     """Make the fingerprint that an old run lacks, if its data is at hand."""
     if run.experiment.source.source in RECORDED:
         with suppress(DataError):
@@ -170,7 +174,7 @@ def training_fingerprint(run: Run) -> Fingerprint | None:
     return None
 
 
-def has_old_marks(run: Run, recordings: list[Tracks]) -> bool:
+def has_old_marks(run: RunFolder, recordings: list[Tracks]) -> bool:
     """Tell whether tracks hold three of the few hashes that 0.5.0 kept of its training files."""
     marks, found = np.array(run.manifest.get("marks", ()), np.uint64), 0
     for tracks in recordings if len(marks) else ():
@@ -182,7 +186,7 @@ def has_old_marks(run: Run, recordings: list[Tracks]) -> bool:
     return found >= 3
 
 
-def _digest(run: Run, scenes: Scenes) -> str:
+def _digest(run: RunFolder, scenes: Scenes) -> str:
     """Without `data.step`, the scenes of files were labelled 0.4 s, whatever their rate."""
     source = run.experiment.source
     return (
@@ -191,17 +195,17 @@ def _digest(run: Run, scenes: Scenes) -> str:
 
 
 def _is_unchanged(
-    intake: Intake, facts: dict[str, Any], known: Known | None, otherwise: bool
+    run: RunFolder, reader: RunReader, facts: dict[str, Any], known: Known | None, otherwise: bool
 ) -> bool:
     """Tell whether an added file gives the same scenes, and is still as unseen as it seemed."""
     try:
-        recordings = intake.read(facts["paths"], None)
+        recordings = reader.read(facts["paths"], None)
     except DataError:  # it is gone, or took settings that the run has not kept
         return otherwise
     try:
-        splits = intake.files.added("", recordings, intake.standard)
+        splits = reader.files.added("", recordings, reader.standard)
     except DataError:
         return False
     timelines = splits.maker.recorded[""].timelines
     leaked = known and not facts["seen"] and known.fingerprint.found_in(timelines)
-    return not leaked and same_scenes(intake.run, facts["digest"], splits.test[""])
+    return not leaked and same_scenes(run, facts["digest"], splits.test[""])

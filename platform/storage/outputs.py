@@ -8,8 +8,9 @@ from pathlib import Path
 
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.envs.readers.places import SUFFIXES, paths_in
-from shiftlab.storage.folder import MANIFEST, Run
-from shiftlab.storage.splits import Splits
+from shiftlab.storage.run import Run
+from shiftlab.storage.splits import RunSplits
+from shiftlab.storage.store import MANIFEST
 
 STORED = {
     *("run.json", "settings.yaml", "best.yaml", "added.json", "fingerprint.npz", "optuna.db"),
@@ -55,7 +56,7 @@ def check_output(
 
 
 def _inputs(run: Run) -> list[str]:
-    parts = [run, *(part for part in Splits(run).runs.values() if part.exists())]
+    parts = RunSplits(run).started().values()
     added = [each for part in parts for each in part.added.values()]
     return [
         *paths_in(run.experiment.source.model_dump()),

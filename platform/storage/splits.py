@@ -1,61 +1,135 @@
-"""A sweep over several splits: a whole run for each, and tables that join theirs."""
+"""A run as a set of splits. No other module tells a run of one split from a run of several."""
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, TypeVar
 
-from shiftlab.envs.dataset import LATE
+from shiftlab.config.experiment import Experiment
+from shiftlab.core.errors import ShiftlabError, unknown
+from shiftlab.envs.domain import Domain
 from shiftlab.storage import migrations
-from shiftlab.storage.folder import Run
+from shiftlab.storage.run import Run
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MEAN = "mean"
 """The place of rows that hold the mean over the splits."""
+T = TypeVar("T")
 
 
-class Splits:
-    def __init__(self, whole: Run) -> None:
-        self.whole = whole
+class RunSplits:
+    """With several held-out places, each has a run under `splits/`, and `whole` joins their tables.
+
+    Otherwise `whole` is the one split, and its held-out place is "".
+    """
+
+    def __init__(self, whole: Run, experiment: Experiment | None = None) -> None:
+        """`experiment` is needed for a run that is yet to start."""
+        self.whole, self._experiment = whole, experiment or whole.experiment
+        self.holdouts = self._experiment.source.holdouts()
 
     @cached_property
     def runs(self) -> dict[str, Run]:
-        """By held-out place. A run that has not begun does not exist yet."""
-        places = self.whole.experiment.source.holdouts()
+        """By held-out place."""
         folder, trusted = f"{self.whole.location}/splits", self.whole.trust_code
-        return {place: Run(f"{folder}/{place}", trusted) for place in places}
+        return {p: Run(f"{folder}/{p}", trusted) for p in self.holdouts} or {"": self.whole}
+
+    def started(self) -> dict[str, Run]:
+        return {place: run for place, run in self.runs.items() if run.exists()}
+
+    def only(self) -> Run:
+        """Return the one split, or refuse a run that has several."""
+        if self.holdouts:
+            raise ShiftlabError(
+                f"{self.whole} has models for each held-out place. Give one split, as in "
+                f"--run {self.whole}/splits/{self.holdouts[0]}"
+            )
+        return self.whole
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """Start or resume the folder above the splits, and hold its lock."""
+        if not self.holdouts:
+            yield
+            return
+        self._experiment.splits()[self.holdouts[0]].load_data()  # bad data leaves no folder
+        with self.whole.store.locked():
+            self.whole.begin(self._experiment, None)
+            yield
+
+    def map(
+        self,
+        work: Callable[[Run, list[str]], T],
+        domains: Sequence[str] = (),
+        only: str | None = None,
+    ) -> dict[str, T]:
+        """Call `work` on each trained split with the domains that concern it, if any do.
+
+        A domain without a place concerns every split. Splits that the domain `only` does not
+        concern are skipped. Returns the results by held-out place.
+        """
+        if not self.holdouts:
+            return {"": work(self.whole, list(domains))}
+        results = {}
+        with self.whole.store.locked():
+            for place, run in self.runs.items():
+                own = [name for name in domains if self._concerns(name, place)]
+                wanted = (own or not domains) and (only is None or self._concerns(only, place))
+                if wanted and run.exists() and run.trained():
+                    results[place] = work(run, own)
+                    self.gather()
+        if not results:
+            raise ShiftlabError(
+                f"{self.whole.location} has no trained model there yet. Resume its sweep first"
+            )
+        return results
 
     def gather(self) -> None:
         """Write the joined tables. The caller holds the lock on the whole."""
+        if not self.holdouts:
+            return
         import pandas as pd
 
         whole, runs = self.whole, self.runs
-        if migrations.is_old(whole) and not all(
-            migrations.is_old(r) for r in runs.values() if r.exists()
-        ):
+        if migrations.is_old(whole) and not all(map(migrations.is_old, self.started().values())):
             migrations.upgrade(whole)  # or the new scores of a split would be read as old
         whole.results.write(self.with_means({p: run.results.read() for p, run in runs.items()}))
         adapted = self.joined({place: run.adaptation.read() for place, run in runs.items()})
         if len(adapted) or whole.adaptation.path.exists():
             whole.adaptation.write(adapted)
-        trials = [
-            pd.read_csv(path, dtype=str, keep_default_na=False).assign(holdout=place)
+        trials = {
+            place: pd.read_csv(path, dtype=str, keep_default_na=False)
             for place, run in runs.items()
             if (path := run.path / "trials.csv").is_file()
-        ]
+        }
         if trials:
-            whole.store.write(whole.path / "trials.csv", pd.concat(trials).to_csv(index=False))
+            whole.store.write(whole.path / "trials.csv", self.stacked(trials).to_csv(index=False))
 
-    def joined(self, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
-        """Stack the splits' tables, with the held-out place in the name of every domain."""
+    def check_scenes(self) -> None:
+        """Find out which stored scores are on scenes that have changed since."""
+        for run in self.started().values():
+            migrations.check_scenes(run)
+            self.whole.outdated |= run.outdated
+
+    def stacked(self, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+        """Stack the splits' tables, with a column `holdout` if the run has several."""
         import pandas as pd
 
-        def placed(place: str, names: pd.Series[str]) -> pd.Series[str]:
-            return names.where(names.str.match(f"{place}({LATE})?(/|$)"), f"{place}/" + names)
+        parts = (each.assign(holdout=place) if place else each for place, each in tables.items())
+        return pd.concat(parts, ignore_index=True)
 
-        parts = [table.assign(domain=placed(p, table.domain)) for p, table in tables.items()]
+    def joined(self, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+        """Stack the splits' tables, with each domain under its `joined_name`."""
+        import pandas as pd
+
+        parts = (
+            each.assign(domain=_renamed(each.domain, partial(joined_name, place)))
+            for place, each in tables.items()
+        )
         return pd.concat(parts, ignore_index=True)
 
     def with_means(self, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
@@ -64,7 +138,32 @@ class Splits:
 
         joined = self.joined(tables)
         pooled = joined[~joined.metric.str.startswith("mmd2_p")]
-        pooled = pooled.assign(domain=pooled.domain.str.replace(r"^\w+", MEAN, regex=True))
+        pooled = pooled.assign(domain=_renamed(pooled.domain, mean_name))
         groups = pooled.groupby(list(self.whole.results.key), sort=False).value
         means = groups.mean(skipna=False)[groups.size() == len(self.runs)].reset_index()
         return pd.concat([joined, means], ignore_index=True)
+
+    def _concerns(self, name: str, holdout: str) -> bool:
+        place = next(iter(Domain(Domain.place_in(name).lower()).places), "")
+        if place and place not in self.runs:
+            raise ShiftlabError(f"--domain: {unknown('split', place, self.runs)}")
+        return place in ("", holdout)
+
+
+def joined_name(holdout: str, domain: str) -> str:
+    """Return the name that a split's domain has in the joined tables.
+
+    >>> joined_name("eth", "alpha=8"), joined_name("eth", "eth-late"), joined_name("", "alpha=8")
+    ('eth/alpha=8', 'eth-late', 'alpha=8')
+    """
+    placed = not holdout or Domain.named(domain).places[:1] == (holdout,)
+    return domain if placed else f"{holdout}/{domain}"
+
+
+def mean_name(joined: str) -> str:
+    """Return the name of the mean over the splits that a domain is part of."""
+    return MEAN + joined.removeprefix(Domain.named(joined).places[0])
+
+
+def _renamed(names: pd.Series[str], rename: Callable[[str], str]) -> pd.Series[str]:
+    return names.map({name: rename(name) for name in names.unique()}).astype(names.dtype)

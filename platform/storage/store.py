@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.core.files import write
 
+MANIFEST = "run.json"
 PATIENCE = 0.5
 """Seconds to wait for the lock, which a command that only looks may hold for an instant."""
 
@@ -80,18 +81,6 @@ class Store:
     def busy(self, holder: str | None) -> ShiftlabError:
         who = f": {holder}" if holder else ""
         return ShiftlabError(f"Another command is working on {self.location}{who}")
-
-
-def open_store(location: str | Path) -> Store:
-    """Return the store at a path or an `s3://` URI."""
-    scheme, is_uri, _ = str(location).partition("://")
-    if is_uri and scheme.lower() == "s3":
-        from shiftlab.storage.bucket import BucketStore
-
-        return BucketStore(str(location))
-    if is_uri or str(location).lower().startswith("s3:/"):
-        raise ShiftlabError(f"{location}: a run lies in a folder, or under s3://BUCKET/PREFIX")
-    return Store(Path(location).expanduser().absolute())
 
 
 def this_process() -> str:

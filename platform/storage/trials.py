@@ -37,7 +37,7 @@ class Trial:
         return None if self.state in ("diverged", "failed") else min(self.curve, default=None)
 
 
-class Standings:
+class TrialHistory:
     """One model's trials, tallied as they end, so that no question has to scan them."""
 
     def __init__(self) -> None:
@@ -70,16 +70,16 @@ class TrialLog:
         self._store = store
         stored = (Trial(**read_json(path)) for path in (store.path / "trials").glob("[0-9]*.json"))
         self.trials = sorted(stored, key=lambda trial: trial.number)
-        self.standings: defaultdict[str, Standings] = defaultdict(Standings)
+        self.histories: defaultdict[str, TrialHistory] = defaultdict(TrialHistory)
         self.broken: list[Trial] = []
         self._names: list[str] = []
         self._lines: dict[int, str] = {}
         for trial in self.trials:
-            self.standings[trial.model].started += 1
+            self.histories[trial.model].started += 1
             self._enter(trial)
 
     def add(self, model: str) -> Trial:
-        self.standings[model].started += 1
+        self.histories[model].started += 1
         self.trials.append(Trial(self.trials[-1].number + 1 if self.trials else 0, model, {}))
         return self.trials[-1]
 
@@ -96,7 +96,7 @@ class TrialLog:
 
     def _enter(self, trial: Trial) -> None:
         if trial.state != "running":
-            self.standings[trial.model].end(trial)
+            self.histories[trial.model].end(trial)
         if trial.cause:
             self.broken.append(trial)
         new = [name for name in trial.settings if name not in self._names]

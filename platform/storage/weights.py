@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
 from safetensors.torch import load, save
 
 from shiftlab.config.checking import check_settings
 from shiftlab.core.checksums import BLANK, is_whole, with_checksum
-from shiftlab.core.errors import DamagedRun, ModelError, ShiftlabError
+from shiftlab.core.errors import DamagedRun, ShiftlabError
 from shiftlab.models.catalog import MODELS, Entry
-from shiftlab.models.forecaster import Forecaster, Shape
+from shiftlab.models.forecaster import Forecaster
 from shiftlab.plugins.code import Code
 from shiftlab.plugins.importing import entry_of
 from shiftlab.plugins.trust import is_trusted
 from shiftlab.storage import migrations
-from shiftlab.storage.folder import Run
+from shiftlab.storage.header import read_header, reading_weights, stored_shape
+from shiftlab.storage.run import Run
 
 
 def dump_model(model: Forecaster, kind: str) -> bytes:
@@ -39,8 +36,8 @@ def load_model(
     path: Path, device: torch.device | str = "cpu", own: Entry | None = None
 ) -> Forecaster:
     """Rebuild a built-in model, or a user's `own`, for forecasting. No code from the file runs."""
-    with _reading(path):
-        header = _header(path)
+    with reading_weights(path):
+        header = read_header(path)
         if not is_whole(content := path.read_bytes()):
             raise ValueError("its checksum does not match")
         entry = own or MODELS[header["kind"]]
@@ -69,28 +66,3 @@ def open_model(run: Run, name: str, path: Path, device: torch.device | str = "cp
             "(in Python, trust_code=True)"
         )
     return load_model(path, device, entry_of(code))
-
-
-def stored_shape(path: Path) -> Shape:
-    with _reading(path):
-        shape: Shape = _header(path)["shape"]
-    return shape
-
-
-def _header(path: Path) -> dict[str, Any]:
-    with safe_open(path, "pt") as file:
-        header: dict[str, Any] = json.loads((file.metadata() or {})["shiftlab"])
-    channels = tuple(header["shape"]["channels"])
-    return header | {"shape": Shape(**header["shape"] | {"channels": channels})}
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except ModelError:
-        raise
-    except (SafetensorError, KeyError, ValueError, RuntimeError, ShiftlabError) as error:
-        raise DamagedRun(
-            f"{path} is damaged ({error}). Delete it, and run the command that made it again"
-        ) from error

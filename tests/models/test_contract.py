@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS
 from shiftlab.models.settings import Training
-from shiftlab.testing import CHECKS, SAMPLERS, Subject, forecast, two_domains
+from shiftlab.testing import CHECKS, SAMPLERS, ModelUnderTest, forecast, two_domains
 
 DOMAINS = two_domains()
 TRAINABLE = [kind for kind, entry in MODELS.items() if issubclass(entry.settings, Training)]
@@ -18,7 +18,7 @@ TRAINABLE = [kind for kind, entry in MODELS.items() if issubclass(entry.settings
 @pytest.mark.parametrize("kind", MODELS)
 @pytest.mark.parametrize("check", CHECKS)
 def test_the_contract(kind, check):
-    check(Subject.of(kind))
+    check(ModelUnderTest.of(kind))
 
 
 @pytest.mark.parametrize("kind", [kind for kind in TRAINABLE if kind != "fqa"])

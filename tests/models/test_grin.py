@@ -171,7 +171,7 @@ def test_the_default_learns_who_attracts_whom_from_motion_alone():
     straight = prepared("constant-velocity", [splits.train["box"]])
     exam = Evaluator(dataset, dataset.domain("box"), 20, torch.device("cpu"))
     ours, theirs = (
-        {r["metric"]: r["value"] for r in exam.take(m, "", 0)[0]} for m in (model, straight)
+        {r["metric"]: r["value"] for r in exam.evaluate(m, "", 0)[0]} for m in (model, straight)
     )
     assert ours["sign_accuracy"] > 0.9
     assert ours["joint_ade@1"] < 0.6 * theirs["joint_ade@1"]

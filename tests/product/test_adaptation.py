@@ -9,10 +9,10 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
-from support import SMALL, command, contents, prepared
+from support import SMALL, cli, command, contents, prepared
 
 import shiftlab
-from shiftlab.adaptation import adapter as tuning
+from shiftlab.adaptation.adapter import Adapter, halves
 from shiftlab.adaptation.curves import source_scenes
 from shiftlab.api import adapt as adapt_module
 from shiftlab.config.experiment import Experiment
@@ -23,8 +23,13 @@ from shiftlab.envs.sources.eth_ucy import EthUcy
 from shiftlab.evaluation.scoring import score
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS
-from shiftlab.storage.folder import Run
+from shiftlab.models.settings import Training
+from shiftlab.storage.run import Run
 from shiftlab.storage.weights import load_model
+
+
+def shorten_tuning(monkeypatch):
+    monkeypatch.setattr(Training, "total_steps", lambda settings, scenes: 4)
 
 
 def changed_parts(before, after):
@@ -50,7 +55,7 @@ def test_adapting_helps_freezes_z_and_leaves_the_source_intact(trained_run):
 
     source, adapted = run.model_path("gcrl", 0), run.adapted_path("gcrl", 0, "alpha=64", 64)
     changed = changed_parts(load_file(source), load_file(adapted))
-    assert changed - {"past_decoder", "future_decoder"} == {"s_encoder", "s_prior", "transform"}
+    assert changed - {"past_decoder", "future_decoder"} == {"s_encoder", "s_prior", "viewer"}
     past = Batch.of([alpha_shift(walkers([3, 2]), 64)]).past
     assert torch.equal(*(load_model(path).posteriors(past)["z"].mean for path in (source, adapted)))
 
@@ -70,9 +75,9 @@ def test_adapting_helps_freezes_z_and_leaves_the_source_intact(trained_run):
     ],
 )
 def test_each_method_tunes_its_own_parts(kind, method, parts, monkeypatch):
-    monkeypatch.setitem(tuning.EFFORTS, method, (2, 0.1))
+    shorten_tuning(monkeypatch)
     source = prepared(kind, [walkers([2, 3])])
-    adapted = tuning.Adapter(source, 20, "cpu").adapt(walkers([2, 3]), method)
+    adapted = Adapter(source, 20, "cpu").adapt(walkers([2, 3]), method)
     assert changed_parts(source.state_dict(), adapted.state_dict()) == parts
     flows = [model.s_prior.flow.state_dict() for model in (source, adapted)]
     assert bool(changed_parts(*flows)) == (method == "all")
@@ -82,14 +87,11 @@ def test_each_method_tunes_its_own_parts(kind, method, parts, monkeypatch):
     ("kind", "frozen"), [("grin", {"law", "plan"}), ("grin-paper", {"decoder"})]
 )
 def test_grin_keeps_its_mechanism(kind, frozen, monkeypatch):
-    monkeypatch.setitem(tuning.EFFORTS, "default", (2, 0.1))
-    monkeypatch.setitem(tuning.EFFORTS, "full", (2, 0.1))
+    shorten_tuning(monkeypatch)
     source, scenes = prepared(kind, [walkers([2, 3])], hidden=16), walkers([2, 3])
     default, full = (
         changed_parts(source.state_dict(), model.state_dict())
-        for model in map(
-            partial(tuning.Adapter(source, 20, "cpu")._tuned, scenes), ["default", "full"]
-        )
+        for model in map(partial(Adapter(source, 20, "cpu")._tuned, scenes), ["default", "full"])
     )
     assert default
     assert full - default == frozen
@@ -97,23 +99,23 @@ def test_grin_keeps_its_mechanism(kind, frozen, monkeypatch):
 
 @pytest.mark.parametrize("kind", [kind for kind in MODELS if kind != "constant-velocity"])
 def test_scratch_owes_nothing_to_the_source(kind, monkeypatch):
-    monkeypatch.setitem(tuning.EFFORTS, "scratch", (2, 1))
+    shorten_tuning(monkeypatch)
     sources = [
         prepared(kind, [alpha_shift(walkers([2, 3], seed), a) for a in (1, 2)]) for seed in (1, 2)
     ]
     scenes = alpha_shift(walkers([2, 3]), 64)
-    one, other = (tuning.Adapter(each, 20, "cpu").adapt(scenes, "scratch") for each in sources)
+    one, other = (Adapter(each, 20, "cpu").adapt(scenes, "scratch") for each in sources)
     assert changed_parts(*(each.state_dict() for each in sources))
     assert not changed_parts(one.state_dict(), other.state_dict())
 
 
-def test_a_comparison_has_every_method_its_cost_and_a_plot(trained_run, monkeypatch, capsys):
+def test_a_comparison_has_every_method_its_cost_and_a_plot(trained_run, monkeypatch, caplog):
     methods = {"default", "mixture", "weights+s", "all", "full", "scratch"}
-    for method in methods:
-        monkeypatch.setitem(tuning.EFFORTS, method, (4, 0.3))
+    shorten_tuning(monkeypatch)
     run = Run(trained_run)
-    table = shiftlab.adapt("radius=0.6", trained_run, shots=[8], model="gcrl", compare=True)
-    assert "source ADE" in capsys.readouterr().out
+    options = "--shots", 8, "--model", "gcrl", "--compare"
+    assert "source ADE" in cli("adapt", "--domain", "radius=0.6", "--run", trained_run, *options)
+    table = run.adaptation.read()
     assert set(table.domain) == {"alpha=1,radius=0.6"}
     found = table[table.seed == 0].set_index(["method", "shots", "metric"]).value.sort_index()
     assert set(table.method) == methods
@@ -142,7 +144,7 @@ def test_the_source_is_kept_when_adapting_does_not_help(trained_run):
     dataset, source = run.experiment.source.load(), load_model(run.model_path("gcrl", 0))
     scenes = dataset.spare(dataset.domain("alpha=64"))
     useless = replace(scenes, features=np.random.default_rng(0).permutation(scenes.features))
-    adapter = tuning.Adapter(source, 20, "cpu")
+    adapter = Adapter(source, 20, "cpu")
     assert adapter.adapt(useless, "default") is source
     assert adapter.adapt(scenes.select(np.arange(1)), "default") is source
     assert adapter.adapt(scenes, "default") is not source
@@ -152,21 +154,21 @@ def test_the_source_is_kept_when_adapting_does_not_help(trained_run):
 def test_no_scene_judges_a_model_that_was_tuned_on_a_part_of_it(places):
     recording, start = map(np.array, zip(*places, strict=True))
     scenes = replace(walkers([1] * len(places)), recording=recording, start=start)
-    for tune_on, judge_by in tuning.halves(scenes):
+    for tune_on, judge_by in halves(scenes):
         for name, first in zip(tune_on.recording, tune_on.start, strict=True):
             assert (abs(judge_by.start[judge_by.recording == name] - first) >= 20).all()
 
 
-def test_without_a_run_the_default_is_trained_first(monkeypatch, capsys):
+def test_without_a_run_the_default_is_trained_first(monkeypatch, caplog):
     small = Experiment.load("ood", [*SMALL, "seeds=1", "parallel=1"]).resolved()
     Path("small.yaml").write_text(yaml.safe_dump(small))
     monkeypatch.setattr(adapt_module, "shipped_sweeps", lambda: {"ood": Path("small.yaml")})
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: {0}, raising=False)
-    monkeypatch.setattr(tuning, "EFFORTS", {})
-    monkeypatch.setattr(tuning, "THOROUGH", (2, 0.1))
+    shorten_tuning(monkeypatch)
     for first_time in (True, False):
         table = shiftlab.adapt("alpha=64")
-        assert ("There is no run here yet" in capsys.readouterr().out) == first_time
+        assert ("There is no run here yet" in caplog.text) == first_time
+        caplog.clear()
     assert set(table.shots) == {0, 10}  # all that there are
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from support import cli
 
 import shiftlab
 from shiftlab.benchmark import measure, sources
@@ -31,7 +32,7 @@ def without_pydantic(*parts, bench=command.bench, **options):  # which only newe
     sys.modules["pydantic"] = None
     bench(*parts, **options)
 command.bench = without_pydantic
-from shiftlab.benchmarking import measure
+from shiftlab.benchmark import measure
 measure.LEAST_SECONDS, command.AGENTS = 0, 4
 main("bench")
 """
@@ -53,12 +54,10 @@ def test_the_models_are_timed_with_eight_packages_and_the_rest_is_named_as_skipp
     assert {row["part"] for row in found["results"]} == {"train", "sample", "metrics", "adapt"}
 
 
-def test_the_table_has_a_line_for_each_simulator_and_leaves_no_file(capsys, monkeypatch):
+def test_the_table_has_a_line_for_each_simulator_and_leaves_no_file(monkeypatch):
     monkeypatch.setattr(measure, "LEAST_SECONDS", 0)
-    table = shiftlab.bench("Simulate")
-    assert list(table.name) == ["crowds"] * 2 + ["orca"] * 2 + ["charged"] * 2
-    lines = capsys.readouterr().out.splitlines()
-    assert len(lines) == 5
+    lines = cli("bench", "Simulate").splitlines()
+    assert [line.split()[1] for line in lines[2:]] == ["crowds", "orca", "charged"]
     assert max(map(len, lines)) <= 80
     assert not os.listdir()
 

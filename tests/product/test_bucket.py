@@ -10,7 +10,7 @@ from support import SMALL, command, contents, wait_for
 import shiftlab
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.storage import lease
-from shiftlab.storage.folder import Run
+from shiftlab.storage.run import Run
 
 URI = "s3://lab/a run/α=1"
 QUICK = (*SMALL, "models={erm: {}}", "baselines=[]", "seeds=1")

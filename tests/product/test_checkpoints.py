@@ -6,7 +6,7 @@ from shiftlab.execution import runner as workbench
 from shiftlab.execution.checkpoints import Checkpoints
 from shiftlab.execution.jobs import Job
 from shiftlab.execution.runner import JobRunner
-from shiftlab.storage.store import open_store
+from shiftlab.storage.folder import open_store
 
 
 @pytest.mark.parametrize("kind", ["gcrl", "grin", "modular", "social-gan"])

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from matplotlib.image import imread
-from support import command, contents
+from support import cli, command, contents
 
 import shiftlab
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.metrics.correlation import explained, fitted_mcc, signed_mcc, strong_mcc, weak_mcc
-from shiftlab.storage.folder import Run
+from shiftlab.storage.run import Run
 
 N = 20_000
 FIT = np.arange(N) < N / 2
@@ -68,13 +68,13 @@ def test_seeds_agree_on_an_s_that_tells_the_radius():
         assert imread(f"runs/style/pictures/latents/gcrl-{kind}.png").std() > 0.05
 
 
-def test_one_seed_has_no_mcc_and_a_model_without_latents_is_refused(trained_run, capsys):
+def test_one_seed_has_no_mcc_and_a_model_without_latents_is_refused(trained_run):
     before = contents(trained_run)
     with pytest.raises(ShiftlabError, match="erm: no latents"):
         shiftlab.identify(trained_run, model=["gcrl", "erm"])
     assert contents(trained_run) == before
     Path(Run(trained_run).model_path("grin", 1)).unlink()
+    assert "MCC compares seeds" in cli("identify", "--run", trained_run, "--model", "grin")
     table = shiftlab.identify(trained_run, model="grin")
     assert set(table.name) == {"za", "zg"}
     assert not table.metric.str.contains("mcc").any()
-    assert "MCC compares seeds" in capsys.readouterr().out

@@ -5,22 +5,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import prepared
 
+from shiftlab.analysis.reliance import findings
 from shiftlab.envs.simulators.walkers import walkers
-from shiftlab.evaluation import scoring as metrics
+from shiftlab.evaluation import sampling
 from shiftlab.evaluation.probes import probe
-from shiftlab.evaluation.scoring import score
+from shiftlab.evaluation.scoring import score, score_by_agent
 from shiftlab.models.baselines.constant_velocity import ConstantVelocity
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Shape
 from shiftlab.models.settings import Settings
-from shiftlab.rendering.terminal.summary import findings
-from shiftlab.storage.folder import Run
+from shiftlab.storage.run import Run
 
 
 def test_two_agents_whose_best_samples_differ():
     batch = Batch.of([walkers([2])])
     misses = torch.tensor([[0.0, 2.0], [2.0, 0.0]])[..., None, None] * torch.tensor([0.6, 0.8])
-    scores = metrics.score(lambda past, k: batch.future + misses, batch, 2)
+    scores = score(lambda past, k: batch.future + misses, batch, 2)
     assert scores == pytest.approx({"joint_ade": 1, "joint_fde": 1, "ade": 0, "fde": 0}, abs=1e-5)
 
 
@@ -28,21 +28,25 @@ def test_two_agents_whose_best_samples_differ():
 def test_errors_match_a_plain_version(sizes, k, seed):
     batch = Batch.of([walkers(sizes, seed)])
     misses = np.random.default_rng(seed).normal(size=(k, sum(sizes), 12, 2))
-    totals = np.zeros(4)
+    expected = []
     for gaps in np.split(np.linalg.norm(misses, axis=-1), np.cumsum(sizes)[:-1], axis=1):
         ade, fde = gaps.mean(2), gaps[..., -1]
-        totals += [ade.sum(1).min(), fde.sum(1).min(), ade.min(0).sum(), fde.min(0).sum()]
-    scores = metrics.score(lambda past, k: batch.future + torch.tensor(misses), batch, k)
-    assert list(scores.values()) == pytest.approx(totals / sum(sizes))
+        expected += [
+            [ade.mean(1).min(), fde.mean(1).min(), *own]
+            for own in zip(ade.min(0), fde.min(0), strict=True)
+        ]
+    arguments = (lambda past, k: batch.future + torch.tensor(misses)), batch, k
+    np.testing.assert_allclose(np.stack([*score_by_agent(*arguments).values()], 1), expected)
+    assert list(score(*arguments).values()) == pytest.approx(np.mean(expected, 0))
 
 
 def test_scoring_in_slices_changes_nothing(monkeypatch):
     scenes = walkers([3, 40, 1, 2, 7])
     model, batch = prepared("gcrl", [scenes]), Batch.of([scenes])
-    whole = metrics.score(model.diverse, batch, 20)
-    monkeypatch.setattr(metrics, "POINTS_AT_ONCE", 1000)
-    assert len(list(metrics.slices(batch, 20))) > 2
-    assert metrics.score(model.diverse, batch, 20) == pytest.approx(whole, rel=1e-5)
+    whole = score(model.diverse, batch, 20)
+    monkeypatch.setattr(sampling, "SLICE_POINTS", 1000)
+    assert len(list(sampling.slices(batch, 20))) > 2
+    assert score(model.diverse, batch, 20) == pytest.approx(whole, rel=1e-5)
 
 
 def test_a_model_leans_on_the_parts_of_the_tracks_that_it_reads():

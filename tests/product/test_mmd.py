@@ -9,7 +9,7 @@ from scipy.stats import norm
 
 from shiftlab.metrics import mmd
 from shiftlab.metrics.mmd import ConditionalMmd
-from shiftlab.storage.scores import further_p_value
+from shiftlab.metrics.significance import relative_mmd_p_value
 
 
 def test_it_is_the_plain_formula(monkeypatch):
@@ -62,7 +62,7 @@ def alarms(ours, theirs, repeats=1):
         past = noise(400)
         measure = ConditionalMmd(past, past + noise(400))
         a, b = (measure(past[200:] + torch.randn(200, 2) + bias) for bias in (ours, theirs))
-        values.append(further_p_value(a.squared - b.squared, a.influence, b.influence))
+        values.append(relative_mmd_p_value(a.squared - b.squared, a.influence, b.influence))
     return np.mean(np.array(values) < 0.05)
 
 
@@ -83,4 +83,4 @@ def test_a_worse_model_is_found_out_and_a_better_one_is_not():
 def test_a_model_is_no_further_than_itself():
     past = torch.zeros(8, 2)
     found = ConditionalMmd(past, past)(past[4:])
-    assert (found.squared, further_p_value(0, found.influence, found.influence)) == (0, 1)
+    assert (found.squared, relative_mmd_p_value(0, found.influence, found.influence)) == (0, 1)

@@ -8,7 +8,7 @@ import torch
 from support import CHECKOUT, command, tracks_table, trials
 
 import shiftlab
-from shiftlab.api.experiment import conduct
+from shiftlab.api.experiment import run_experiment
 from shiftlab.config.experiment import Experiment
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.testing import BrokenContract, check_model
@@ -111,7 +111,7 @@ def test_ray_train_workers_get_the_code_and_its_helpers_without_the_files():
     file = project(model, layers="from torch.nn import SiLU as Gate\n")
     experiment = Experiment.load(file, ["workers=2", "search.trials=2"])
     shutil.rmtree("nets")
-    run = conduct(experiment, "run")
+    run = run_experiment(experiment, "run").checked()
     assert list(trials().state) == ["complete"] * 2
     assert len(shiftlab.adapt("speed=2", "run", shots=[4], method="full")) > 0
     again = shiftlab.train("run/best.yaml", "workers=1").query("metric == 'joint_ade'")

@@ -14,10 +14,10 @@ import trajnetplusplustools as trajnet
 from support import command, tracks_table
 
 import shiftlab
-from shiftlab.cli.predict import predict_file
+from shiftlab.api.predict import predict_file
 from shiftlab.core.errors import DataError, ShiftlabError
 from shiftlab.envs.simulators.walkers import walkers
-from shiftlab.evaluation.scoring import summed_errors
+from shiftlab.evaluation.scoring import score
 from shiftlab.metrics.collisions import collides
 from shiftlab.models.batch import Batch
 
@@ -45,7 +45,7 @@ def gcrl(own_run):
     return shiftlab.load(own_run)
 
 
-def test_ragged_agents_get_a_forecast_or_are_named(plain, capsys):
+def test_ragged_agents_get_a_forecast_or_are_named(plain, caplog):
     frames = {
         "whole": range(0, 101, 10),
         "007": [90, 100],
@@ -60,7 +60,7 @@ def test_ragged_agents_get_a_forecast_or_are_named(plain, capsys):
     assert found.frame.tolist() == list(range(110, 221, 10)) * 6
     assert found["sample"].tolist() == ([0] * 12 + [1] * 12) * 3
     np.testing.assert_allclose(found.x, found.frame, atol=1e-4)
-    output = capsys.readouterr().out
+    output = "\n".join(caplog.messages)
     assert (
         "Skipped, seen for a single step: new\nSkipped, not seen at the last frame: gone" in output
     )
@@ -192,8 +192,8 @@ def test_trajnet_output_scores_in_its_own_tools_as_in_ours(gcrl):
             futures.append([[[row.x, row.y] for row in each] for each in samples])
     futures, batch = np.array(futures).transpose(1, 0, 2, 3), Batch.of([scenes])
     centre = scenes.positions[:, 8:9] - batch.past.positions[:, -1:].numpy()
-    _, _, ade, fde = summed_errors(torch.tensor(futures - centre), batch) / scenes.agents
-    assert (ade, fde) == pytest.approx((np.mean(best), np.mean(finals)), abs=1e-5)
+    found = score(lambda past, k: torch.tensor(futures - centre), batch, len(futures))
+    assert (found["ade"], found["fde"]) == pytest.approx((np.mean(best), np.mean(finals)), abs=1e-5)
     assert collides(futures[0], scenes.sizes, 0.2).tolist() == hits
     assert 0 < np.mean(hits) < 1
 
@@ -223,13 +223,13 @@ def test_a_file_becomes_a_domain_and_never_replaces_another(own_run):
     assert domains(own_run.parents[1] / "plaza.csv") == {"plaza-seen"}
 
 
-def test_adapting_to_a_file_needs_no_training_data_and_its_model_forecasts(own_run, capsys):
+def test_adapting_to_a_file_needs_no_training_data_and_its_model_forecasts(own_run, caplog):
     tracks_table(7, turning=0.15).to_csv("rink.csv", index=False)
     run = shutil.move(own_run, "elsewhere")
     settings = Path(run, "settings.yaml")
     settings.write_text(settings.read_text().replace("plaza.csv", "gone.csv"))
     curve = shiftlab.adapt(run=run, data="rink.csv", model="gcrl", shots=[64])
-    assert "The cost in the training domains is not measured" in capsys.readouterr().out
+    assert "The cost in the training domains is not measured" in caplog.text
     errors = curve[curve.metric == "joint_ade"].groupby("shots").value.mean()
     assert errors[64] < 0.9 * errors[0]
     scores = shiftlab.evaluate(run, data=shutil.copy("rink.csv", "copy.csv"), adapted="rink")

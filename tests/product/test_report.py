@@ -12,15 +12,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from support import contents, tracks_table
+from support import cli, contents, tracks_table
 
 import shiftlab
+from shiftlab.analysis.comparisons import lead_interval
 from shiftlab.analysis.results import Results
-from shiftlab.analysis.verdict import lead_interval, verdict_on
+from shiftlab.analysis.verdict import verdict_on
 from shiftlab.config.models import ModelPlan
 from shiftlab.execution.study import importance
-from shiftlab.rendering.report.sheets import error_sheets
-from shiftlab.storage.folder import Run
+from shiftlab.rendering.report.tables import error_tables
+from shiftlab.storage.run import Run
 from shiftlab.storage.trials import Trial
 
 ODD = ["<b>", "[red]", "=1+1", "a_b&c", "../x", "$\\x^{|#%駅", "alpha=3"]
@@ -75,7 +76,7 @@ def test_the_page_stands_alone_and_has_every_part(trained_run):
     assert str(trained_run.parent) not in "".join(page.texts)
     drawn = set().union(*page.pictures())
     assert {"alpha", "scenes adapted on", "training loss"} <= drawn
-    assert any(text.startswith("Worst: joint ADE") for text in drawn)
+    assert any(text.startswith("Worst: ADE") for text in drawn)
     assert {"Collision rate in %", "the other agents, hidden", "Protocol"} <= set(page.texts)
     table = pd.read_csv(trained_run / "report/tables.csv").set_index(["model", "domain", "metric"])
     values = results.query("model == 'erm' and domain == 'alpha=8' and metric == 'fde'").value
@@ -90,7 +91,7 @@ def test_the_verdict_goes_by_the_worst_domain_and_weighs_the_lead(trained_run):
         "constant-velocity": {"A": [2.0] * 3, "B": [0.25] * 3},
     }
     evidence = with_errors(trained_run, errors)
-    assert [cells[1].text for _, cells in error_sheets(evidence)[0].totals] == ["0.500", "1.000"]
+    assert [cells[1].text for _, cells in error_tables(evidence)[0].totals] == ["0.500", "1.000"]
     verdict = verdict_on(evidence)
     points = dict(verdict.points)
     assert verdict.model == "gcrl"
@@ -106,7 +107,7 @@ def test_the_verdict_goes_by_the_worst_domain_and_weighs_the_lead(trained_run):
     assert verdict_on(with_errors(trained_run, errors)).model == "erm"
     one = with_errors(trained_run, {"gcrl": {"A": [0.5]}, "erm": {"A": [0.6]}})
     assert "One seed cannot tell" in dict(verdict_on(one).points)["Its lead"]
-    assert [cell.text for cell in error_sheets(one)[0].rows[0][1]] == ["0.500", "0.600"]
+    assert [cell.text for cell in error_tables(one)[0].rows[0][1]] == ["0.500", "0.600"]
 
 
 def test_the_interval_of_a_lead_is_welchs():
@@ -125,7 +126,7 @@ def test_the_setting_that_decides_the_score_is_the_important_one():
     assert importance(plan, done)["s_dim"] > 0.6
 
 
-def test_runs_are_ranked_together_only_on_the_same_test_scenes(own_run, trained_run, capsys):
+def test_runs_are_ranked_together_only_on_the_same_test_scenes(own_run, trained_run, caplog):
     other = Run(shutil.copytree(own_run, "other"))
     other.results.write(other.results.read().eval("value = value / 2"))
     assert set(shiftlab.report(own_run, "other", trained_run, out="out").run) == {
@@ -133,10 +134,10 @@ def test_runs_are_ranked_together_only_on_the_same_test_scenes(own_run, trained_
     }
     texts = Page("out/report.html").texts
     assert {"mine and other", "moved run", "Verdict: Use other: gcrl."} <= set(texts)
-    assert "not ranked together" in capsys.readouterr().out
+    assert "not ranked together" in caplog.text
 
 
-def test_odd_names_stay_text_everywhere(capsys):
+def test_odd_names_stay_text_everywhere():
     tests = {name: tracks_table(seed, frames=120) for seed, name in enumerate(ODD, start=1)}
     data = {"source": "files", "unit": "<i>$", "train": {"=a": tracks_table()}, "test": tests}
     models = {"erm": {"steps": 5, "hidden": 8}}
@@ -150,8 +151,7 @@ def test_odd_names_stay_text_everywhere(capsys):
         "=1+1/noise=0.1",
         "alpha=3",
     }
-    shiftlab.report()
-    output = capsys.readouterr().out
+    output = cli("report")
     assert all(name in output for name in ODD)
     assert {path.name for path in Path("deep").iterdir()} == {"run"}
     assert len(list(Path("deep/run/pictures").iterdir())) == 2
@@ -235,5 +235,5 @@ def test_a_file_counts_once_under_any_name_and_after_an_edit(own_run):
 def test_a_table_over_splits_has_one_mean(made_up_recordings):
     data = {"source": "eth-ucy", "holdout": ["eth", "hotel"]}
     shiftlab.train({"data": data, "models": ["constant-velocity"], "baselines": [], "seeds": 1})
-    sheet = error_sheets(Results.grouped([Run("runs/sweep")])[0])[0]
+    sheet = error_tables(Results.grouped([Run("runs/sweep")])[0])[0]
     assert [label for label, _ in (*sheet.rows, *sheet.totals)] == ["eth", "hotel", "mean", "worst"]

@@ -13,7 +13,7 @@ from shiftlab.core.distributed import SINGLE_PROCESS
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.envs.scenes import Scenes
 from shiftlab.models.batch import Batch
-from shiftlab.testing import Subject
+from shiftlab.testing import ModelUnderTest
 from shiftlab.training.objectives import Objective
 from shiftlab.training.trainer import Trainer
 
@@ -47,7 +47,9 @@ def domain(blur, seed, count=4000):
 
 def weights(domains, **settings):
     with repeatable():
-        model = Subject.of(Linear, steps=600, batch=800, lr=0.02, **settings).prepared(domains)
+        model = ModelUnderTest.of(Linear, steps=600, batch=800, lr=0.02, **settings).prepared(
+            domains
+        )
         shares = [
             stage.share for stage in Trainer(model, Batch.of(domains), model.settings).run(10)
         ]
@@ -75,7 +77,7 @@ def test_groupdro_fits_the_worst_domain_however_small():
 def test_a_penalty_is_the_published_one_with_its_gradient(risk):
     """There, a domain's risk is a sum over 64 scenes, and the domains are added up."""
     domains = [domain(0.2, 0, 64), domain(1.5, 1, 64)]
-    model, batch = Subject.of(Linear).prepared(domains), Batch.of(domains)
+    model, batch = ModelUnderTest.of(Linear).prepared(domains), Batch.of(domains)
     model.weights.data += torch.tensor([0.3, 0.9])
     scale = torch.ones(2, 1, requires_grad=True)
     found = model.sample(batch.past, 1)[0, :, 0, 0].view(2, 64)

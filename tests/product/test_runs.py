@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SMALL, command, contents
+from support import SMALL, cli, command, contents
 
 import shiftlab
 from shiftlab.core.errors import ShiftlabError
@@ -17,7 +17,7 @@ from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.execution.jobs import Job
 from shiftlab.execution.runner import JobRunner
 from shiftlab.storage.finding import latest_run
-from shiftlab.storage.folder import Run
+from shiftlab.storage.run import Run
 from shiftlab.storage.store import this_process
 
 QUICK = (*SMALL, "models={erm: {}}", "baselines=[]", "seeds=1")
@@ -37,10 +37,9 @@ def test_erm_breaks_under_the_shift_and_gcrl_stays_level_with_blind(trained_run)
     assert ade["gcrl", "alpha=64"] < 0.9 * ade["constant-velocity", "alpha=64"]
 
 
-def test_a_finished_run_is_shown_again_and_left_as_it_is(trained_run, capsys):
+def test_a_finished_run_is_shown_again_and_left_as_it_is(trained_run):
     before = contents(trained_run)
-    shiftlab.train(trained_run / "settings.yaml", out=trained_run)
-    screen = capsys.readouterr().out.splitlines()[1:]
+    screen = cli("train", trained_run / "settings.yaml", "--out", trained_run).splitlines()[1:]
     assert contents(trained_run) == before
     assert max(map(len, screen)) <= 80
     assert screen[1].split() == ["domain", "gcrl", "grin", "erm", "blind", "constant-velocity"]
@@ -53,9 +52,10 @@ def test_a_finished_run_is_shown_again_and_left_as_it_is(trained_run, capsys):
     assert "COLLAPSED" not in screen[-3] + screen[-2]
 
 
-def test_one_seed_has_no_error_bar(capsys):
-    shiftlab.train("ood", *QUICK)
-    assert "±" not in capsys.readouterr().out
+def test_one_seed_has_no_error_bar():
+    shown = cli("train", "ood", *QUICK)
+    assert "one seed" in shown
+    assert "±" not in shown
 
 
 def test_evaluate_repeats_the_stored_scores_and_adds_new_domains(trained_run):
@@ -157,13 +157,12 @@ def test_more_seeds_extend_a_run_and_fewer_are_other_settings(monkeypatch):
     assert sorted(path.name for path in Path("elsewhere").iterdir()) == ["ood", "ood-2"]
 
 
-def test_a_report_tells_finished_from_stopped(trained_run, capsys):
+def test_a_report_tells_finished_from_stopped(trained_run):
     assert len(shiftlab.report(trained_run)) == len(Run(trained_run).results.read())
-    assert "moved run: finished\nFinal models: 10 of 10" in capsys.readouterr().out
+    assert "moved run: finished\nFinal models: 10 of 10" in cli("report", "--run", trained_run)
     Run(trained_run).model_path("erm", 1).unlink()
     (trained_run / ".holder").write_text("a process that was killed")
-    shiftlab.report(trained_run)
-    assert "moved run: stopped" in capsys.readouterr().out
+    assert "moved run: stopped" in cli("report", "--run", trained_run)
 
 
 @pytest.mark.parametrize("out", ["gs://bucket/run", Path("s3://bucket/run"), "s3://bucket"])

@@ -10,13 +10,13 @@ from rich.console import Console
 from safetensors.numpy import save
 
 from shiftlab.config.experiment import Experiment
-from shiftlab.execution.jobs import Broken, Check, Finished, Lost
+from shiftlab.execution.jobs import Failed, Finished, Validation, WorkerLost
 from shiftlab.execution.schedule import Schedule
 from shiftlab.rendering.terminal.live import Dashboard
-from shiftlab.storage.folder import Run
+from shiftlab.storage.run import Run
 from shiftlab.storage.tables import rows
 
-DIVERGED = Broken("diverged", "the loss is nan")
+DIVERGED = Failed("diverged", "the loss is nan")
 
 
 @pytest.fixture
@@ -34,10 +34,13 @@ def play(schedule, outcome):
     """Run the next job to a constant score, or to a breakdown."""
     job = schedule.next_job()
     results = rows({"joint_ade": 1.0}, model=job.model, seed=job.seed, domain="alpha=1")
-    if isinstance(outcome, Broken):
-        events = [Check(0.1, 1.0, 0.01), outcome]
+    if isinstance(outcome, Failed):
+        events = [Validation(0.1, 1.0, 0.01), outcome]
     else:
-        events = [*(Check(i / 10, 1 / i, outcome) for i in range(1, 11)), Finished(b"w", results)]
+        events = [
+            *(Validation(i / 10, 1 / i, outcome) for i in range(1, 11)),
+            Finished(b"w", results),
+        ]
     assert any(schedule.record(job, event) for event in events)
     return job
 
@@ -48,7 +51,7 @@ def table(schedule):
 
 def test_the_best_complete_trial_is_retrained_over_seeds(open_schedule):
     schedule = open_schedule("search.trials=4", "seeds=2")
-    jobs = [play(schedule, each) for each in (DIVERGED, 0.5, 0.4, Broken("failed", "no", "trace"))]
+    jobs = [play(schedule, each) for each in (DIVERGED, 0.5, 0.4, Failed("failed", "no", "trace"))]
     assert table(schedule).state.tolist() == ["diverged", "complete", "complete", "failed"]
     assert table(schedule).score.fillna(-1).tolist() == [-1, 0.5, 0.4, -1]
     finals = [play(schedule, 0.4), play(schedule, 0.4)]
@@ -92,7 +95,7 @@ def test_a_resumed_search_tries_what_an_unbroken_one_would(open_schedule, stop_a
     (tmp_path / "a run?%").rename("other")
     first = open_schedule()
     tried = search(first, stop_after)
-    first.record(first.next_job(), Check(0.1, 1, 1))
+    first.record(first.next_job(), Validation(0.1, 1, 1))
     resumed = open_schedule()
     tried += [play(resumed, 1 / (1 + n)).settings for n in range(stop_after, 8)]
     assert tried == unbroken
@@ -126,9 +129,9 @@ def test_a_full_dashboard_fits_80_by_24_and_shows_text_as_it_is(open_schedule):
     dashboard.follow(schedule)
     for number in range(10):
         play(schedule, 1 / (number + 1))
-        play(schedule, Broken("failed", "MemoryError: [/]\x1b[2J\n" + "long " * 40))
+        play(schedule, Failed("failed", "MemoryError: [/]\x1b[2J\n" + "long " * 40))
     for _ in range(8):
-        schedule.record(schedule.next_job(), Check(0.1, 2.5, 0.5))
+        schedule.record(schedule.next_job(), Validation(0.1, 2.5, 0.5))
     console.print(dashboard.render())
     screen = console.file.getvalue()
     assert len(screen.splitlines()) <= 23
@@ -145,12 +148,12 @@ def test_a_lost_job_goes_on_from_its_checkpoint_until_it_makes_no_headway(open_s
     schedule = open_schedule()
     job = schedule.next_job()
     for number in range(1, 5):
-        schedule.record(job, Check(0.1, 1, 1, checkpoint=checkpoint(number)))
-        assert schedule.record(job, Lost("gone"))
+        schedule.record(job, Validation(0.1, 1, 1, checkpoint=checkpoint(number)))
+        assert schedule.record(job, WorkerLost("gone"))
         again = schedule.next_job()
         assert (again, again.settings, again.checkpoint) == (job, job.settings, checkpoint(number))
-    schedule.record(job, Lost("gone"))
-    schedule.record(schedule.next_job(), Lost("gone for good"))
+    schedule.record(job, WorkerLost("gone"))
+    schedule.record(schedule.next_job(), WorkerLost("gone for good"))
     assert [(t.state, t.cause) for t in schedule.log.trials] == [("failed", "gone for good")]
     assert not (schedule.run.path / "checkpoints").exists()
     assert schedule.next_job().trial == 1
@@ -160,7 +163,7 @@ def test_a_lost_job_goes_on_from_its_checkpoint_until_it_makes_no_headway(open_s
 def test_a_checkpoint_outlasts_the_driver_and_a_cut_one_is_named(open_schedule, kept):
     schedule = open_schedule()
     play(schedule, 0.5)
-    schedule.record(schedule.next_job(), Check(0.1, 1, 1, checkpoint=checkpoint(1)))
+    schedule.record(schedule.next_job(), Validation(0.1, 1, 1, checkpoint=checkpoint(1)))
     (path,) = (schedule.run.path / "checkpoints").iterdir()
     path.write_bytes(path.read_bytes()[:kept])
     resumed, notes = open_schedule(), []
@@ -220,7 +223,7 @@ def test_a_long_search_keeps_its_study_small_and_still_closes_in(open_schedule, 
     slow = schedule.next_job()  # stays open through every rebuild
     for _ in range(119):
         job = schedule.next_job()
-        schedule.record(job, Check(1, 1, abs(job.settings["lr"] - 0.7)))
+        schedule.record(job, Validation(1, 1, abs(job.settings["lr"] - 0.7)))
         schedule.record(job, Finished())
         assert len(schedule._studies["gcrl"]._study.trials) <= 25 + 2 * 20 + 2
     schedule.record(slow, DIVERGED)

@@ -3,23 +3,27 @@ from statistics import fmean
 
 import pandas as pd
 import pytest
-from support import SMALL
+from support import SMALL, cli
 
 import shiftlab
+from shiftlab.analysis.comparisons import oracle_losses
 from shiftlab.config.experiment import Experiment
+from shiftlab.config.selection import SelectionRule
 from shiftlab.core.errors import ShiftlabError
-from shiftlab.execution import runner as workbench
+from shiftlab.execution import runner
 from shiftlab.execution.jobs import Job
 from shiftlab.execution.runner import JobRunner
+from shiftlab.metrics.scorer import Scorer
 from shiftlab.models.batch import Batch
-from shiftlab.rendering.terminal.summary import oracle_losses
 from shiftlab.storage.tables import rows
 
 TINY = {"steps": 10, "hidden": 8, "channels": "all"}
 
 
 def checks(dataset, name, trial=0, **job):
-    *found, _ = JobRunner(dataset, 5).work(Job(name, 0, trial, "erm", TINY, **job))
+    *found, _ = JobRunner(dataset, 5).work(
+        Job(name, 0, trial, "erm", TINY, rule=SelectionRule.of(name), **job)
+    )
     return found
 
 
@@ -50,11 +54,11 @@ def test_each_rule_scores_the_scenes_that_it_should(crowds, monkeypatch):
 
     trained_on = []
 
-    def score(sampler, batch, *args, **options):
-        trained_on.append(sampler.__self__.transform.channels.pooled.centre.item())
-        return {"joint_ade": level(batch)}
+    def score(model, batch, *args, **options):
+        trained_on.append(model.transform.channels.pooled.centre.item())
+        return level(batch)
 
-    monkeypatch.setattr(workbench, "score", score)
+    monkeypatch.setattr(runner, "score_model", score)
     seen = [level(Batch.of([scenes])) for scenes in crowds.validation.values()]
     unseen = [level(Batch.of([crowds.test(domain)])) for domain in crowds.test_domains]
     expected = {"erm": fmean(seen), "erm-worst": max(seen), "erm-oracle": fmean(unseen)}
@@ -75,7 +79,7 @@ def test_only_the_oracle_sees_a_test_domain(crowds, name):
 
 
 def test_a_trial_that_leaves_out_domains_goes_on_from_its_checkpoint(crowds, monkeypatch):
-    monkeypatch.setattr(workbench, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(runner, "SECONDS_BETWEEN_CHECKPOINTS", 0)
     whole = checks(crowds, "erm-lodo")
     resumed = checks(crowds, "erm-lodo", checkpoint=whole[3].checkpoint)
     assert [(c.loss, c.score) for c in resumed] == [(c.loss, c.score) for c in whole]
@@ -95,18 +99,17 @@ def test_the_loss_against_the_oracle_is_paired_by_seed():
         for domain, share in (("a", 0.5), ("b", 1.5))
         for row in rows({"joint_ade": value * share}, model=model, seed=seed, domain=domain)
     ]
-    _, loss = oracle_losses(pd.DataFrame(results))
+    plans = Experiment.load("ood", ["search.selection=oracle"]).models
+    _, loss = oracle_losses(pd.DataFrame(results), plans, Scorer())
     assert loss.startswith("The rule mean (gcrl) loses 0.100")
     assert "(+20.0%)" in loss
-    assert not oracle_losses(pd.DataFrame(results).query("model != 'gcrl-oracle'"))
+    assert not oracle_losses(pd.DataFrame(results).query("model != 'gcrl-oracle'"), plans, Scorer())
 
 
-def test_the_report_labels_the_oracle(capsys):
+def test_the_report_labels_the_oracle():
     only = "models={erm: {}}", "baselines=[]", "parallel=1"
     results = shiftlab.train("ood", *SMALL, *only, "search.selection=[worst,oracle]")
     assert set(results.model) == {"erm-worst", "erm-oracle"}
-    capsys.readouterr()
-    shiftlab.report()
-    shown = capsys.readouterr().out
+    shown = cli("report")
     assert "erm-oracle was chosen on the test domains" in shown
     assert "The rule worst (erm-worst) loses" in shown

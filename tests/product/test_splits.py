@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import contents
+from support import cli, contents
 
 import shiftlab
 from shiftlab.config.experiment import Experiment
 from shiftlab.core.errors import ShiftlabError
-from shiftlab.storage.folder import Run
+from shiftlab.storage.run import Run
 
 TINY = (
     "models={erm: {}}",
@@ -31,9 +31,8 @@ def test_the_shipped_sweep_has_all_five_places():
         assert Experiment.load("eth_ucy_splits", overrides).source.holdouts() == places
 
 
-def test_each_split_scores_as_on_its_own_and_the_mean_is_over_splits(made_up_recordings, capsys):
-    results = shiftlab.train(*TWO, out="run")
-    shown = capsys.readouterr().out
+def test_each_split_scores_as_on_its_own_and_the_mean_is_over_splits(made_up_recordings):
+    shown, results = cli("train", *TWO, "--out", "run"), Run("run").results.read()
     assert "Joint best-of-20" in shown
     assert "Marginal best-of-20" in shown
     assert not results.duplicated(["model", "seed", "domain", "metric"]).any()

@@ -5,15 +5,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import contents, tracks_table
+from support import cli, contents, tracks_table
 
 import shiftlab
-from shiftlab.api.experiment import preview
-from shiftlab.cli.predict import check_out
-from shiftlab.config.experiment import Experiment
+from shiftlab.api.predict import check_out
 from shiftlab.core.errors import ShiftlabError
-from shiftlab.storage.folder import Run
 from shiftlab.storage.outputs import STORED
+from shiftlab.storage.run import Run
 
 
 def test_forecasts_replace_no_input_and_no_stored_file(own_run, trained_run):
@@ -63,14 +61,12 @@ def test_weights_with_a_zeroed_tail_are_refused(own_run, zeros):
         shiftlab.load(own_run)
 
 
-def test_a_dry_run_refuses_changed_data_as_the_real_one_does(own_run, capsys):
-    experiment = Experiment.load(own_run.parents[1] / "mine.yaml", search=False)
-    preview(experiment, own_run)
-    assert "would resume" in capsys.readouterr().out
+def test_a_dry_run_refuses_changed_data_as_the_real_one_does(own_run):
+    arguments = "train", own_run.parents[1] / "mine.yaml", "--out", own_run, "--dry-run"
+    assert "would resume" in cli(*arguments)
     tracks_table(8).to_csv(own_run.parents[1] / "campus.csv")
     with pytest.raises(ShiftlabError, match="data has changed"):
-        preview(experiment, own_run)
-    assert "would resume" not in capsys.readouterr().out
+        cli(*arguments)
 
 
 def test_settings_that_are_cut_short_anywhere_are_refused(own_run):

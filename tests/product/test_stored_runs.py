@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import contents
+from support import cli, contents
 
 import shiftlab
 from shiftlab.analysis.results import Results
-from shiftlab.storage.folder import Run
+from shiftlab.storage.run import Run
 
 HERE = Path(__file__).parent
 FORECASTS = pd.read_csv(HERE / "release-0.5.0/forecasts.csv", keep_default_na=False)
@@ -79,7 +79,9 @@ def test_a_run_whose_scenes_have_changed_forecasts_and_its_scores_are_marked(cap
     assert set(shiftlab.report("resampled", out="out").domain) == {"campus" + OLD}
     assert contents(Path("resampled")) == before
     assert "going by old scores" in Path("out/tables.md").read_text(encoding="utf-8")
-    assert "train again: give the sweep of resampled" in capsys.readouterr().out
+    assert "train again: give the sweep of resampled" in cli(
+        "report", "--run", "resampled", "--out", "out"
+    )
     for call in (
         lambda: shiftlab.evaluate("resampled"),
         lambda: shiftlab.train("resampled.yaml", out="resampled"),

@@ -12,7 +12,7 @@ from ray.tune.experiment import Trial
 
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.execution.cluster.worker import Parcel
-from shiftlab.execution.jobs import Event, Lost
+from shiftlab.execution.jobs import Event, WorkerLost
 from shiftlab.execution.schedule import Schedule
 
 T = TypeVar("T")
@@ -102,13 +102,15 @@ class Watch(tune.Callback):
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
         details = Path(trial.error_file).read_text(errors="replace")
         if "OutOfMemoryError" in details or "running low on memory" in details:
-            self.link.record(trial.trial_id, Lost("its process ran out of memory", details))
+            self.link.record(trial.trial_id, WorkerLost("its process ran out of memory", details))
         elif "raised in its creation task" in details or "CannotStart" in details:
             print(details)
             cause = details.strip().splitlines()[-1].rpartition("CannotStart: ")[2]
             self.link.error = ShiftlabError(f"A worker cannot start: {cause}. See logs/ray.txt")
         else:
-            self.link.record(trial.trial_id, Lost("its process was killed or crashed", details))
+            self.link.record(
+                trial.trial_id, WorkerLost("its process was killed or crashed", details)
+            )
 
 
 class KeepActors(tune.schedulers.FIFOScheduler):

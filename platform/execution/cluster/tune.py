@@ -24,7 +24,7 @@ from shiftlab.execution.cluster.session import cluster_nodes, joined_ray, local_
 from shiftlab.execution.cluster.supplies import Supplies, code_digest
 from shiftlab.execution.cluster.worker import Worker
 from shiftlab.execution.schedule import Schedule
-from shiftlab.storage.folder import Run
+from shiftlab.storage.run import Run
 
 
 def run_on_tune(schedule: Schedule, dataset: Dataset, jobs: int, cluster: str | None) -> None:

@@ -19,7 +19,7 @@ from ray.util.placement_group import PlacementGroup
 
 from shiftlab.execution.cluster.supplies import CannotStart, Supplies
 from shiftlab.execution.cluster.trainer import lost_a_process, train_in_trial
-from shiftlab.execution.jobs import Broken, Event, Job
+from shiftlab.execution.jobs import Event, Failed, Job
 
 GO_ON = "go on"
 Report = tuple[str, Event] | Exception
@@ -86,7 +86,7 @@ def _serve(supplies: Supplies, mailbox: Any) -> None:
 
 def _ends_the_crew(event: Event) -> bool:
     """All members diverge together. But one may fail alone, and leave the others waiting."""
-    return isinstance(event, Broken) and event.state == "failed"
+    return isinstance(event, Failed) and event.state == "failed"
 
 
 class _Mailbox:

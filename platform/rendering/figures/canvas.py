@@ -18,7 +18,7 @@ from matplotlib.ticker import LogFormatter
 from shiftlab.core.files import file_name
 from shiftlab.envs.scenes import Floats, Scenes
 from shiftlab.envs.sources.nba import BALL
-from shiftlab.storage.folder import Run
+from shiftlab.storage.run import Run
 
 SHOWN_PAST = 15
 """Earlier observed steps would only clutter a picture."""

@@ -10,8 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from shiftlab.core.devices import repeatable
-from shiftlab.envs.scenes import Floats, Scenes
-from shiftlab.evaluation.scoring import Sampler
+from shiftlab.envs.scenes import Floats, Scenes, offsets_of
+from shiftlab.evaluation.examples import Examples
+from shiftlab.metrics.registry import Metric, joint_ade
+from shiftlab.metrics.scorer import Sample
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.models.grin.model import Grin
@@ -24,7 +26,9 @@ LARGEST_LABELLED = 12
 LEGEND = "grey: past, dot: now, dotted to ×: truth"
 
 
-def forecasts_figure(model: Forecaster, scenes: Scenes, best_of: int, title: str) -> Figure:
+def forecasts_figure(
+    model: Forecaster, scenes: Scenes, best_of: int, title: str, metric: Metric = joint_ade
+) -> Figure:
     """Show forecasts against the truth, with a panel for each scene."""
     legend = f"{LEGEND}, faint: independent draws, bold: the joint best of {best_of} diverse ones"
     columns = min(len(scenes), 3)
@@ -34,10 +38,9 @@ def forecasts_figure(model: Forecaster, scenes: Scenes, best_of: int, title: str
             panel.set_axis_off()
             continue
         scene = scenes.select(np.array([index]))
-        diverse = _futures(model.diverse, scene, best_of)
-        errors = np.linalg.norm(diverse - scene.positions[:, scene.observe :], axis=-1).mean((1, 2))
-        draw_scene(panel, scene, _futures(model.sample, scene, DRAWS), diverse[errors.argmin()])
-        panel.set_title(f"joint ADE {errors.min():.3g}")
+        diverse = Examples.of(model.diverse, scene, best_of, metric)
+        draw_scene(panel, scene, Examples.of(model.sample, scene, DRAWS).paths, diverse.best)
+        panel.set_title(f"{metric.label} of the bold one: {diverse.errors.min():.3g}")
     return figure
 
 
@@ -50,13 +53,13 @@ def modes_figure(model: Forecaster, domains: dict[str, Scenes], best_of: int, ti
     for panel, (name, scenes) in zip(axes, shown, strict=True):
         small = np.flatnonzero(scenes.sizes <= np.quantile(scenes.sizes, 0.25))
         scenes = scenes.select(small).thinned(CANDIDATE_AGENTS)
-        with repeatable(), torch.no_grad():
-            past = Batch.of([scenes]).past
-            ends = model.diverse(past, best_of)[:, :, -1]
-            spread = past.scene_mean((ends - ends.mean(0)).norm(dim=-1).mean(0))
-        scene = scenes.select(spread.argmax()[None].numpy())
-        futures = _futures(model.diverse, scene, best_of)
-        draw_scene(panel, scene, futures, futures[0])
+        examples = Examples.of(model.diverse, scenes, best_of)
+        ends = examples.paths[:, :, -1]
+        spread = np.linalg.norm(ends - ends.mean(0), axis=-1).mean(0)
+        widest = examples[
+            int((np.add.reduceat(spread, offsets_of(scenes.sizes)[:-1]) / scenes.sizes).argmax())
+        ]
+        draw_scene(panel, widest.scenes, widest.paths, widest.paths[0])
         panel.set_title(name, parse_math=False)
     return figure
 
@@ -65,14 +68,14 @@ def latents_figure(model: Forecaster, scene: Scenes, title: str) -> Figure | Non
     """Show draws that vary both of GRIN's latents, and each alone."""
     if not isinstance(model, Grin):
         return None
-    samplers: dict[str, Sampler] = {
+    samplers: dict[str, Sample] = {
         "both latents vary": model.sample,
         "only the relations $z_G$ vary": partial(model.vary, name="zg"),
         "only the intentions $z_A$ vary": partial(model.vary, name="za"),
     }
     figure, axes = panels(1, 3, f"{title}\n{LEGEND}, faint: {DRAWS} draws")
     for panel, (caption, sampler) in zip(axes, samplers.items(), strict=True):
-        futures = _futures(sampler, scene, DRAWS)
+        futures = Examples.of(sampler, scene, DRAWS).paths
         draw_scene(panel, scene, futures)
         spread = np.linalg.norm(futures - futures.mean(0), axis=-1).mean()
         panel.set_title(f"{caption}: spread {spread:.2g}")
@@ -101,7 +104,7 @@ def relations_figure(model: Forecaster, scene: Scenes, title: str) -> Figure | N
         title += ", with a neutral particle" * bool((scene.charges == 0).any())
 
     figure, axes = panels(1, 1 + len(shown), f"{title}\n{LEGEND}, bold: the single best guess")
-    guess = _futures(model.diverse, scene, 1)
+    guess = Examples.of(model.diverse, scene, 1).paths
     draw_scene(axes[0], scene, guess[:0], guess[0])
     if scene.agents <= LARGEST_LABELLED:
         for name, here in zip(names, scene.positions[:, scene.observe - 1], strict=True):
@@ -124,10 +127,3 @@ def _draw_matrix(axes: Axes, matrix: Floats, signed: bool, names: list[str]) -> 
             text = f"{matrix[row, column]:z.{1 + (len(names) < 8)}f}"
             ink = "white" if abs(matrix[row, column]) > 0.8 * top else "black"
             axes.text(column, row, text, ha="center", va="center", fontsize=size, color=ink)
-
-
-def _futures(sampler: Sampler, scene: Scenes, k: int) -> Floats:
-    """Return [k, A, T, 2] in the scene's own coordinates."""
-    with repeatable(), torch.no_grad():
-        futures = sampler(Batch.of([scene]).past, k).numpy()
-    return np.asarray(futures + scene.positions[:, scene.observe - 1].mean(0))

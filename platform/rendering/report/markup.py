@@ -7,8 +7,8 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-from shiftlab.rendering.report.sheets import Cell, Sheet
-from shiftlab.rendering.terminal.console import printable
+from shiftlab.core.text import printable
+from shiftlab.rendering.report.tables import Cell, ReportTable
 
 LATEX_COLUMNS, LATEX_ROWS, LATEX_WIDTH = 6, 36, 76
 """A larger table is set as several, so that each fits a page. The width counts characters."""
@@ -28,7 +28,7 @@ _LATEX = {
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 
 
-def markdown(sheet: Sheet) -> str:
+def markdown(sheet: ReportTable) -> str:
     def line(cells: Sequence[str]) -> str:
         return f"| {' | '.join(cells)} |"
 
@@ -55,7 +55,7 @@ def in_markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]|~$#]", r"\\\g<0>", text)
 
 
-def latex(sheet: Sheet) -> str:
+def latex(sheet: ReportTable) -> str:
     """Return floats that need the package booktabs."""
 
     def line(label: str, cells: Sequence[Cell]) -> str:
@@ -106,7 +106,7 @@ def in_latex(text: str) -> str:
     )
 
 
-def _pages(sheet: Sheet) -> Iterator[slice]:
+def _pages(sheet: ReportTable) -> Iterator[slice]:
     margin = max(len(label) for label, _ in sheet.rows)
     first = used = 0
     for index, name in enumerate(sheet.header[1:]):

@@ -6,20 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from shiftlab.config.models import ModelPlan
-from shiftlab.config.selection import rule_of
 from shiftlab.envs.dataset import LEFT_OUT
 from shiftlab.envs.shifts import CHANNELS
 from shiftlab.envs.sources.files import Files
 from shiftlab.envs.tracks.timesplit import TEST_SHARE
 from shiftlab.models.settings import Training
-from shiftlab.storage.folder import Run
-
-RULES = {
-    "mean": "the mean over the training domains' validation scenes",
-    "worst": "the worst training domain's validation scenes",
-    "lodo": "leaving out each training domain in turn",
-    "oracle": "the TEST domains, so it is no fair result",
-}
+from shiftlab.storage.run import Run
 
 
 def protocol_of(run: Run) -> Iterator[tuple[str, str]]:
@@ -65,7 +57,8 @@ def protocol_of(run: Run) -> Iterator[tuple[str, str]]:
         "Errors",
         (
             f"Means over agents, of the best of {source.best_of} diverse forecasts. A joint error "
-            "takes one forecast for a whole scene, and a marginal one each agent's own best."
+            "takes one forecast for a whole scene, and a marginal one each agent's own best. "
+            f"Models are selected by the {experiment.scorer.describe(source.best_of)}."
         ),
     )
     if distance := source.collision_in(manifest["unit"]):
@@ -107,5 +100,4 @@ def _training(plan: ModelPlan, seeds: int, planned: int) -> str:
         f"Settings, in {plan.trials} trials, and weights" if plan.trials else "No search. Weights"
     )
     own = f" Code: {plan.kind}." * bool(plan.origin())
-    rule = RULES[rule_of(plan.name)]
-    return f"{length}, seeds: {seeds}. {search} chosen by {rule}.{own}{unfinished}"
+    return f"{length}, seeds: {seeds}. {search} chosen by {plan.rule.description}.{own}{unfinished}"

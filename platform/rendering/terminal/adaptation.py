@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
-from collections.abc import Iterable
-from pathlib import Path
 from statistics import fmean
 
-import pandas as pd
 from rich.console import Console
 
-from shiftlab.adaptation.curves import Point
-from shiftlab.envs.domain import Domain
-from shiftlab.envs.shifts import CHANNELS
+from shiftlab.adaptation.records import AdaptationResult
+from shiftlab.analysis.estimates import Estimate, estimates
+from shiftlab.analysis.results import Results
+from shiftlab.metrics.scorer import Sampler, Scorer
 from shiftlab.rendering.terminal.console import line, say
-from shiftlab.rendering.terminal.grid import Estimate, estimates, show_grid
-from shiftlab.rendering.terminal.summary import protocol, show_plot
-from shiftlab.storage.folder import Run
+from shiftlab.rendering.terminal.grid import show_grid
+from shiftlab.rendering.terminal.plots import show_plot
+from shiftlab.rendering.terminal.summary import detail_rows, protocol
 
 LEAK = (
     "The {} channel leaks the future by design. A gain from it shows adaptation at work, "
@@ -25,72 +22,55 @@ LEAK = (
 )
 
 
-def follow_adaptation(console: Console, points: Iterable[Point]) -> list[Point]:
-    """Collect the points, and show each as it comes."""
-    done = []
-    with console.status(line("Adapting")) as status:
-        for point in points:
-            done.append(point)
-            text = f"{point.model} seed {point.seed}, {point.method}: {point.shots} scenes done"
-            status.update(line(text))
-            if not console.is_terminal:
-                say(console, text)
-    return done
-
-
-def show_adaptation(
-    console: Console,
-    run: Run,
-    domain: Domain,
-    tested: Domain,
-    table: pd.DataFrame,
-    points: list[Point],
-    pictures: list[Path],
-) -> None:
-    shots = [str(count) for count in sorted(table.shots.unique())]
-    say(console, f"Adapting {run} to {domain}", "bold")
-    say(console, protocol(run, table), "bold")
-    curves = _show_table(console, table, points, shots)
-    show_plot(console, curves, shots)
+def show_adaptation(console: Console, result: AdaptationResult) -> None:
+    run, target, points = result.run, result.target, result.points
+    say(console, f"Adapting {run} to {target}", "bold")
+    say(console, protocol(Results.of(run), result.table), "bold")
+    _show_curves(console, result, run.experiment.scorer)
     kept = Counter(f"{p.model} at {p.shots}" for p in points if p.shots and p.kept_source)
     if kept:
         cases = ", ".join(f"{case} ({count}×)" for case, count in kept.items())
         say(console, f"No gain on held-out scenes, so the source model was kept: {cases}")
-    if tested != domain:
-        say(console, f"Adapted on the earlier half of {domain.place}, and scored on {tested}")
-    for channel in (name for name, _ in domain.shifts if name in CHANNELS):
+    if result.tested != target:
+        say(
+            console, f"Adapted on the earlier half of {target.place}, and scored on {result.tested}"
+        )
+    for channel in target.leaking_channels:
         say(console, LEAK.format(channel), "yellow")
     saved = "adaptation.csv" + ", adapted/" * any(p.method == "default" for p in points)
-    say(console, f"Saved {saved} and {pictures[0].parent.relative_to(run.path)}/ in {run}", "dim")
+    pictures = result.pictures[0].parent.relative_to(run.path)
+    say(console, f"Saved {saved} and {pictures}/ in {run}", "dim")
 
 
-def _show_table(
-    console: Console, table: pd.DataFrame, points: list[Point], shots: list[str]
-) -> dict[str, list[float]]:
-    """Show a column for each model and method, and return their curves."""
-    before = table[table.shots == 0].groupby(["model", "metric"]).value.mean()
-    named, most = table.assign(model=table.model + " " + table.method), shots[-1]
-    ade, source, fde, iid, single = (
-        estimates(named, metric, "shots")
-        for metric in ("joint_ade", "joint_ade@source", "joint_fde", "joint_ade@iid", "joint_ade@1")
+def _show_curves(console: Console, result: AdaptationResult, scorer: Scorer) -> None:
+    """Show a column and a curve for each model and method."""
+    table, label, in_source = result.table, scorer.metric.label, f"{scorer}@source"
+    shots, named = (
+        sorted(table.shots.unique()),
+        table.assign(model=table.model + " " + table.method),
     )
-    columns = {}
-    for name, scores in ade.items():
-        last = [p for p in points if f"{p.model} {p.method}" == name and str(p.shots) == most]
-        model = last[0].model
+    rows = detail_rows(scorer) | {f" single {label}": scorer.using(Sampler.SINGLE)}
+    errors, source, *details = (
+        estimates(named, each, "shots") for each in (scorer, in_source, *rows.values())
+    )
+    before = {each: estimates(table, each, "shots") for each in (scorer, in_source)}
+
+    def change(metric: Scorer | str, model: str, after: Estimate) -> str:
+        unadapted = before[metric][model].get(0)
+        return f"{after.mean / unadapted.mean - 1:+z.0%}" if unadapted and unadapted.mean else ""
+
+    columns, most = {}, shots[-1]
+    for name, own in errors.items():
+        last = [p for p in result.points if f"{p.model} {p.method}" == name and p.shots == most]
         cells = [
-            *(scores.get(count, "") for count in shots),
-            _change(scores[most], before.get((model, "joint_ade"))),
-            *(each[name][most] for each in (fde, iid, single)),
+            *(own.get(count, "") for count in shots),
+            change(scorer, last[0].model, own[most]),
+            *(each[name][most] for each in details),
             source[name][most] if source else "",
-            _change(source[name][most], before.get((model, "joint_ade@source"))) if source else "",
+            change(in_source, last[0].model, source[name][most]) if source else "",
             f"{fmean(point.seconds for point in last):.1f}",
         ]
         columns[name] = [line(str(cell)) for cell in cells]
-    details = [" its FDE", " iid ADE", " single ADE", " source ADE", "  its change", " seconds"]
-    show_grid(console, ["scenes", *shots, f"change at {most}", *details], columns)
-    return {n: [s[c].mean if c in s else math.nan for c in shots] for n, s in ade.items()}
-
-
-def _change(after: Estimate, before: float | None) -> str:
-    return f"{after.mean / before - 1:+z.0%}" if before else ""
+    labels = [f"change at {most}", *rows, f" source {label}", "  its change", " seconds"]
+    show_grid(console, ["scenes", *map(str, shots), *labels], columns)
+    show_plot(console, errors, shots)

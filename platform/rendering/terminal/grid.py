@@ -2,50 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
-import pandas as pd
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from shiftlab.rendering.terminal.console import printable
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A mean over seeds, and its standard error."""
-
-    mean: float
-    error: float = 0.0
-
-    @classmethod
-    def of(cls, values: pd.Series[float]) -> Estimate:
-        error = values.std() / math.sqrt(len(values)) if values.nunique() > 1 else 0.0
-        return cls(values.mean(skipna=False), error)
-
-    def __str__(self) -> str:
-        """Write about four digits. One seed, or a model without chance, has no error bar.
-
-        >>> print(Estimate(0.4567, 0.004), Estimate(13.95, 1.2), Estimate(0.99), Estimate(0.00512))
-        0.457±0.004 13.95±1.20 0.990 0.0051
-        """
-        if not abs(self.mean) < 1e5:
-            return f"{self.mean:.2e}"
-        decimals = max(0, 3 - math.floor(math.log10(max(abs(self.mean), 1))))
-        decimals += bool(0 < abs(self.mean) < 0.1)
-        error = f"±{max(self.error, 10**-decimals):.{decimals}f}" if self.error else ""
-        return f"{self.mean:.{decimals}f}{error}"
-
-
-def estimates(table: pd.DataFrame, metric: str, row: str) -> dict[str, dict[str, Estimate]]:
-    """Return a metric for each model and each value of the column `row`."""
-    found: dict[str, dict[str, Estimate]] = {}
-    for (model, label), part in table[table.metric == metric].groupby(["model", row], sort=False):
-        found.setdefault(str(model), {})[str(label)] = Estimate.of(part.value)
-    return found
+from shiftlab.core.text import printable
 
 
 def show_grid(

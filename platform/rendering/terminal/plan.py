@@ -8,14 +8,14 @@ from shiftlab.config.experiment import Experiment
 from shiftlab.envs.dataset import LEFT_OUT, Dataset
 from shiftlab.models.settings import Range, Training
 from shiftlab.rendering.terminal.console import say
-from shiftlab.storage.folder import Run
+from shiftlab.storage.run import Run
 
 
-def show_plan(console: Console, experiment: Experiment, run: Run) -> None:
+def show_plan(console: Console, experiment: Experiment, run: Run, datasets: list[Dataset]) -> None:
     verb = "resume" if run.exists() else "start"
     say(console, f"{experiment.file.name} would {verb} in {run}", "bold")
-    if holdouts := experiment.source.holdouts():
-        say(console, f"For each held-out place of {', '.join(holdouts)}:")
+    if holdouts := ", ".join(experiment.splits()):
+        say(console, f"For each held-out place of {holdouts}:")
     for model in experiment.models.values():
         settings = model.settings
         if not isinstance(settings, Training):
@@ -29,9 +29,11 @@ def show_plan(console: Console, experiment: Experiment, run: Run) -> None:
                 say(console, f"  {key}: {span.low:g} to {span.high:g}{', log scale' * span.log}")
             else:
                 say(console, f"  {key}: one of {', '.join(map(str, span))}")
+    for dataset in datasets:
+        _show_data(console, dataset)
 
 
-def show_data(console: Console, dataset: Dataset) -> None:
+def _show_data(console: Console, dataset: Dataset) -> None:
     say(console, "Data", "bold")
     for part, domains in dataset.parts().items():
         for name, scenes in domains.items():

@@ -6,11 +6,13 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 
+from rich.console import Console
 from rich.text import Text
 
-from shiftlab.rendering.terminal.console import printable
+from shiftlab.analysis.comparisons import shift_series
+from shiftlab.analysis.estimates import MISSING, Estimates
+from shiftlab.core.text import printable
 
-BARS = "▁▂▃▄▅▆▇█"
 MARKS = (
     ("o", "green"),
     ("x", "red"),
@@ -22,18 +24,15 @@ MARKS = (
     ("&", "bright_red"),
     ("^", "bright_green"),
 )
+HEIGHT = 4
 AXIS = 8
 """Columns for the labels of the vertical axis."""
 
 
-def sparkline(values: Sequence[float]) -> str:
-    """Return one bar for each value.
-
-    >>> sparkline([7, 3, 1, 0])
-    '█▄▂▁'
-    """
-    low, high = min(values, default=0), max(values, default=0)
-    return "".join(BARS[round((value - low) / (high - low or 1) * 7)] for value in values)
+def show_plot(console: Console, found: Estimates, ticks: Sequence[object]) -> None:
+    if not console.options.ascii_only:
+        series = {m: [own.get(tick, MISSING).mean for tick in ticks] for m, own in found.items()}
+        console.print(Text("\n").join(scatter(series, [*map(str, ticks)], console.width, HEIGHT)))
 
 
 def scatter(
@@ -64,8 +63,9 @@ def scatter(
         level = math.exp(top - span * row / (height - 1))
         texts = (f"{level:>{AXIS - 2}.{digits}g}" for digits in (3, 2, 1))
         lines.append(Text.assemble((f"{min(texts, key=len)} ┤", "dim"), *cells))
-    if max(map(len, ticks)) >= slot and len({tick.rpartition("=")[0] for tick in ticks}) == 1:
-        ticks = [tick.rpartition("=")[2] for tick in ticks]  # all have the same `radius=`
+    shifts, others = shift_series(ticks, limit=1)
+    if max(map(len, ticks)) >= slot and not others:  # only an amount differs
+        ticks = [f"{shifts[0].amounts[tick]:g}" for tick in ticks]
     labels = "".join(printable(tick)[: slot - 1].center(slot) for tick in ticks)
     lines.append(Text(" " * AXIS + labels, "dim"))
     for index, name in enumerate(series):

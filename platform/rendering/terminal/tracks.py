@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
-
 import numpy as np
 from rich.console import Console
 
+from shiftlab.analysis.data import DataSummary
 from shiftlab.envs.dataset import LEFT_OUT
 from shiftlab.envs.readers.recording import Recording
-from shiftlab.envs.readers.standard import Standard
 from shiftlab.envs.scenes import Floats
-from shiftlab.envs.sources.files import Files
 from shiftlab.envs.tracks.segments import Segments
-from shiftlab.envs.tracks.windows import Windows
 from shiftlab.envs.units import DEGREE, METRE, metres_in
 from shiftlab.rendering.terminal.console import line, say
 
@@ -23,24 +18,16 @@ _DOTS = np.array([[1, 8], [2, 16], [4, 32], [64, 128]])
 """The bit of each dot of a Braille character."""
 
 
-def show_tracks(
-    console: Console,
-    files: Files,
-    recordings: Sequence[Recording],
-    standard: Standard,
-    windows: Windows,
-    left_out: Counter[str],
-) -> None:
-    """Describe one domain."""
+def show_tracks(console: Console, summary: DataSummary) -> None:
+    files, recordings, standard = summary.files, summary.recordings, summary.standard
+    windows, left_out, counts = summary.windows, summary.left_out, summary.counts()
 
     def each(texts: list[str]) -> str:
         distinct = list(dict.fromkeys(texts))
         return "; ".join(distinct[:3]) + "; ..." * (len(distinct) > 3)
 
-    rows = sum(len(r.tracks.frame) for r in recordings)
-    agents = sum(len(r.scene_of) for r in recordings)
+    count, rows, agents = counts["files"], counts["rows"], counts["agents"]
     parts, tracks = sum(len(r.scene_names) for r in recordings), windows.timeline.tracks
-    count = sum(r.files for r in recordings)
     several = f"{count:,} files: " * (count > 1)
     say(console, f"{tracks.name}: {several}{each([r.format for r in recordings])}", "bold")
     facts = {

@@ -1,4 +1,4 @@
-"""The command `predict`."""
+"""Forecasts from files to a file, for the command `predict`."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.core.files import write
+from shiftlab.core.logging import log
 from shiftlab.envs.dataset import LEFT_OUT
-from shiftlab.rendering.terminal.console import say, terminal
-from shiftlab.storage.folder import Run
 from shiftlab.storage.outputs import check_output
+from shiftlab.storage.run import Run
 
 if TYPE_CHECKING:
     from shiftlab.forecasting.forecasts import Forecasts
@@ -35,19 +35,17 @@ def predict_file(
     independent: bool,
     read: Mapping[str, Any],
 ) -> None:
-    found, console = predictor.forecast(files, samples, independent, 0, read), terminal()
+    found = predictor.forecast(files, samples, independent, 0, read)
     for note in _notes(found):
-        say(console, note)
+        log.info(note)
     if not len(found.agents):
         raise ShiftlabError(f"No agent of {found.recording.name} can be forecast")
     writers = dict(zip(SUFFIXES, (found.csv, found.trajnet, found.parquet), strict=True))
     write(out, writers[out.suffix.lower()]())
     count, agents, steps, _ = found.futures.shape
-    say(
-        console,
+    log.info(
         f"Wrote {out} with {predictor.name}. Scenes: {len(set(found.moments)):,}, agents: "
-        f"{agents:,}, samples: {count}, steps: {steps}",
-        "bold",
+        f"{agents:,}, samples: {count}, steps: {steps}"
     )
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from shiftlab.storage.folder import Run
+from shiftlab.storage.run import Run
 
 
-def supersede(run: Run, model: str, trial: int) -> str | None:
+def archive_results(run: Run, model: str, trial: int) -> str | None:
     """Move all that came from this trial's settings into a folder, and return its name.
 
     Each part is copied before it is removed, and the weights go last. So a second call completes

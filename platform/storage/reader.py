@@ -24,9 +24,8 @@ from shiftlab.envs.sources.files import Files
 from shiftlab.envs.sources.nba import BALL, Nba
 from shiftlab.envs.tracks.magnitude import Magnitude
 from shiftlab.models.forecaster import Shape
-from shiftlab.storage import migrations
-from shiftlab.storage.folder import Run
-from shiftlab.storage.weights import stored_shape
+from shiftlab.storage.folder import RunFolder
+from shiftlab.storage.header import stored_shape
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,18 +36,19 @@ Data: TypeAlias = "OneTable | Sequence[OneTable]"
 
 
 @dataclass(frozen=True)
-class Intake:
-    run: Run
+class RunReader:
+    source: Source
+    facts: Mapping[str, Any]
+    """What the manifest says of the training data."""
     shape: Shape
 
     @classmethod
-    def of(cls, run: Run) -> Intake:
-        model, seeds = next(iter(run.trained().items()))
-        return cls(run, stored_shape(run.model_path(model, seeds[0])))
-
-    @cached_property
-    def source(self) -> Source:
-        return self.run.experiment.source
+    def of(cls, run: RunFolder, facts: Mapping[str, Any], shape: Shape | None = None) -> RunReader:
+        """`shape` is by default that of the run's first model."""
+        if shape is None:
+            model, seeds = next(iter(run.trained().items()))
+            shape = stored_shape(run.model_path(model, seeds[0]))
+        return cls(run.experiment.source, facts, shape)
 
     @cached_property
     def files(self) -> Files:
@@ -65,7 +65,7 @@ class Intake:
 
     @cached_property
     def standard(self) -> Standard:
-        facts = migrations.data_facts(self.run)
+        facts = self.facts
         return Standard(
             facts["unit"],
             facts["step"] if isinstance(self.source, Files) else self.shape.step,

@@ -1,0 +1,37 @@
+"""What was read from a user's files, and what was left out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from shiftlab.envs.readers.standard import Standard
+from shiftlab.envs.sources.files import Files
+from shiftlab.envs.tracks.windows import Windows
+
+if TYPE_CHECKING:
+    from shiftlab.envs.readers.recording import Recording
+
+
+@dataclass(frozen=True)
+class DataSummary:
+    """One domain."""
+
+    name: str
+    files: Files
+    recordings: list[Recording]
+    standard: Standard
+    windows: Windows
+    left_out: Counter[str]
+
+    def counts(self) -> dict[str, Any]:
+        return {
+            "domain": self.name,
+            "files": sum(each.files for each in self.recordings),
+            "rows": sum(len(each.tracks.frame) for each in self.recordings),
+            "agents": sum(len(each.scene_of) for each in self.recordings),
+            "scenes": len(self.windows.sizes),
+            "windows": len(self.windows.rows),
+            **self.left_out,
+        }

@@ -1,0 +1,31 @@
+"""Forecasts for any number of scenes, made in slices so that memory stays flat."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import fields
+
+import torch
+
+from shiftlab.metrics.scorer import Sample
+from shiftlab.models.batch import Batch
+from shiftlab.models.forecast import Forecast
+
+SLICE_POINTS = 250_000
+"""A slice has about this many forecast points."""
+PAST_WEIGHT = 5
+"""Encoding an observed step takes about as much memory as forecasting this many steps."""
+
+
+def slices(batch: Batch, k: int) -> Iterator[Batch]:
+    """Cut scenes into parts whose pasts and k forecasts fit in little memory."""
+    points = max(k * batch.future.shape[1], PAST_WEIGHT * batch.past.positions.shape[1])
+    return batch.split_agents(max(1, SLICE_POINTS // points))
+
+
+@torch.no_grad()
+def forecast(sample: Sample, batch: Batch, k: int) -> Forecast:
+    """Return k futures for all agents. Noise comes from torch's global generator."""
+    parts = [Forecast.of(sample(part.past, k)) for part in slices(batch, k)]
+    given = [each.name for each in fields(Forecast) if getattr(parts[0], each.name) is not None]
+    return Forecast(**{name: torch.cat([getattr(p, name) for p in parts], 1) for name in given})

@@ -1,0 +1,50 @@
+"""Reports how far an experiment has come."""
+
+from __future__ import annotations
+
+import time
+from datetime import timedelta
+from typing import Self
+
+from shiftlab.config.experiment import Experiment
+from shiftlab.core.logging import log
+from shiftlab.core.text import format_settings
+from shiftlab.execution.schedule import Progress, Schedule
+from shiftlab.storage.run import Run
+
+
+class ProgressLog:
+    """Logs a line for each job that ends. It is entered before the run's data is loaded."""
+
+    def __init__(self, experiment: Experiment, run: Run) -> None:
+        self.title = f"{experiment.file.name} on {experiment.source.source}, in {run}"
+        trained = (model for model in experiment.models.values() if model.trainable)
+        self.total = sum(model.trials + experiment.file.seeds for model in trained)
+        """Trainings in the whole run."""
+        self.started = time.monotonic()
+
+    def __enter__(self) -> Self:
+        log.info(self.title)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        return
+
+    def follow(self, schedule: Schedule) -> None:
+        schedule.on_change = lambda progress: self.update(schedule, progress)
+
+    def update(self, schedule: Schedule, progress: Progress) -> None:
+        if progress.state == "running":
+            return
+        job, scores = progress.job, [check.score for check in progress.checks]
+        scenes = "test" if job.rule.is_oracle else "validation"
+        outcome = progress.cause or (f"{scenes} {min(scores):.4f}" if scores else "tested")
+        searched = schedule.experiment.models[job.model].space
+        settings = format_settings({key: job.settings[key] for key in searched})
+        done = 1 - schedule.trainings_left() / self.total if self.total else 1
+        when = f"[{clock(time.monotonic() - self.started)} {done:4.0%}]"
+        log.info(f"{when} {job} {progress.state}: {outcome} {settings}".rstrip())
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(max(seconds, 0)))).removeprefix("0:")

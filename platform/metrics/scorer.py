@@ -1,0 +1,83 @@
+"""A metric together with the forecasts that it is computed on, as in `joint_ade@iid`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import TYPE_CHECKING, TypeAlias
+
+from shiftlab.core.errors import unknown
+from shiftlab.metrics.registry import METRICS, Metric, joint_ade
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from torch import Tensor
+
+    from shiftlab.models.batch import Past
+    from shiftlab.models.forecast import Forecast
+    from shiftlab.models.forecaster import Forecaster
+
+Sample: TypeAlias = "Callable[[Past, int], Forecast | Tensor]"
+"""A model's `sample` or `diverse`, or a function like them."""
+
+
+class Sampler(Enum):
+    """Which forecasts are scored. The value follows a metric's name in tables."""
+
+    DIVERSE = ""
+    INDEPENDENT = "@iid"
+    SINGLE = "@1"
+
+    def method(self, model: Forecaster) -> Sample:
+        return model.sample if self is Sampler.INDEPENDENT else model.diverse
+
+    def count(self, best_of: int) -> int:
+        return 1 if self is Sampler.SINGLE else best_of
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """By default, the joint ADE of the diverse set.
+
+    >>> Scorer.parse("FDE@1").describe(20), Scorer().describe(20, "m")
+    ('FDE of a single forecast', 'joint best-of-20 ADE in m')
+    """
+
+    metric: Metric = joint_ade
+    sampler: Sampler = Sampler.DIVERSE
+
+    @classmethod
+    def parse(cls, name: str) -> Scorer:
+        """Raise `ValueError` for a name that is not registered."""
+        known = {str(each): each for s in Sampler for m in METRICS.values() if (each := cls(m, s))}
+        if (found := known.get(name.strip().lower())) is None:
+            raise ValueError(unknown("metric", name, known))
+        return found
+
+    def __str__(self) -> str:
+        return self.metric.name + self.sampler.value
+
+    def __reduce__(self) -> tuple[Callable[[str], Scorer], tuple[str]]:
+        return Scorer.parse, (str(self),)
+
+    def using(self, sampler: Sampler) -> Scorer:
+        return replace(self, sampler=sampler)
+
+    def family(self) -> list[Scorer]:
+        """Return itself and the scorers that tables show beside it, such as FDE beside ADE."""
+        kind = self.metric.best_of, self.metric.is_length
+        alike = (each for each in METRICS.values() if (each.best_of, each.is_length) == kind)
+        return [Scorer(each, self.sampler) for each in alike]
+
+    def describe(self, best_of: int | None = None, unit: str = "") -> str:
+        """Return a phrase for a heading. Without `best_of`, it is short enough for an axis."""
+        kind, label = self.metric.best_of, self.metric.label
+        if self.sampler is Sampler.SINGLE:
+            words = [label, "of a single forecast"]
+        elif self.sampler is Sampler.INDEPENDENT:
+            count = f"{'the best of ' * bool(kind)}{best_of} " if best_of else ""
+            words = [kind, label, f"of {count}independent draws"]
+        else:
+            words = [kind, f"best-of-{best_of}" * bool(kind and best_of), label]
+        return " ".join(filter(None, [*words, f"in {unit}" * bool(unit and self.metric.is_length)]))

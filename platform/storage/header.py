@@ -1,0 +1,39 @@
+"""The header of a weights file: the model's kind, settings and shape."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from shiftlab.core.errors import DamagedRun, ModelError, ShiftlabError
+from shiftlab.models.forecaster import Shape
+
+
+def stored_shape(path: Path) -> Shape:
+    with reading_weights(path):
+        shape: Shape = read_header(path)["shape"]
+    return shape
+
+
+def read_header(path: Path) -> dict[str, Any]:
+    with safe_open(path, "pt") as file:
+        header: dict[str, Any] = json.loads((file.metadata() or {})["shiftlab"])
+    channels = tuple(header["shape"]["channels"])
+    return header | {"shape": Shape(**header["shape"] | {"channels": channels})}
+
+
+@contextmanager
+def reading_weights(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except ModelError:
+        raise
+    except (SafetensorError, KeyError, ValueError, RuntimeError, ShiftlabError) as error:
+        raise DamagedRun(
+            f"{path} is damaged ({error}). Delete it, and run the command that made it again"
+        ) from error
