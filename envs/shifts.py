@@ -1,4 +1,4 @@
-"""The shifts that turn any scenes into other scenes."""
+"""Shifts that apply to the scenes of any source."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def alpha_shift(scenes: Scenes, alpha: float) -> Scenes:
 
 
 def cue_shift(scenes: Scenes, link: float) -> Scenes:
-    """Add a channel that is standard normal at any `link`, and hints at the turn to come.
+    """Add a channel that correlates with the coming turn, and is standard normal at any `link`.
 
     `link` is its correlation with the normal score of how far left of its course an agent ends.
     """
@@ -37,14 +37,14 @@ def cue_shift(scenes: Scenes, link: float) -> Scenes:
     here = scenes.positions[:, last]
     (dx, dy), (x, y) = (here - scenes.positions[:, last - 1]).T, (scenes.positions[:, -1] - here).T
     left = (dx * y - dy * x) / np.maximum(np.sqrt(dx * dx + dy * dy), 1e-9)
-    order = np.lexsort((rng.random(len(left)), left.round(9)))  # ties fall at random
+    order = np.lexsort((rng.random(len(left)), left.round(9)))  # ties are broken at random
     score = ndtri((np.argsort(order) + 0.5) / len(left))
     values = link * score + np.sqrt(1 - link**2) * rng.normal(size=len(left))
     return scenes.with_channel(CUE, np.repeat(values[:, None], scenes.observe, axis=1))
 
 
 def noise_shift(scenes: Scenes, deviation: float) -> Scenes:
-    """Add Gaussian noise to the observed positions and velocities. The future stays true."""
+    """Add Gaussian noise to the observed positions and velocities, and none to the future."""
     rng = _generator(scenes, "noise")
 
     def noisy(tracks: Floats) -> Floats:
@@ -58,7 +58,7 @@ def noise_shift(scenes: Scenes, deviation: float) -> Scenes:
 
 
 def _generator(scenes: Scenes, shift: str) -> np.random.Generator:
-    """The same scenes get the same draws at every amount, and other scenes get others."""
+    """Return a generator seeded by the scenes, so that every amount uses the same draws."""
     name = f"{shift} {scenes.recording[:1].tolist()} {scenes.start[:1].tolist()} {scenes.agents}"
     return np.random.default_rng(list(name.encode(errors="replace")))
 
@@ -68,4 +68,4 @@ SHIFTS: dict[str, Callable[[Scenes, float], Scenes]] = {
     CUE: cue_shift,
     "noise": noise_shift,
 }
-"""In the order in which they are made, so the channels come from the true motion."""
+"""Applied in this order, so that the channels are computed before noise is added."""

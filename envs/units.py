@@ -1,4 +1,4 @@
-"""Units of length and time, as Pint knows them. It is loaded when it is first needed."""
+"""Units of length and time. They are parsed by Pint, which is imported on first use."""
 
 from __future__ import annotations
 
@@ -12,28 +12,28 @@ if TYPE_CHECKING:
     from pint import UnitRegistry
 
 METRE, PIXEL, DEGREE = "m", "px", "deg"
-"""Degrees are of longitude and latitude."""
+"""`DEGREE` means longitude and latitude."""
 
 
 def position_unit(text: str) -> str | None:
-    """Return the symbol of a unit that positions can have.
+    """Return the symbol of a unit of position, or None if the text is not one.
 
     >>> [position_unit(text) for text in ("Millimeters", "ft.", "°E", "pixels", "kg")]
     ['mm', 'ft', 'deg', 'px', None]
     """
-    if re.fullmatch(r"px|pix(els?)?", word := _bare(text), re.I):
+    if re.fullmatch(r"px|pix(els?)?", word := _stripped(text), re.I):
         return PIXEL
     if re.fullmatch(r"(°|(decimal[ _])?deg(rees?)?)[ _]?([nesw]|north|east)?", word, re.I):
         return DEGREE
     singular = word.removesuffix("s") if len(word) > 2 else word
     for spelling in (word, singular, *word.split()[1:][-1:] * (not re.search(r"\d", word))):
-        if found := _measured(spelling, METRE):
+        if found := _parse_unit(spelling, METRE):
             return found[0]
     return None
 
 
 def metres_in(unit: str) -> float | None:
-    found = None if unit in (PIXEL, DEGREE) else _measured(unit, METRE)
+    found = None if unit in (PIXEL, DEGREE) else _parse_unit(unit, METRE)
     return found and found[1]
 
 
@@ -43,12 +43,12 @@ def seconds_in(unit: str) -> float | None:
     >>> seconds_in("Mins"), seconds_in("h"), seconds_in("ms"), seconds_in("m")
     (60.0, 3600.0, 0.001, None)
     """
-    found = _measured(_bare(unit), "s")
+    found = _parse_unit(_stripped(unit), "s")
     return found and found[1]
 
 
 def factor(given: str, wanted: str) -> float | None:
-    """Return the number that takes lengths from one unit to another, if there is one."""
+    """Return the factor that converts lengths from one unit to another, if there is one."""
     if given == wanted:
         return 1.0
     ours, theirs = metres_in(given), metres_in(wanted)
@@ -56,28 +56,28 @@ def factor(given: str, wanted: str) -> float | None:
 
 
 def short_unit(text: str) -> str:
-    """Return a known unit's symbol, and any other word as it is."""
+    """Return the symbol of a known unit, and any other word unchanged."""
     return position_unit(text) or text.strip()
 
 
-def _bare(text: str) -> str:
+def _stripped(text: str) -> str:
     return text.strip().strip("()[]{}<>").strip().removesuffix(".")
 
 
 @lru_cache(1024)
-def _measured(word: str, base: str) -> tuple[str, float] | None:
-    """Return the symbol and the size of a unit of the same kind as `base`. Nothing is evaluated."""
-    if word.lower() in (base, f"m{base}"):  # which spares most files the 0.2 s that Pint takes
+def _parse_unit(word: str, base: str) -> tuple[str, float] | None:
+    """Return a unit's symbol and its size in `base` units. No expression is evaluated."""
+    if word.lower() in (base, f"m{base}"):  # saves most files the 0.2 s that Pint takes to load
         return word.lower(), 1.0 if len(word) == 1 else 1e-3
     if (scaled := re.fullmatch(r"(\d*\.?\d+) ?([^\W\d]+)", word)) and float(scaled[1]):
-        inner = _measured(scaled[2], base)
+        inner = _parse_unit(scaled[2], base)
         return inner and (f"{scaled[1]} {inner[0]}", float(scaled[1]) * inner[1])
     if not re.fullmatch(r"[^\W\d]+( [^\W\d]+){0,2}", word) or len(word) > 30:
         return None
     from pint import PintError
 
     registry, word = _registry(), word.replace(" ", "_")
-    # In a heading, Mm is a capitalised mm, and no megametre.
+    # In a header, Mm is a capitalised mm, not a megametre.
     for spelling in (word.lower(), word) if word.istitle() else (word, word.lower()):
         try:
             name = registry.get_name(spelling)

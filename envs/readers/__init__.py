@@ -1,1 +1,1 @@
-"""Tables of sightings in any format, and what is made of them."""
+"""Read tables of tracks, in any supported format, into recordings."""

@@ -1,4 +1,4 @@
-"""When a table's rows were seen, as whole frames, whether it counts frames or tells the time."""
+"""Convert a table's frame numbers, times or dates to whole frames."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from shiftlab.core.errors import DataError
 from shiftlab.envs.readers.cells import Cells
 from shiftlab.envs.readers.dates import read_dates
-from shiftlab.envs.readers.names import plain
+from shiftlab.envs.readers.names import normalized
 from shiftlab.envs.readers.reading import HOW_TO_SET, Reading
 from shiftlab.envs.readers.roles import Roles
 from shiftlab.envs.readers.table import Column
@@ -21,28 +21,28 @@ from shiftlab.envs.tracks.tracks import Tracks
 from shiftlab.envs.units import seconds_in
 
 MICRO = 10**6
-LATEST = 2**53
+MAX_FRAME = 2**53
 DAY = 86_400
 DAY_NUMBERS = 25_569, 73_051
-"""What spreadsheets store for the years 1970 to 2100."""
+"""The day numbers that spreadsheets store for the years 1970 to 2100."""
 
 
 @dataclass(frozen=True)
 class Clock:
-    """How frames stand to what the table has written."""
+    """The mapping between frames and the values in a table's frame or time column."""
 
     timed: bool = False
-    """Whether it tells the time, which may be uneven."""
+    """Whether the table has times, which may be uneven, rather than frame numbers."""
     origin: int = 0
     per_unit: int = 1
-    """Frames in one of its own units."""
+    """Frames per unit of the column."""
     dated: bool = False
     rate: float | None = None
-    """Its own units in a second, if it says so."""
+    """Units of the column per second, if known."""
     zone: str | None = None
 
     def written(self, frames: Floats | Ints) -> NDArray[Any]:
-        """Return frames, which may lie between whole ones, in the table's own terms."""
+        """Convert frames, which may be fractional, to values of the table's column."""
         whole = frames.round().astype(np.int64)
         if self.dated:
             return (self.origin + whole).astype("datetime64[us]")
@@ -51,52 +51,49 @@ class Clock:
         return self.origin + (whole if np.allclose(whole, frames, 0, 1e-6) else frames.round(6))
 
     def zoned(self, written: NDArray[Any]) -> NDArray[Any] | Column:
-        """Give dates, which are in UTC, the table's time zone."""
+        """Attach the table's time zone to dates in UTC."""
         return pa.array(written, pa.timestamp("us", self.zone)) if self.zone else written
 
 
-def read_clock(cells: Cells, roles: Roles, reading: Reading) -> tuple[Ints, Clock]:
-    """Return each row's frame."""
+def read_clock(cells: Cells, roles: Roles, options: Reading) -> tuple[Ints, Clock]:
+    """Return each row's frame, and the clock that converts frames back."""
     if roles.frame is not None:
-        frames = _complete(cells, roles.frame)
+        frames = _required_numbers(cells, roles.frame)
         hint = f"not a whole number. If it is a time, set columns.time={roles.frame + 1}"
-        cells.refuse(roles.frame, frames != frames.round(), hint)
-        cells.refuse(roles.frame, np.abs(frames) > LATEST, f"too large, and so {hint}")
-        return frames.astype(np.int64), Clock(rate=reading.rate)
+        cells.reject(roles.frame, frames != frames.round(), hint)
+        cells.reject(roles.frame, np.abs(frames) > MAX_FRAME, f"too large, and so {hint}")
+        return frames.astype(np.int64), Clock(rate=options.rate)
     assert roles.time is not None
-    if dates := read_dates(cells, roles.time, reading.dayfirst):
+    if dates := read_dates(cells, roles.time, options.dayfirst):
         origin = int(dates[0].min())
         return dates[0] - origin, Clock(True, origin, MICRO, True, 1.0, dates[1])
-    times = _complete(cells, roles.time)
-    seconds = 1 / reading.rate if reading.rate else _seconds_in_unit(cells, roles.time, times)
+    times = _required_numbers(cells, roles.time)
+    seconds = 1 / options.rate if options.rate else _seconds_in_unit(cells, roles.time, times)
     origin, whole = int(times.min()), (times == times.round()).all()
     per_unit = 1 if whole else MICRO * round(min(max(seconds or 1, 1), DAY))
-    frames = (times - origin) * per_unit
-    frames = (
-        _without_rounding_errors(frames, times, per_unit) if per_unit > MICRO else frames.round()
-    )
-    cells.refuse(roles.time, frames > LATEST, "too long after the earliest time")
-    rate = reading.rate or (seconds and 1 / seconds)
+    frames = _rounded((times - origin) * per_unit, times, per_unit)
+    cells.reject(roles.time, frames > MAX_FRAME, "too long after the earliest time")
+    rate = options.rate or (seconds and 1 / seconds)
     return frames.astype(np.int64), Clock(True, origin, per_unit, rate=rate)
 
 
-def rate_beside(
+def rate_from_times(
     cells: Cells, time: int, rows: Ints, tracks: Tracks, dayfirst: bool | None
 ) -> float | None:
-    """Return frames in a second, from a column of times at the `rows` of sorted tracks."""
+    """Return frames per second, from a time column next to the frames. `rows` maps the tracks."""
     try:
         return _rate_of(*_times(cells, time, None), rows, tracks)
     except DataError as error:
-        doubt = error
+        ambiguous = error
     orders = (True, False) if dayfirst is None else (dayfirst,)
     try:
         rates = {_rate_of(*_times(cells, time, order), rows, tracks) for order in orders}
     except DataError:
         if seconds_in(cells.table.unit_of(time)):
             raise
-        return None  # it is something else, such as a game clock, and the frames will do
+        return None  # the column is something else, such as a game clock
     if len(rates) > 1:  # the order of day and month matters only for tracks that pass midnight
-        raise doubt
+        raise ambiguous
     return rates.pop()
 
 
@@ -112,8 +109,10 @@ def _rate_of(times: Floats, seconds: float | None, rows: Ints, tracks: Tracks) -
     return float(np.median((frame[last] - frame[first])[passes] / spans[passes]) / seconds)
 
 
-def _without_rounding_errors(frames: Floats, times: Floats, per_unit: int) -> Floats:
-    """Minutes, hours and days with a few decimals often stand for whole seconds."""
+def _rounded(frames: Floats, times: Floats, per_unit: int) -> Floats:
+    """Round frames. Minutes, hours or days with few decimals snap to seconds or milliseconds."""
+    if per_unit <= MICRO:
+        return frames.round()
     some = times[:1000]
     decimals = next((n for n in range(1, 12) if (some == some.round(n)).all()), 12)
     error = per_unit / 10**decimals / 2 + 1
@@ -128,23 +127,23 @@ def _ends(agent: Ints) -> tuple[Ints, Ints]:
 
 
 def _times(cells: Cells, index: int, dayfirst: bool | None) -> tuple[Floats, float | None]:
-    """Return times of which only differences count, and the seconds in their unit."""
+    """Return times from an arbitrary origin, and the seconds in their unit."""
     if dates := read_dates(cells, index, dayfirst):
         return (dates[0] - dates[0].min()).astype(np.float64), 1 / MICRO
     times = cells.numbers(index)
     return times, _seconds_in_unit(cells, index, times)
 
 
-def _complete(cells: Cells, index: int) -> Floats:
+def _required_numbers(cells: Cells, index: int) -> Floats:
     values = cells.numbers(index)
-    cells.refuse(index, np.isnan(values), "but is needed")
+    cells.reject(index, np.isnan(values), "but is needed")
     return values
 
 
 def _seconds_in_unit(cells: Cells, index: int, times: Floats) -> float | None:
-    """Without a stated unit, a column with fractions has seconds. Others may count frames."""
-    name, unit = plain(cells.table.names[index]), cells.table.unit_of(index)
-    if name == "ts" and times[0] > 1e11:  # a timestamp, rather than t in s
+    """Return the seconds in a time column's unit. If none is stated, fractions imply seconds."""
+    name, unit = normalized(cells.table.names[index]), cells.table.unit_of(index)
+    if name == "ts" and times[0] > 1e11:  # "timestamp", not "t in s"
         return None
     if stated := seconds_in(unit or name * name.endswith(("seconds", "minutes", "hours"))):
         return stated
@@ -155,10 +154,10 @@ def _seconds_in_unit(cells: Cells, index: int, times: Floats) -> float | None:
 
 
 def _are_day_numbers(cells: Cells, index: int, times: Floats) -> bool:
-    """A spreadsheet counts days, so that its steps would be odd and tiny as seconds."""
+    """Return whether times are a spreadsheet's day numbers, whose steps are tiny as seconds."""
     if not DAY_NUMBERS[0] <= times.min() <= times.max() <= DAY_NUMBERS[1]:
         return False
-    if "date" in plain(cells.table.names[index]):
+    if "date" in normalized(cells.table.names[index]):
         return True
     if not len(steps := np.diff(np.unique(times[:100_000]))):
         return False

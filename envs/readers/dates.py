@@ -1,4 +1,4 @@
-"""Columns of dates with times, however they are written."""
+"""Parse columns of dates with times, in ISO 8601 and other common formats."""
 
 from __future__ import annotations
 
@@ -35,20 +35,19 @@ def read_dates(cells: Cells, index: int, dayfirst: bool | None) -> tuple[Ints, s
         dates = _parsed(_with_iso_days(cells, index, texts, dayfirst))
         zones = pc.struct_field(pc.extract_regex(texts, _ZONE), "zone")
         if zones.null_count < len(zones) and dates.notna().all():
-            cells.refuse(
-                index, as_numpy(zones.is_null())[codes], "with no time zone, unlike others"
-            )
+            unzoned = as_numpy(zones.is_null())[codes]
+            cells.reject(index, unzoned, "with no time zone, unlike others")
             zone = _zone(zones[int(dates.argmax())].as_py())
         column = pa.array(dates).take(codes)
     else:
         return None
-    cells.refuse(index, as_numpy(column.is_null()), "which is not a date with a time")
+    cells.reject(index, as_numpy(column.is_null()), "which is not a date with a time")
     exact = column.cast(pa.timestamp("us", column.type.tz), safe=False)
     return as_numpy(exact.cast(pa.int64())), zone
 
 
 def _with_iso_days(cells: Cells, index: int, texts: Column, dayfirst: bool | None) -> Column:
-    """Write each day as 2020-02-01, in one order of day and month for the whole column."""
+    """Rewrite dates as 2020-02-01, assuming one order of day and month for the whole column."""
     import pandas as pd
 
     if re.match(_ISO, texts[0].as_py()):
@@ -60,22 +59,21 @@ def _with_iso_days(cells: Cells, index: int, texts: Column, dayfirst: bool | Non
     if dayfirst is None:
         dayfirst = bool((first > 12).any() or ((fields[1] == ".").any() and second.max() <= 12))
         if not dayfirst and second.max() <= 12:
-            open_ = (first != second).to_numpy()[as_numpy(day.indices)][cells.distinct(index)[0]]
+            unclear = (first != second).to_numpy()[as_numpy(day.indices)][cells.distinct(index)[0]]
             hint = f"Say which by `dayfirst`, {HOW_TO_SET} dayfirst=true"
-            cells.refuse(index, open_, f"where the day or the month may come first. {hint}")
+            cells.reject(index, unclear, f"where the day or the month may come first. {hint}")
     month, number = (fields[2], fields[0]) if dayfirst else (fields[0], fields[2])
     year = fields[3].where(fields[3].str.len() == 4, "20" + fields[3].fillna(""))
     numeric = year + "-" + month.str.zfill(2) + "-" + number.str.zfill(2)
     worded = pd.to_datetime(days.where(first.isna()), format="mixed", errors="coerce")
     iso = numeric.where(first.notna(), worded.dt.strftime("%Y-%m-%d")).fillna("?")
-    joined = pc.binary_join_element_wise(
-        pa.array(list(iso), time.type).take(day.indices), time, pa.scalar(" ", time.type)
-    )
+    iso_days = pa.array(list(iso), time.type).take(day.indices)
+    joined = pc.binary_join_element_wise(iso_days, time, pa.scalar(" ", time.type))
     return trimmed(joined).fill_null("")
 
 
 def _parsed(texts: Column) -> pd.Series[pd.Timestamp]:
-    """Only what is not ISO 8601, such as 1:30 PM, takes the slow parser."""
+    """Parse dates. Only those that are not ISO 8601, such as 1:30 PM, use the slow parser."""
     import pandas as pd
 
     written = pd.Series(pc.replace_substring_regex(texts, r"(:\d\d),", r"\1.").to_pandas())

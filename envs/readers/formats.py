@@ -1,4 +1,4 @@
-"""One small adapter for each format of file, and for DataFrames and arrays."""
+"""Open a file of any supported format, a DataFrame or an array as a `Table`."""
 
 from __future__ import annotations
 
@@ -11,33 +11,33 @@ import numpy as np
 import pyarrow as pa
 
 from shiftlab.core.errors import DataError
-from shiftlab.envs.readers.sportvu import BALL_ID, read_log
-from shiftlab.envs.readers.table import Column, Listed, Table
-from shiftlab.envs.readers.text import Text, text_table
+from shiftlab.envs.readers.published import BALL_ID, read_sportvu
+from shiftlab.envs.readers.table import Column, Table, TrajnetScene
+from shiftlab.envs.readers.text import InputFile, text_table
 
 if TYPE_CHECKING:
     import pandas as pd
     from numpy.typing import NDArray
 
-LARGEST_FILE = 8 * 2**30
-SHEETS = (".xlsx", ".xls", ".ods", ".numbers")
+MAX_FILE_BYTES = 8 * 2**30
+SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 
 
 def open_table(source: Any, expected: Collection[str] = ()) -> Table:
-    """Open a path, a DataFrame or an array. `expected` are names that a header may have."""
+    """Open a path, a DataFrame or an array. `expected` column names help to find the header."""
     if isinstance(source, np.ndarray):
         return _array_table(source, "The array")
     if hasattr(source, "iloc"):
-        return _frame_table(source)
+        return _dataframe_table(source)
     if not isinstance(source, str | Path):
         raise DataError(f"Expected a path, a DataFrame or an array, not {type(source).__name__}")
     path = Path(source).expanduser()
     if not path.is_file():
         raise DataError(f"{path} is a folder" if path.is_dir() else f"There is no file {path}")
-    if path.stat().st_size > LARGEST_FILE:
-        raise DataError(f"{path} has over {LARGEST_FILE:,} bytes. Cut it into smaller files")
-    text, suffix = Text(str(path), path), path.suffix.lower()
-    if suffix in SHEETS:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise DataError(f"{path} has over {MAX_FILE_BYTES:,} bytes. Cut it into smaller files")
+    text, suffix = InputFile(str(path), path), path.suffix.lower()
+    if suffix in SPREADSHEETS:
         raise DataError(f"{path} is a spreadsheet. Save it as CSV in UTF-8")
     if suffix in (".parquet", ".pq"):
         return parquet_table(str(path), path)
@@ -52,7 +52,7 @@ def open_table(source: Any, expected: Collection[str] = ()) -> Table:
 
 
 def as_parquet(source: pd.DataFrame | NDArray[Any]) -> bytes:
-    """Return a file that reads as the DataFrame or the array does."""
+    """Return a DataFrame or an array as the contents of an equivalent Parquet file."""
     from pyarrow import parquet
 
     table, sink = open_table(source), pa.BufferOutputStream()
@@ -62,12 +62,12 @@ def as_parquet(source: pd.DataFrame | NDArray[Any]) -> bytes:
     return bytes(sink.getvalue())
 
 
-def table_of(name: str, format: str, columns: Mapping[str, Column], **facts: Any) -> Table:
-    listed = list(columns.values())
-    return Table(name, format, list(columns), lambda own: [listed[i] for i in own], **facts)
+def table_of(name: str, format: str, columns: Mapping[str, Column], **fields: Any) -> Table:
+    values = list(columns.values())
+    return Table(name, format, list(columns), lambda own: [values[i] for i in own], **fields)
 
 
-def _frame_table(frame: pd.DataFrame) -> Table:
+def _dataframe_table(frame: pd.DataFrame) -> Table:
     if any(name is not None and name not in frame for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
 
@@ -83,7 +83,7 @@ def _frame_table(frame: pd.DataFrame) -> Table:
 
 
 def _array_table(array: NDArray[Any], name: str) -> Table:
-    """NaN means unseen."""
+    """Wrap an array of positions, or of rows. NaN marks a missing position."""
     if array.dtype.kind not in "fiu":
         raise DataError(f"{name} holds {array.dtype}, not real numbers")
     names = ["frame", "agent", "x", "y"]
@@ -106,7 +106,7 @@ def parquet_table(name: str, content: Path | bytes) -> Table:
 
     def read(names: list[str] | None) -> Any:
         try:
-            with Text(name, content).binary() as file:
+            with InputFile(name, content).binary() as file:
                 stored = parquet.ParquetFile(file)
                 return stored.schema_arrow if names is None else stored.read(names).select(names)
         except (pa.ArrowException, OSError, KeyError) as error:
@@ -114,19 +114,19 @@ def parquet_table(name: str, content: Path | bytes) -> Table:
 
     schema = read(None)
     names, guessed = schema.names, (schema.metadata or {}).get(b"guessed") == b"True"
-    table = Table(name, "Parquet", names, lambda own: read([names[i] for i in own]).columns)
-    table.guessed = guessed
-    return table
+    return Table(
+        name, "Parquet", names, lambda own: read([names[i] for i in own]).columns, guessed=guessed
+    )
 
 
 def _sportvu_table(path: Path) -> Table:
-    time, agent, x, y = read_log(path.read_bytes(), path)[1].T
+    time, agent, x, y = read_sportvu(path.read_bytes(), path)[1].T
     kind = np.where(agent == BALL_ID, "ball", "player")
     columns = {"time_ms": time, "agent": agent.astype(np.int64), "x": x, "y": y, "kind": kind}
     return table_of(str(path), "SportVU", {k: pa.array(v) for k, v in columns.items()}, unit="ft")
 
 
-def _trajnet_table(text: Text) -> Table:
+def _trajnet_table(text: InputFile) -> Table:
     from pyarrow import json as arrow_json
 
     fields = [("f", pa.float64()), ("p", pa.float64()), ("x", pa.float64()), ("y", pa.float64())]
@@ -137,13 +137,13 @@ def _trajnet_table(text: Text) -> Table:
             tracks = arrow_json.read_json(file, parse_options=options)["track"].drop_null()
         frame, agent, x, y = tracks.flatten()
         columns = {"frame": frame, "agent": agent.cast(pa.int64()), "x": x, "y": y}
-    except pa.ArrowInvalid:  # numbers in quotes, ids that are words, or a fault to be named
+    except pa.ArrowInvalid:  # quoted numbers, ids that are words, or an error to locate
         rows = [row for _, row in _entries(text, "track")]
         columns = {
             name: pa.array([str(row.get(key, "")) for row in rows], pa.string())
             for name, key in {"frame": "f", "agent": "p", "x": "x", "y": "y"}.items()
         }
-    listed = [_listed(text, number, row) for number, row in _entries(text, "scene")]
+    listed = [_trajnet_scene(text, number, row) for number, row in _entries(text, "scene")]
 
     def locate(row: int) -> str:
         return f"line {_entries(text, 'track')[row][0]}"
@@ -151,12 +151,12 @@ def _trajnet_table(text: Text) -> Table:
     return table_of(text.name, "TrajNet++", columns, locate=locate, unit="m", listed=listed)
 
 
-def _entries(text: Text, key: str) -> list[tuple[int, dict[str, Any]]]:
-    """Return the objects of one kind, with the numbers of their lines."""
-    found, mark = [], f'"{key}"'
+def _entries(text: InputFile, key: str) -> list[tuple[int, dict[str, Any]]]:
+    """Return the JSON objects under `key`, with their line numbers."""
+    found, quoted = [], f'"{key}"'
     with text.lines() as lines:
         for number, line in enumerate(lines, start=1):
-            if mark in line or (key == "track" and line.strip()):
+            if quoted in line or (key == "track" and line.strip()):
                 try:
                     if (entry := json.loads(line).get(key)) is not None:
                         found.append((number, dict(entry)))
@@ -168,15 +168,13 @@ def _entries(text: Text, key: str) -> list[tuple[int, dict[str, Any]]]:
     return found
 
 
-def _listed(text: Text, number: int, row: dict[str, Any]) -> Listed:
+def _trajnet_scene(text: InputFile, number: int, row: dict[str, Any]) -> TrajnetScene:
     try:
         first, last, rate = int(row["s"]), int(row["e"]), float(row.get("fps") or 0)
         if max(abs(first), abs(last)) > 2**53 or not 0 <= rate < 1e12:
             raise ValueError
-        name, primary = (
-            row[key] if type(row[key]) is int else str(row[key]) for key in ("id", "p")
-        )
-        return Listed(name, primary, first, last, rate or None, row.get("tag"))
+        name, primary = (v if type(v) is int else str(v) for v in (row["id"], row["p"]))
+        return TrajnetScene(name, primary, first, last, rate or None, row.get("tag"))
     except (KeyError, ValueError, TypeError, OverflowError):
         raise DataError(
             f"{text.name}, line {number}: a scene needs an id, p, and the frames s and e"

@@ -1,4 +1,4 @@
-"""One recording that is spread over files: by agent, by kind of agent, or in time."""
+"""Join files that are parts of one recording, split by agent, by kind of agent or in time."""
 
 from __future__ import annotations
 
@@ -19,9 +19,10 @@ from shiftlab.envs.units import factor
 
 
 def joined(parts: Sequence[Recording]) -> Recording:
-    """An id means one agent in all files, unless two files have it in different places at once.
+    """Merge recordings into one. An id normally means the same agent in all of them.
 
-    Then, or if a file has no ids, agents are named after their files too.
+    If two files have one id in different places at once, or a file has no ids, agents are
+    identified by their file too.
     """
     if len(parts) == 1:
         return parts[0]
@@ -30,9 +31,7 @@ def joined(parts: Sequence[Recording]) -> Recording:
     rate = next((part.clock.rate for part in parts if part.clock.rate), None)
     stems = [PurePath(part.name).stem for part in parts]
     stems = stems if len(set(stems)) == len(stems) else [f"{s}-{n}" for n, s in enumerate(stems, 1)]
-    each = [
-        _columns(part, stem, first, unit, rate) for part, stem in zip(parts, stems, strict=True)
-    ]
+    each = [_columns(p, stem, first, unit, rate) for p, stem in zip(parts, stems, strict=True)]
     if len({own["time"].type for own in each}) > 1 and not first.clock.dated:
         each = [own | {"time": own["time"].cast(pa.float64(), safe=False)} for own in each]
     columns = {key: pa.chunked_array([own[key] for own in each]) for key in each[0]}
@@ -42,8 +41,8 @@ def joined(parts: Sequence[Recording]) -> Recording:
     def read(*key: str) -> Recording:
         roles: dict[str, object] = {"time" if first.clock.timed else "frame": "time", "agent": key}
         roles |= {} if "scene" in first.columns else {"scene": None}
-        reading = Reading.model_validate({"columns": roles, "untracked": (), "rate": rate})
-        return read_recording(table, reading, features)
+        options = Reading.model_validate({"columns": roles, "untracked": (), "rate": rate})
+        return read_recording(table, options, features)
 
     try:
         whole = read("agent")
@@ -64,7 +63,7 @@ def joined(parts: Sequence[Recording]) -> Recording:
 def _columns(
     part: Recording, stem: str, first: Recording, unit: str | None, rate: float | None
 ) -> dict[str, Column]:
-    """Return a file's rows in the terms of the whole."""
+    """Return a file's rows in the unit and at the rate of the joined recording."""
     tracks, clock = part.tracks, part.clock
     scale = factor(part.unit, unit) if part.unit and unit else 1.0
     other_rate = rate and clock.rate and abs(clock.rate / rate - 1) > 0.01

@@ -1,4 +1,4 @@
-"""The pasts from which a recording asks for forecasts."""
+"""Extract from a recording the observed histories that `predict` forecasts from."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from shiftlab.envs.tracks.timeline import Timeline
 
 
 @dataclass(frozen=True)
-class Moments:
-    """Q moments, after each of which a forecast begins."""
+class ForecastOrigins:
+    """The Q moments from which forecasts start."""
 
     names: Column
     scene: Ints
@@ -27,31 +27,31 @@ class Moments:
 
 @dataclass(frozen=True)
 class Pasts:
-    """A agents, moment by moment."""
+    """The observed steps of A agents, ordered by the moment that they are forecast from."""
 
-    moments: Moments
+    moments: ForecastOrigins
     moment: Ints
-    """[A]"""
+    """[A]: indices into `moments`."""
     agent: Ints
-    """[A], in the recording."""
+    """[A]: indices of the recording's agents."""
     wanted: Flags
-    """[A]: whether it is to be forecast, or only a neighbour."""
+    """[A]: whether the agent is to be forecast, rather than only a neighbour."""
     positions: Floats
     """[A, observe, 2]"""
     features: Floats
     """[A, observe, C]"""
     short: int
-    """How many of the wanted have not been seen for all observed steps."""
+    """How many agents to forecast have fewer than `observe` steps of history."""
     skipped: dict[str, Ints]
-    """Agents that are there and get no forecast, by reason."""
+    """Agents that are present but cannot be forecast, by reason."""
     absent: dict[str, Ints]
-    """The same, of agents that are not there."""
+    """Agents that are not present at any moment, by reason."""
 
 
 def live_pasts(recording: Recording, timeline: Timeline, observe: int, predict: int) -> Pasts:
-    """Gather the last steps of each agent that is there at a moment, from the recording's timeline.
+    """Return the last `observe` steps of each agent that is present when a forecast starts.
 
-    Only its samples since its last gap are used. Where they do not reach, it is taken to move on.
+    Only samples since the agent's last gap are used. A shorter history is extrapolated.
     """
     tracks, every = timeline.tracks, timeline.step
     moments = _moments(recording, timeline, predict * every)
@@ -66,9 +66,8 @@ def live_pasts(recording: Recording, timeline: Timeline, observe: int, predict: 
         is_last = np.append(np.diff(tracks.agent) != 0, True)[row]
         on_time = tracks.frame[row] == moments.frame[moment]
         wanted = recording.hidden[tracks.agent[row]] & is_last & on_time
-    others = np.flatnonzero(
-        np.bincount(tracks.agent[row[wanted]], None, len(recording.scene_of)) == 0
-    )
+    forecasts = np.bincount(tracks.agent[row[wanted]], minlength=len(recording.scene_of))
+    others = np.flatnonzero(forecasts == 0)
     absent = {_why_absent(recording): others} if len(others) else {}
     skipped = {
         "lacks a feature's value": tracks.agent[row[wanted & ~complete[row]]],
@@ -83,9 +82,8 @@ def live_pasts(recording: Recording, timeline: Timeline, observe: int, predict: 
     positions, features = segments.positions(times, *stretch), segments.features(times, *stretch)
     short = int((wanted & (stretch[0] - times[:, 0] > every / 2)).sum())
     skipped = {reason: np.unique(agents) for reason, agents in skipped.items() if len(agents)}
-    return Pasts(
-        moments, moment, tracks.agent[row], wanted, positions, features, short, skipped, absent
-    )
+    agent = tracks.agent[row]
+    return Pasts(moments, moment, agent, wanted, positions, features, short, skipped, absent)
 
 
 def _why_absent(recording: Recording) -> str:
@@ -94,10 +92,10 @@ def _why_absent(recording: Recording) -> str:
     return "no ? for its future" if recording.hidden.any() else "not seen at the last frame"
 
 
-def _moments(recording: Recording, timeline: Timeline, horizon: float) -> Moments:
-    """Forecasts follow each scene's last frame, unless the table says what it asks for."""
+def _moments(recording: Recording, timeline: Timeline, horizon: float) -> ForecastOrigins:
+    """Return each scene's last frame, unless `?` rows or TrajNet++ scenes say where to start."""
     if recording.listed:
-        return _listed_moments(recording, timeline.rows, horizon)
+        return _trajnet_moments(recording, timeline.rows, horizon)
     names, scene, frame = recording.scene_names, np.unique(recording.scene_of), timeline.bounds[1]
     if recording.hidden.any():
         last = recording.tracks.frame[timeline.rows[1:] - 1]
@@ -105,11 +103,11 @@ def _moments(recording: Recording, timeline: Timeline, horizon: float) -> Moment
         scene, frame = np.unique(asked, axis=0).T
         named = "scene" in recording.columns and len(np.unique(scene)) == len(scene)
         names = names.take(scene) if named else pa.array(np.arange(len(scene)))
-    return Moments(names, scene, frame.astype(np.float64), np.full(len(scene), -np.inf))
+    return ForecastOrigins(names, scene, frame.astype(np.float64), np.full(len(scene), -np.inf))
 
 
-def _listed_moments(recording: Recording, rows: Ints, horizon: float) -> Moments:
-    """A TrajNet++ scene ends with its future, which the file may hold or leave out."""
+def _trajnet_moments(recording: Recording, rows: Ints, horizon: float) -> ForecastOrigins:
+    """Return the start of each TrajNet++ scene's future, which the file may or may not hold."""
     agents = {str(name): index for index, name in enumerate(recording.agent_names.to_pylist())}
     frames, ends = recording.tracks.frame, []
     for scene in recording.listed:
@@ -121,13 +119,15 @@ def _listed_moments(recording: Recording, rows: Ints, horizon: float) -> Moments
     ids = [scene.id for scene in recording.listed]
     names = pa.array(ids if all(type(name) is int for name in ids) else list(map(str, ids)))
     earliest = np.array([scene.first for scene in recording.listed], np.float64)
-    return Moments(names, np.zeros(len(ids), np.int64), np.array(ends, np.float64), earliest)
+    return ForecastOrigins(
+        names, np.zeros(len(ids), np.int64), np.array(ends, np.float64), earliest
+    )
 
 
-def _present(timeline: Timeline, moments: Moments) -> tuple[Ints, Ints]:
-    """Return moments and rows: each agent's latest sample, if it has not missed a step since."""
+def _present(timeline: Timeline, moments: ForecastOrigins) -> tuple[Ints, Ints]:
+    """Return pairs of a moment and an agent's latest row, if no step is missing since that row."""
     tracks, patience = timeline.tracks, np.maximum(timeline.interval, timeline.step)
-    time, step = timeline.apart(), patience.max()
+    time, step = timeline.disjoint_frames(), patience.max()
     order = np.argsort(time, kind="stable")
     example = timeline.rows[offsets_of(np.bincount(timeline.scene))[moments.scene]]
     now = moments.frame + (time - tracks.frame)[example]

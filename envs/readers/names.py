@@ -1,4 +1,4 @@
-"""What the name of a column says: its role, its unit, or the agent that it belongs to."""
+"""Recognise a column's role, unit and agent from its name."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from functools import lru_cache
 
 _BRACKETS = re.compile(r"[(\[]([^()\[\]]*)[)\]]\s*$")
 _SUFFIX = re.compile(r"(.+?)(?:[_ ]in[_ ]|[_ /,:.-]+|(?<=[a-z])(?=[A-Z]))([^\W\d_]+\.?|°)")
-_GLUED = re.compile(r"([xy])([cm]?m|ft|px)|(t|time|timestamp)([mun]?s|sec|seconds)")
+_ATTACHED_UNIT = re.compile(r"([xy])([cm]?m|ft|px)|(t|time|timestamp)([mun]?s|sec|seconds)")
 _AXIS = re.compile(r"(?<![^\W\d_])[xyXY](?![^\W\d_])|(?<=[a-z])[XY](?![a-z])")
 
 
@@ -25,9 +25,9 @@ def _of_boxes(words: str) -> list[str]:
     return [start + word for start in ("", "bb", "bbox", "box") for word in words.split()]
 
 
-_BESIDE_AN_AXIS = "pos position center centre local global world coord coordinate loc est c"
+_AXIS_AFFIXES = "pos position center centre local global world coord coordinate loc est c"
 LONGITUDE, LATITUDE = ["longitude", "lon", "lng", "long"], ["latitude", "lat"]
-USUAL = {
+DEFAULT_NAMES = {
     "frame": [*_numbered("frame step timestep tick"), "f", "fr"],
     "time": ["time", "timestamp", "t", "seconds", "datetime"],
     "agent": [
@@ -35,17 +35,17 @@ USUAL = {
         *("objectid", "objid", "vehicleid", "nodeid", "trajectoryid", "trajid", "trackerid"),
         *("pid", "id", "p"),
     ],
-    "x": [*_coordinate("x", _BESIDE_AN_AXIS), "easting"],
-    "y": [*_coordinate("y", _BESIDE_AN_AXIS), "northing"],
+    "x": [*_coordinate("x", _AXIS_AFFIXES), "easting"],
+    "y": [*_coordinate("y", _AXIS_AFFIXES), "northing"],
     "scene": [*_numbered("scene episode scenario recording"), "caseid", "playid"],
     "width": _of_boxes("width w"),
     "height": _of_boxes("height h"),
 }
-"""The names that stand for a role unless the user says otherwise. An earlier one wins."""
+"""The default column names of each role, in order of priority."""
 OTHER_TIMES = ["elapsed", "elapsedtime", "milliseconds", "minutes", "hours", "date"]
-"""These stand for the time only in a table without frames."""
+"""Names that mean the time only in a table without frames."""
 OUTER_SCENES = [*_numbered("game video clip trial"), "matchid", "period"]
-"""Within each value of these, the numbers of scenes or of frames may start again."""
+"""Columns within whose values the scene or frame numbers may restart."""
 KINDS = [
     start + word + end
     for word in ("kind", "class", "label", "type", "category", "team")
@@ -58,7 +58,12 @@ EDGES = {
 }
 """The low and the high edge of a box."""
 _KNOWN = {
-    *(name for role, names in USUAL.items() if role not in ("width", "height") for name in names),
+    *(
+        name
+        for role, names in DEFAULT_NAMES.items()
+        if role not in ("width", "height")
+        for name in names
+    ),
     *(name for edges in EDGES.values() for name in edges[0]),
     *LONGITUDE,
     *LATITUDE,
@@ -66,44 +71,44 @@ _KNOWN = {
 
 
 @lru_cache(1024)
-def plain(name: str) -> str:
-    """Return a column's name without its letter case, its punctuation and a unit in brackets.
+def normalized(name: str) -> str:
+    """Return a column's name in lower case, without punctuation or a unit in brackets.
 
-    >>> plain("Frame ID"), plain("pos_x [m]")
+    >>> normalized("Frame ID"), normalized("pos_x [m]")
     ('frameid', 'posx')
     """
     return re.sub(r"[\W_]", "", _BRACKETS.sub("", name).casefold()) or name
 
 
 @lru_cache(1024)
-def without_unit(name: str) -> tuple[str, str]:
-    """Return a plain name without the word that may be its unit, and that word.
+def split_unit(name: str) -> tuple[str, str]:
+    """Split a column's name into a normalised name and the word that may be its unit.
 
-    >>> [without_unit(name) for name in ("x (ft)", "x/cm", "timeMs", "x in feet", "pos_x")]
+    >>> [split_unit(name) for name in ("x (ft)", "x/cm", "timeMs", "x in feet", "pos_x")]
     [('x', 'ft'), ('x', 'cm'), ('time', 'Ms'), ('x', 'feet'), ('posx', '')]
     """
     if found := _BRACKETS.search(name):
-        return plain(name), found[1].strip().removeprefix("in ")
-    if plain(name) in _KNOWN:
-        return plain(name), ""
+        return normalized(name), found[1].strip().removeprefix("in ")
+    if normalized(name) in _KNOWN:
+        return normalized(name), ""
     if found := _SUFFIX.fullmatch(name.strip()):
-        return plain(found[1]), found[2]
-    if found := _GLUED.fullmatch(plain(name)):
+        return normalized(found[1]), found[2]
+    if found := _ATTACHED_UNIT.fullmatch(normalized(name)):
         return found[1] or found[3], found[2] or found[4]
-    return plain(name), ""
+    return normalized(name), ""
 
 
 def known_names(cells: Sequence[str], others: Iterable[str] = ()) -> int:
-    """Count the cells of a row that are usual names of columns, or among `others`."""
-    known = _KNOWN | set(map(plain, others))
-    found = {plain(cell) for cell in cells if {plain(cell), without_unit(cell)[0]} & known}
-    return len(found) + 3 * (bool(found) and len(pairs_in(cells)) > 1)
+    """Count the known column names in a row, including `others`. Wide headers count extra."""
+    known = _KNOWN | set(map(normalized, others))
+    found = {normalized(cell) for cell in cells if {normalized(cell), split_unit(cell)[0]} & known}
+    return len(found) + 3 * (bool(found) and len(xy_columns(cells)) > 1)
 
 
-def pairs_in(names: Sequence[str]) -> dict[str, tuple[int, int]]:
-    """Return the columns of x and y for each agent that has its own.
+def xy_columns(names: Sequence[str]) -> dict[str, tuple[int, int]]:
+    """Return the x and y columns of each agent in a wide table.
 
-    >>> pairs_in(["frame", "P1_x", "P1_y", "P1_vel_x", "P1_vel_y", "ballX", "ballY", "x2", "y2"])
+    >>> xy_columns(["frame", "P1_x", "P1_y", "P1_vel_x", "P1_vel_y", "ballX", "ballY", "x2", "y2"])
     {'P1': (1, 2), 'ball': (5, 6), '2': (7, 8)}
     """
     found: dict[str, dict[str, int]] = {}

@@ -1,4 +1,4 @@
-"""Which files make up each domain of `source: files`."""
+"""The paths in the `data` section of `source: files`, and the files that they match."""
 
 from __future__ import annotations
 
@@ -13,24 +13,24 @@ from shiftlab.core.validators import OneOrMore
 from shiftlab.envs.readers.reading import Reading
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".ndjson", ".jsonl", ".json", ".npy")
-MOST_FILES = 100_000
+MAX_FILES = 100_000
 
 Paths = Annotated[tuple[str, ...], OneOrMore]
 
 
 class Place(Reading):
-    """One domain. What it leaves out is as under `data`."""
+    """The files of one domain, and their options. Unset options default to those in `data`."""
 
     path: Paths = ()
     """Files, folders or globs."""
 
 
-def spelled_out(data: Mapping[str, Any]) -> dict[str, Any]:
-    """Write `train` and `test` as a mapping from names to entries that are mappings.
+def expand_domains(data: Mapping[str, Any]) -> dict[str, Any]:
+    """Expand the short forms of `train` and `test` to mappings from a name to its options.
 
-    >>> spelled_out({"train": ["in/a.csv"], "test": {"b": "c.csv"}})
+    >>> expand_domains({"train": ["in/a.csv"], "test": {"b": "c.csv"}})
     {'train': {'a': {'path': 'in/a.csv'}}, 'test': {'b': {'path': 'c.csv'}}}
-    >>> spelled_out({"by": "site", "test": "campus"})["test"]
+    >>> expand_domains({"by": "site", "test": "campus"})["test"]
     {'campus': {'where': {'site': 'campus'}}}
     """
     by, parts = data.get("by"), {}
@@ -59,7 +59,7 @@ def spelled_out(data: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def with_paths(data: Mapping[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
-    """Return the `data` section of a sweep file with every path changed."""
+    """Return the `data` section of a sweep file with `change` applied to every path."""
 
     def changed(entry: Mapping[str, Any]) -> dict[str, Any]:
         if (path := entry.get("path")) is None:
@@ -69,7 +69,7 @@ def with_paths(data: Mapping[str, Any], change: Callable[[Any], Any]) -> dict[st
 
     if str(data.get("source")).lower() != "files":
         return changed(data)
-    data = spelled_out(data)
+    data = expand_domains(data)
     parts = (part for part in ("train", "test") if data.get(part))
     return changed(data) | {p: {n: changed(each) for n, each in data[p].items()} for p in parts}
 
@@ -82,7 +82,7 @@ def paths_in(data: Mapping[str, Any]) -> list[str]:
 
 
 def files_at(pattern: str) -> list[Path]:
-    """Return a file, a folder's tables, or a glob's matches. A name that exists is no glob."""
+    """Return a file, a folder's tables or a glob's matches. An existing path is never a glob."""
     path = Path(pattern)
     if path.is_file():
         return [path]
@@ -96,11 +96,11 @@ def files_at(pattern: str) -> list[Path]:
     ]
     if not found:
         raise MissingData(f"There is no {'table in' if root == path else 'file'} {path}")
-    if len(found) > MOST_FILES:
-        raise DataError(f"{path} stands for over {MOST_FILES:,} files. Join them into fewer")
+    if len(found) > MAX_FILES:
+        raise DataError(f"{path} stands for over {MAX_FILES:,} files. Join them into fewer")
     return sorted(found, key=lambda file: natural_key(os.fspath(file)))
 
 
 def natural_key(text: str) -> str:
-    """Return what sorts P9 before P10."""
+    """Return a sort key that puts P9 before P10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(30), text)

@@ -14,16 +14,15 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from shiftlab.core.errors import DataError
-from shiftlab.envs.readers.published import read_tracks
-from shiftlab.envs.readers.sportvu import BALL_ID, read_log
+from shiftlab.envs.readers.published import BALL_ID, read_sportvu, read_tracks
 from shiftlab.envs.scenes import Ints
 from shiftlab.envs.tracks.tracks import Tracks
 
-LARGEST_FILE = 2 * 2**30
+MAX_FILE_BYTES = 2 * 2**30
 TABLE_RATE, ARRAY_RATE, SPORTVU_RATE = 100.0, 6.25, 1000.0
-"""Frames in a second. SportVU's frames are its timestamps."""
+"""Frames per second. SportVU's frames are its timestamps in milliseconds."""
 TABLE_STEP = 12
-"""The frame step of the published tables. Nothing says what another one is in seconds."""
+"""The frame step of the published tables. With any other step, the rate is unknown."""
 TABLES = (".txt", ".csv", ".tsv")
 IS_BALL = "kind=ball"
 SUFFIXES = (*TABLES, ".npy", ".json")
@@ -31,16 +30,16 @@ SUFFIXES = (*TABLES, ".npy", ".json")
 
 @dataclass(frozen=True)
 class Play:
-    """A stretch of a game. Its one feature is 1 for the ball."""
+    """A continuous part of a game. Its one feature is 1 for the ball."""
 
     game: str
     tracks: Tracks
     rate: float
-    """Frames in a second."""
+    """Frames per second."""
 
 
 def read_plays(path: Path, rate: float | None = None) -> Iterator[Play]:
-    """Yield the plays of a file, a folder or an archive. `rate` is that of tables and arrays."""
+    """Yield the plays of a file, a folder or an archive. `rate` applies to tables and arrays."""
     timestamps: dict[str, Ints] = {}
     for name, content in _files(path):
         if name.suffix.lower() in TABLES:
@@ -55,7 +54,7 @@ def read_plays(path: Path, rate: float | None = None) -> Iterator[Play]:
 
 
 def _files(path: Path) -> Iterator[tuple[PurePath, bytes]]:
-    """Yield files of plays. An archive is read in memory, so its names never become paths."""
+    """Yield the name and contents of each file of plays. Archives are never unpacked to disk."""
     if path.is_dir():
         for file in sorted(path.rglob("*")):
             if file.is_file() and _is_wanted(file, file.stat().st_size):
@@ -77,11 +76,11 @@ def _files(path: Path) -> Iterator[tuple[PurePath, bytes]]:
 
 
 def _is_wanted(name: PurePath, size: int) -> bool:
-    aside = name.name.lower().startswith((".", "readme", "licen"))
-    if aside or name.suffix.lower() not in SUFFIXES:
+    ignored = name.name.lower().startswith((".", "readme", "licen"))
+    if ignored or name.suffix.lower() not in SUFFIXES:
         return False
-    if size > LARGEST_FILE:
-        raise DataError(f"{name} has over {LARGEST_FILE:,} bytes. Cut it into smaller files")
+    if size > MAX_FILE_BYTES:
+        raise DataError(f"{name} has over {MAX_FILE_BYTES:,} bytes. Cut it into smaller files")
     return True
 
 
@@ -106,7 +105,7 @@ def _table_play(content: bytes, name: PurePath, rate: float | None) -> Play:
 
 
 def _array_plays(content: bytes, name: PurePath, rate: float) -> Iterator[Play]:
-    """The ball comes first, and NaN means unseen. An array names no games, so its file is one."""
+    """Yield an array's plays, as one game. Agent 0 is the ball, and NaN is a missing position."""
     try:
         array = np.lib.format.read_array(io.BytesIO(content)).astype(float, casting="same_kind")
     except (ValueError, TypeError, MemoryError) as error:
@@ -127,8 +126,8 @@ def _array_plays(content: bytes, name: PurePath, rate: float) -> Iterator[Play]:
 
 
 def _sportvu_play(content: bytes, name: PurePath) -> Play:
-    """A log is one long play."""
-    game, table = read_log(content, name)
+    """Return a whole SportVU log as one play."""
+    game, table = read_sportvu(content, name)
     time, agent = table[:, :2].T.astype(np.int64)
     ball = (agent == BALL_ID).astype(float)[:, None]
     return Play(game, Tracks(name.stem, time, agent, table[:, 2:], ball), SPORTVU_RATE)

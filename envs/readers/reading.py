@@ -1,4 +1,4 @@
-"""What a user can say about a table that it does not say itself."""
+"""The user's options for reading a table."""
 
 from __future__ import annotations
 
@@ -23,49 +23,48 @@ HOW_TO_SET = "in the sweep file, or on the command line as in"
 
 
 class Reading(BaseModel):
+    """Options that override or complete what is detected from a table."""
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
     )
 
     columns: dict[Annotated[Role, AnyCase], Name | tuple[Name, ...] | None] = {}
-    """The column of each role, or null for none. An agent or a scene may take several."""
+    """The column of each role, or null for none. `agent` and `scene` may have several."""
     where: dict[str, Filter] = {}
-    """Only rows with one of these values in each of these columns are read, or with `not` none."""
+    """Read only the rows with one of these values in each column. `not` inverts a filter."""
     rate: float | None = Field(None, gt=0, le=1e12)
-    """How many of its frame numbers, or units of its time, make a second."""
+    """Frame numbers, or units of the time column, per second."""
     unit: Unit | None = None
-    """The unit of its positions."""
+    """The unit of the positions."""
     scale: float | None = Field(None, gt=0, le=1e12)
-    """A factor that takes its positions to the unit of the run, such as metres per pixel."""
+    """A factor that converts the positions to the unit of the run, such as metres per pixel."""
     box: Box | None = None
-    """Which point of a box with a width and a height x and y are."""
+    """Whether x and y are the corner or the centre of a bounding box."""
     dayfirst: bool | None = None
     """Whether 01/02/2020 is in February."""
     untracked: Annotated[tuple[str, ...], OneOrMore] | None = None
-    """The ids that stand for no agent. By default -1, unless its rows form a track."""
+    """Ids that mark untracked detections. By default -1, unless its rows form a track."""
     join: bool | None = None
     """Whether several files are parts of one recording."""
 
     @field_validator("columns")
     @classmethod
-    def _only_keys_have_several(cls, columns: dict[Role, Any]) -> dict[Role, Any]:
+    def _check_single_columns(cls, columns: dict[Role, Any]) -> dict[Role, Any]:
         for role, names in columns.items():
             if isinstance(names, tuple) and role not in ("agent", "scene"):
                 raise ValueError(f"{role} is one column. Only agent and scene may have several")
         return columns
 
-    def over(self, usual: Reading) -> Reading:
-        """Fill in what this leaves open, but for the rate, unit and scale."""
-        merged: dict[str, Any] = {
-            key: getattr(usual, key)
-            for key in ("box", "dayfirst", "untracked", "join")
-            if getattr(self, key) is None
-        }
-        merged |= {"columns": usual.columns | self.columns, "where": usual.where | self.where}
-        return self.model_copy(update=merged)
+    def over(self, defaults: Reading) -> Reading:
+        """Fill in the unset options from `defaults`, except for the rate, unit and scale."""
+        unset = (k for k in ("box", "dayfirst", "untracked", "join") if getattr(self, k) is None)
+        merged: dict[str, Any] = {key: getattr(defaults, key) for key in unset}
+        columns, where = defaults.columns | self.columns, defaults.where | self.where
+        return self.model_copy(update=merged | {"columns": columns, "where": where})
 
     def names(self) -> list[str]:
-        """Return the columns that it gives a role."""
+        """Return the names of the columns that are assigned a role."""
         return [str(name) for names in self.columns.values() for name in listed(names)]
 
 

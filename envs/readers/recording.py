@@ -1,4 +1,4 @@
-"""What a table holds, checked and in order. All formats meet here."""
+"""Turn a table of any format into a recording: validated, sorted tracks and their metadata."""
 
 from __future__ import annotations
 
@@ -10,27 +10,26 @@ from functools import cached_property
 import numpy as np
 
 from shiftlab.core.errors import DataError
-from shiftlab.envs.readers.clock import Clock, rate_beside
-from shiftlab.envs.readers.notes import stated_rate, stated_unit
-from shiftlab.envs.readers.placeholders import NOWHERE, lost_positions
+from shiftlab.envs.readers.cleaning import PLACEHOLDERS, lost_positions, no_ids_error, select_rows
+from shiftlab.envs.readers.clock import Clock, rate_from_times
+from shiftlab.envs.readers.preamble import stated_rate, stated_unit
 from shiftlab.envs.readers.reading import HOW_TO_SET, Reading
 from shiftlab.envs.readers.roles import Roles
-from shiftlab.envs.readers.rows import chosen_rows, without_ids
-from shiftlab.envs.readers.samples import Channel, Samples, check_order
-from shiftlab.envs.readers.table import Column, Listed, Table
+from shiftlab.envs.readers.samples import FeatureColumn, Samples, check_order
+from shiftlab.envs.readers.table import Column, Table, TrajnetScene
 from shiftlab.envs.readers.wide import as_long
 from shiftlab.envs.scenes import Flags, Ints
 from shiftlab.envs.tracks.timeline import Timeline, check_upsampling, intervals_of
 from shiftlab.envs.tracks.tracks import Tracks
 from shiftlab.envs.units import factor
 
-SAME_STEP = 0.01
-"""A step within this share of a whole number of the table's steps is taken as that many."""
+STEP_TOLERANCE = 0.01
+"""A step within this share of a multiple of the table's step is rounded to that multiple."""
 
 
 @dataclass(frozen=True, eq=False)
 class Recording:
-    """Samples by scene, agent and frame. An agent of one scene is no agent of another."""
+    """The samples of one table, sorted by scene, agent and frame. Each agent is in one scene."""
 
     name: str
     format: str
@@ -39,7 +38,7 @@ class Recording:
     tracks: Tracks
     """Its agents count from 0 to G - 1. Both axes are in `unit`."""
     agent_names: Column
-    """[G], as they were written."""
+    """[G]: the ids as written in the table."""
     scene_of: Ints
     """[G]"""
     scene_names: Column
@@ -48,14 +47,14 @@ class Recording:
     scale: float | None
     hidden: Flags
     """[G]: whether the table has `?` for the agent's future."""
-    listed: Sequence[Listed]
+    listed: Sequence[TrajnetScene]
     left_out: Counter[str]
     y_factor: float = 1.0
-    """What took y to the unit of x."""
+    """The factor that converted y to the unit of x."""
     unit_given: bool = False
-    """Whether the user has said what unit or scale it has."""
+    """Whether the user has set its unit or scale."""
     unused_size: bool = False
-    """Whether x and y might be the corner of a box."""
+    """Whether it has box sizes that were ignored, so that x and y might be a corner."""
     files: int = 1
 
     @cached_property
@@ -65,47 +64,48 @@ class Recording:
             return self.tracks.frame_step()
         usual = np.quantile(gaps, 0.5, method="lower")
         near = gaps[np.abs(gaps - usual) < usual / 2]
-        # A few late ticks leave the step as it is. Jitter and rounding average out.
+        # Ignore a few late samples, but average out jitter and rounding.
         return float(usual if (near == usual).mean() > 0.8 else near.mean())
 
     @property
     def rate(self) -> float | None:
-        """Frames in a second."""
+        """Frames per second, if known."""
         if self.clock.rate:
             return self.clock.rate * self.clock.per_unit
         return self.listed[0].rate * self.step if self.listed and self.listed[0].rate else None
 
     @property
     def seconds(self) -> float | None:
-        """Its own step, if its rate is known."""
+        """Its step in seconds, if its rate is known."""
         return self.rate and float(f"{self.step / self.rate:.6g}")
 
     def at_rate(self, rate: float) -> Recording:
         return replace(self, clock=replace(self.clock, rate=rate))
 
     def timeline(self, seconds: float | None) -> Timeline:
-        """Return its tracks for a step of so many seconds. Without a rate, its own step is one."""
+        """Return its tracks with a step of `seconds`, or with its own step if it has no rate."""
         frames = self.step
         if seconds and self.rate:
             steps = seconds * self.rate / self.step
-            frames *= round(steps) if abs(round(steps) / steps - 1) < SAME_STEP else steps
+            frames *= round(steps) if abs(round(steps) / steps - 1) < STEP_TOLERANCE else steps
             check_upsampling(self.name, self.step, frames)
         intervals = intervals_of(self.tracks, self.step, frames)
         return Timeline(self.tracks, frames, intervals, self.scene_of)
 
 
-def read_recording(table: Table, reading: Reading, features: Sequence[str] = ()) -> Recording:
-    """A feature is a column of numbers, or `COLUMN=VALUE` for 1 where a column has that value."""
-    samples, left_out = _samples(as_long(table, reading), reading, features)
+def read_recording(table: Table, options: Reading, features: Sequence[str] = ()) -> Recording:
+    """Read a table. A feature is a numeric column, or `COLUMN=VALUE` for a 0/1 indicator."""
+    samples, left_out = _samples(as_long(table, options), options, features)
     table, roles, seen = samples.cells.table, samples.roles, samples.seen
     asked = ~seen if seen.all() else samples.cells.is_hidden(roles.x[0])
     left_out.update(hidden=int(asked.sum()), unplaced=int((~seen & ~asked).sum()))
     if not seen.any():
         raise DataError(f"{table.name} has no row with a position")
-    rows = samples.once_each()
+    rows = samples.without_duplicates()
     left_out.update(repeated=int(seen.sum()) - len(rows))
     tracks = samples.ordered if rows is samples.order else samples.tracks.where(rows)
-    if (value := tracks.positions[0, 0]) and value in NOWHERE and (tracks.positions == value).all():
+    value = tracks.positions[0, 0]
+    if value and value in PLACEHOLDERS and (tracks.positions == value).all():
         raise DataError(
             f"{table.name} has the placeholder {value:g} for every position. Name the columns that "
             f"hold them by `columns`, {HOW_TO_SET} columns.x=3 columns.y=4"
@@ -121,12 +121,12 @@ def read_recording(table: Table, reading: Reading, features: Sequence[str] = ())
     hidden[owner[(keys[owner] == agent[asked]) & (frame[asked] > frame[last[owner]])]] = True
     present, scene_of = np.unique(keys // count, return_inverse=True)
 
-    unit, y_factor = _unit(table, roles, reading)
+    unit, y_factor = _unit(table, roles, options)
     positions = tracks.positions if y_factor == 1 else tracks.positions * [1, y_factor]
     tracks = replace(tracks, agent=np.append(0, np.cumsum(changes)), positions=positions)
-    if table.guessed and not {"frame", "time", "agent"} & reading.columns.keys():
+    if table.guessed and not {"frame", "time", "agent"} & options.columns.keys():
         check_order(tracks)
-    rate = samples.clock.rate or _rate(samples, tracks, rows, reading.dayfirst)
+    rate = samples.clock.rate or _rate(samples, tracks, rows, options.dayfirst)
     return Recording(
         name=table.name,
         format=table.format,
@@ -137,42 +137,44 @@ def read_recording(table: Table, reading: Reading, features: Sequence[str] = ())
         scene_names=samples.scenes.names.take(present),
         clock=replace(samples.clock, rate=rate),
         unit=unit,
-        scale=reading.scale,
+        scale=options.scale,
         hidden=hidden,
         listed=table.listed,
         left_out=+left_out,
         y_factor=y_factor,
-        unit_given=bool(reading.unit or reading.scale),
+        unit_given=bool(options.unit or options.scale),
         unused_size=roles.unused_size,
     )
 
 
 def _samples(
-    table: Table, reading: Reading, features: Sequence[str]
+    table: Table, options: Reading, features: Sequence[str]
 ) -> tuple[Samples, Counter[str]]:
-    roles, channels = Roles.of(table, reading), [_channel(table, name) for name in features]
-    cells, left_out = chosen_rows(table, roles, reading, [index for index, _ in channels])
-    samples = Samples.of(cells, roles, reading, channels)
-    if reading.untracked is None and (untracked := samples.untracked()) is not None:
+    roles, channels = Roles.of(table, options), [_channel(table, name) for name in features]
+    cells, left_out = select_rows(table, roles, options, [index for index, _ in channels])
+    samples = Samples.of(cells, roles, options, channels)
+    if options.untracked is None and (untracked := samples.untracked()) is not None:
         if untracked.all():
-            raise without_ids(table)
+            raise no_ids_error(table)
         left_out["untracked"] += int(untracked.sum())
-        samples = Samples.of(cells.where(~untracked), roles, reading, channels)
-    return samples.told_apart(), left_out
+        samples = Samples.of(cells.where(~untracked), roles, options, channels)
+    return samples.disambiguated(), left_out
 
 
-def _channel(table: Table, name: str) -> Channel:
-    column, marks, value = name.partition("=")
-    if not marks or name in table.names:
-        return table.needed(name, "the feature channel of that name needs"), None
-    return table.needed(column, f"the feature channel {name} needs"), value
+def _channel(table: Table, name: str) -> FeatureColumn:
+    column, equals, value = name.partition("=")
+    if not equals or name in table.names:
+        return table.require(name, "the feature channel of that name needs"), None
+    return table.require(column, f"the feature channel {name} needs"), value
 
 
 def _rate(samples: Samples, tracks: Tracks, rows: Ints, dayfirst: bool | None) -> float | None:
-    """Return the frames in a second that a column of times or a comment gives."""
+    """Return frames per second, from a time column, the preamble or the format."""
     table, roles = samples.cells.table, samples.roles
     beside = None if roles.frame is None else roles.time
-    if beside is not None and (rate := rate_beside(samples.cells, beside, rows, tracks, dayfirst)):
+    if beside is not None and (
+        rate := rate_from_times(samples.cells, beside, rows, tracks, dayfirst)
+    ):
         return rate
     if stated := stated_rate(table):
         counts_samples = stated.of_samples or samples.clock.timed
@@ -180,11 +182,11 @@ def _rate(samples: Samples, tracks: Tracks, rows: Ints, dayfirst: bool | None) -
     return table.rate if roles.frame is not None else None
 
 
-def _unit(table: Table, roles: Roles, reading: Reading) -> tuple[str | None, float]:
-    """Return the unit of x, and the factor that takes y to it."""
+def _unit(table: Table, roles: Roles, options: Reading) -> tuple[str | None, float]:
+    """Return the unit of x, and the factor that converts y to it."""
     x, y = roles.units(table)
-    if reading.unit or not (x and y):
-        return reading.unit or x or y or stated_unit(table) or table.unit, 1.0
+    if options.unit or not (x and y):
+        return options.unit or x or y or stated_unit(table) or table.unit, 1.0
     if (found := factor(y, x)) is None:
         raise DataError(
             f"{table.name} has x in {x} and y in {y}. If both have one unit, say it by `unit`, "

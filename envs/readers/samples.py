@@ -1,4 +1,4 @@
-"""A table's rows as tracks: their keys, their order, and the faults that only these show."""
+"""Turn a table's rows into samples with a frame, an agent and a position, and validate them."""
 
 from __future__ import annotations
 
@@ -10,16 +10,17 @@ import numpy as np
 
 from shiftlab.core.errors import DataError
 from shiftlab.envs.readers.cells import Cells, Labels
+from shiftlab.envs.readers.cleaning import is_a_track
 from shiftlab.envs.readers.clock import Clock, read_clock
-from shiftlab.envs.readers.placeholders import UNTRACKED, is_a_track
 from shiftlab.envs.readers.reading import HOW_TO_SET, Reading
 from shiftlab.envs.readers.roles import Roles
 from shiftlab.envs.scenes import Flags, Floats, Ints
 from shiftlab.envs.tracks.tracks import Tracks
 
-FARTHEST = 1e15
+MAX_POSITION = 1e15
+UNTRACKED = "-1"
 
-Channel = tuple[int, str | None]
+FeatureColumn = tuple[int, str | None]
 """A column of numbers, or a column and the value for which the channel is 1."""
 
 
@@ -38,15 +39,13 @@ class Samples:
 
     @classmethod
     def of(
-        cls, cells: Cells, roles: Roles, reading: Reading, channels: Sequence[Channel]
+        cls, cells: Cells, roles: Roles, options: Reading, channels: Sequence[FeatureColumn]
     ) -> Samples:
-        positions = np.column_stack(
-            [_centre(cells, own, roles.sized) for own in (roles.x, roles.y)]
-        )
-        frame, clock = read_clock(cells, roles, reading)
+        positions = np.column_stack([_centre(cells, c, roles.sized) for c in (roles.x, roles.y)])
+        frame, clock = read_clock(cells, roles, options)
         features = np.empty((len(cells), len(channels)))
         for place, (index, value) in enumerate(channels):
-            own = cells.numbers(index) if value is None else cells.is_among(index, [value])
+            own = cells.numbers(index) if value is None else cells.isin(index, [value])
             features[:, place] = own
         scenes = cells.key(roles.scene)
         for index in reversed(roles.outer):
@@ -81,28 +80,28 @@ class Samples:
         return np.asarray((agent[1:] == agent[:-1]) & (frame[1:] == frame[:-1]))
 
     def untracked(self) -> Flags | None:
-        """Return the rows with the id -1, unless they are a ball's or form a track."""
-        found = [self.cells.is_among(index, [UNTRACKED]) for index in self.roles.agent]
+        """Return a mask of the rows with the id -1, unless they are a ball or form a track."""
+        found = [self.cells.isin(index, [UNTRACKED]) for index in self.roles.agent]
         if not found or not (rows := np.any(found, axis=0)).any():
             return None
-        kinds = self.cells.beside(self.roles.kinds)
-        is_ball = any(kinds.is_among(index, ["ball"])[rows].all() for index in self.roles.kinds)
+        kinds = self.cells.with_columns(self.roles.kinds)
+        is_ball = any(kinds.isin(index, ["ball"])[rows].all() for index in self.roles.kinds)
         return None if is_ball or is_a_track(self.tracks, rows) else rows
 
-    def told_apart(self) -> Samples:
-        """Where agents of different kinds share their ids, make the kind a part of the key."""
-        for index in self.roles.kinds if self.clash else ():
-            cells, key = self.cells.beside([index]), (index, *self.roles.agent)
+    def disambiguated(self) -> Samples:
+        """Add the kind to the agent key, if agents of different kinds share ids."""
+        for index in self.roles.kinds if self.conflict else ():
+            cells, key = self.cells.with_columns([index]), (index, *self.roles.agent)
             if not cells.is_empty(index).any():
                 roles = replace(self.roles, agent=key)
                 finer = replace(self, cells=cells, roles=roles, agents=cells.key(key))
-                if not finer.clash:
+                if not finer.conflict:
                     return finer
         return self
 
     @cached_property
-    def clash(self) -> tuple[int, int, str] | None:
-        """Two rows of one agent and frame that differ, and in what."""
+    def conflict(self) -> tuple[int, int, str] | None:
+        """Two rows of one agent and frame that differ, and what differs, if there are any."""
         before, after = self.order[:-1][self.repeated], self.order[1:][self.repeated]
         kinds = {"positions": self.positions, "sets of features": self.features}
         for what, values in kinds.items() if len(before) else ():
@@ -111,20 +110,20 @@ class Samples:
                 return int(before[differ.argmax()]), int(after[differ.argmax()]), what
         return None
 
-    def once_each(self) -> Ints:
-        """Return `order` with one of several equal rows. Rows that clash are a fault."""
-        if not (clash := self.clash):
-            return (
-                self.order[np.append(True, ~self.repeated)] if self.repeated.any() else self.order
-            )
-        cells, roles, (one, other, what) = self.cells, self.roles, clash
+    def without_duplicates(self) -> Ints:
+        """Return `order` without duplicate rows. Conflicting rows raise a `DataError`."""
+        if not self.repeated.any():
+            return self.order
+        if not (conflict := self.conflict):
+            return self.order.compress(np.append(True, ~self.repeated))
+        cells, roles, (one, other, what) = self.cells, self.roles, conflict
         when = cells.columns[(roles.time if roles.frame is None else roles.frame) or 0]
         hint = (
             ". If other columns tell them apart, name all of the key, as in "
             "'columns.scene=[game,play]' or 'columns.agent=[class,id]'"
         ) * (len(cells.table.names) > len(cells.columns))
         raise DataError(
-            f"{cells.table.name}, {cells.place(one)} and {cells.place(other)}: agent "
+            f"{cells.table.name}, {cells.locate(one)} and {cells.locate(other)}: agent "
             f"{self.agents.names[self.agents.codes[one]]} has two {what} in frame "
             f"{str(when[one]).strip()}{hint}"
         )
@@ -132,14 +131,14 @@ class Samples:
 
 def _centre(cells: Cells, own: tuple[int, ...], sized: bool) -> Floats:
     values = [cells.numbers(index) for index in own]
-    cells.refuse(own[0], np.abs(values[0]) > FARTHEST, "which is too large for a position")
+    cells.reject(own[0], np.abs(values[0]) > MAX_POSITION, "which is too large for a position")
     if sized:
         return np.where(values[1] < 0, np.nan, values[0] + values[1] / 2)
     return values[0] if len(values) == 1 else (values[0] + values[1]) / 2
 
 
 def check_order(tracks: Tracks) -> None:
-    """Refuse tracks that are far smoother with agents taken as frames, and frames as agents."""
+    """Raise a `DataError` if the tracks are far smoother with agent and frame swapped."""
 
     def usual_move(tracks: Tracks) -> float:
         moves = np.diff(tracks.positions, axis=0)[np.diff(tracks.agent) == 0]
@@ -148,9 +147,8 @@ def check_order(tracks: Tracks) -> None:
     some = tracks.where(np.arange(min(len(tracks.frame), 20_000)))
     swapped = replace(some, frame=some.agent, agent=some.frame).sorted()
     turns = np.diff(some.positions, 2, axis=0)[some.agent[2:] == some.agent[:-2]]
-    if usual_move(some) > 3 * usual_move(swapped) and np.abs(turns).sum() > usual_move(some) * len(
-        turns
-    ):
+    move = usual_move(some)
+    if move > 3 * usual_move(swapped) and np.abs(turns).sum() > move * len(turns):
         raise DataError(
             f"{tracks.name}: its agents jump about, and its frames do not. If the agent comes "
             f"before the frame, say so {HOW_TO_SET} columns.agent=1 columns.frame=2. An "

@@ -1,4 +1,4 @@
-"""The one form that every format yields: named columns, which are fetched when they are needed."""
+"""The common form of all formats: named columns that are loaded on demand."""
 
 from __future__ import annotations
 
@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from shiftlab.core.errors import DataError
-from shiftlab.envs.readers.names import plain, without_unit
+from shiftlab.envs.readers.names import normalized, split_unit
 from shiftlab.envs.units import position_unit
 
 BODY_PARTS = ("foot", "hand", "point", "pt", "link", "chain")
-"""Each is a unit of length, but x_foot is where a foot is."""
+"""Units of length that are ignored as suffixes: `x_foot` is the position of a foot."""
 
 Column = Any
 """An Arrow array, whole or in chunks."""
 
 
-class Listed(NamedTuple):
+class TrajnetScene(NamedTuple):
     """A scene that a TrajNet++ file lists."""
 
     id: int | str
@@ -25,30 +25,32 @@ class Listed(NamedTuple):
     first: int
     last: int
     rate: float | None
-    """Steps in a second."""
+    """Steps per second."""
     tag: Any
 
 
 @dataclass(eq=False)
 class Table:
+    """An opened table. `fetch` loads columns by index, and `locate` names a row for messages."""
+
     name: str
-    """Where it is from, for messages."""
+    """Its path or origin, for messages."""
     format: str
     names: Sequence[str]
     fetch: Callable[[list[int]], list[Column]]
     locate: Callable[[int], str] = lambda row: f"row {row + 1}"
     separator: str = ""
     guessed: bool = False
-    """Whether only their order says which columns are frames and agents."""
+    """Whether the frame and agent columns were guessed from their order alone."""
     rate: float | None = None
     unit: str | None = None
-    listed: Sequence[Listed] = ()
-    notes: Sequence[str] = ()
-    """The comments and titles above it."""
+    listed: Sequence[TrajnetScene] = ()
+    preamble: Sequence[str] = ()
+    """The comments and titles above the rows."""
     units: Sequence[str] = ()
-    """A row of units."""
-    filled: dict[Any, Any] = field(default_factory=dict)
-    """Its rows that are not empty, kept by `chosen_rows` for the next domain."""
+    """The row of units below the header, if there is one."""
+    row_cache: dict[Any, Any] = field(default_factory=dict)
+    """The non-empty rows, which `select_rows` reuses for each domain that reads this table."""
     _fetched: dict[int, Column] = field(default_factory=dict)
 
     def columns(self, indices: Iterable[int]) -> dict[int, Column]:
@@ -62,30 +64,30 @@ class Table:
         if isinstance(name, int):
             return name - 1 if name <= len(self.names) else None
         found = [index for index, own in enumerate(self.names) if own == name]
-        found = found or [i for i, own in enumerate(self.names) if plain(own) == plain(name)]
-        return (
-            self.find(int(name))
-            if not found and name.isdecimal() and int(name)
-            else self.only(found, name)
-        )
+        found = found or [
+            i for i, own in enumerate(self.names) if normalized(own) == normalized(name)
+        ]
+        if not found and name.isdecimal() and int(name):
+            return self.find(int(name))
+        return self.at_most_one(found, name)
 
-    def needed(self, name: str | int, why: str) -> int:
+    def require(self, name: str | int, why: str) -> int:
         if (index := self.find(name)) is None:
-            raise self.lacks(f"{name!r}, which {why}")
+            raise self.missing_error(f"{name!r}, which {why}")
         return index
 
     def unit_of(self, index: int) -> str:
         """Return the word that may be a column's unit, from the row of units or from its name."""
         below = self.units[index].strip(" -") if index < len(self.units) else ""
-        return below or without_unit(self.names[index])[1]
+        return below or split_unit(self.names[index])[1]
 
     def length_unit(self, index: int) -> str | None:
-        """Return the unit that a column of positions states. In `x_foot`, the foot is none."""
+        """Return the unit that a column of positions states, if any."""
         word = self.unit_of(index)
         is_part = word.lower() in BODY_PARTS and self.names[index].endswith(word)
         return None if is_part or not word else position_unit(word)
 
-    def only(self, found: Sequence[int], what: str) -> int | None:
+    def at_most_one(self, found: Sequence[int], what: str) -> int | None:
         if len(found) > 1:
             both = " and ".join(f"{index + 1} ({self.names[index]!r})" for index in found[:2])
             raise DataError(
@@ -93,6 +95,6 @@ class Table:
             )
         return found[0] if found else None
 
-    def lacks(self, what: str, advice: str = "") -> DataError:
+    def missing_error(self, what: str, advice: str = "") -> DataError:
         names = ", ".join(name for name in self.names[:40] if name)
         return DataError(f"{self.name} has no column {what}. It has {names}. {advice}".rstrip())

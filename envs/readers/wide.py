@@ -1,4 +1,4 @@
-"""Tables with a row for each moment, and a pair of columns for each agent."""
+"""Read wide tables, which have a row per frame and a pair of columns per agent."""
 
 from __future__ import annotations
 
@@ -9,17 +9,23 @@ import pyarrow as pa
 
 from shiftlab.core.errors import DataError
 from shiftlab.envs.readers.cells import Cells
-from shiftlab.envs.readers.names import USUAL, known_names, pairs_in, plain, without_unit
+from shiftlab.envs.readers.names import (
+    DEFAULT_NAMES,
+    known_names,
+    normalized,
+    split_unit,
+    xy_columns,
+)
 from shiftlab.envs.readers.reading import HOW_TO_SET, Reading
 from shiftlab.envs.readers.table import Column, Table
 
 
-def as_long(table: Table, reading: Reading) -> Table:
-    """Return a wide table with a row for each agent and moment, and any other as it is."""
-    taken = {*USUAL["agent"], *USUAL["x"]} - {"cx", "xc"}  # C may be an agent
-    if {"agent", "x", "y"} & reading.columns.keys() or taken & set(map(plain, table.names)):
+def as_long(table: Table, options: Reading) -> Table:
+    """Melt a wide table into one row per agent and frame. Return any other table unchanged."""
+    taken = {*DEFAULT_NAMES["agent"], *DEFAULT_NAMES["x"]} - {"cx", "xc"}  # C may be an agent
+    if {"agent", "x", "y"} & options.columns.keys() or taken & set(map(normalized, table.names)):
         return table
-    if len(pairs := pairs_in(table.names)) < 2:
+    if len(pairs := xy_columns(table.names)) < 2:
         return table
     xs, ys = zip(*pairs.values(), strict=True)
     shared = [index for index in range(len(table.names)) if index not in {*xs, *ys}]
@@ -42,7 +48,7 @@ def as_long(table: Table, reading: Reading) -> Table:
             return stacked(xs if index == len(shared) + 1 else ys)
         return stacked([shared[index]] * len(pairs))
 
-    lengths = ["" if reading.unit else _common_unit(table, axis) for axis in (xs, ys)]
+    lengths = ["" if options.unit else _common_unit(table, axis) for axis in (xs, ys)]
     return Table(
         table.name,
         f"{table.format}, and a pair of columns for each agent",
@@ -50,22 +56,22 @@ def as_long(table: Table, reading: Reading) -> Table:
         lambda indices: list(map(column, indices)),
         lambda row: table.locate(row % rows),
         table.separator,
-        notes=table.notes,
+        preamble=table.preamble,
         units=[*map(table.unit_of, shared), "", *lengths],
     )
 
 
-def with_agents(names: list[str], above: list[str], width: int) -> list[str]:
-    """Complete a header in which an agent's name spans its two columns, or stands above them.
+def wide_header(names: list[str], above: list[str], width: int) -> list[str]:
+    """Complete a header in which an agent's name spans its two columns, or is in the row above.
 
-    `width` is that of the row below.
+    `width` is the number of cells in the row below.
 
-    >>> with_agents(["t", "A", "", "B"], [], 5)
+    >>> wide_header(["t", "A", "", "B"], [], 5)
     ['t', 'A x', 'A y', 'B x', 'B y']
-    >>> with_agents(["t", "x", "y", "x", "y"], ["", "A", "", "B"], 5)
+    >>> wide_header(["t", "x", "y", "x", "y"], ["", "A", "", "B"], 5)
     ['t', 'A x', 'A y', 'B x', 'B y']
     """
-    axes = [index for index, name in enumerate(names) if plain(name) == "x"]
+    axes = [index for index, name in enumerate(names) if normalized(name) == "x"]
     if len(axes) > 1 and len(above) > axes[-1] and all(above[index] for index in axes):
         owners = {index + n: above[index] for index in axes for n in (0, 1)}
         return [f"{owners.get(index, '')} {name}".strip() for index, name in enumerate(names)]
@@ -76,7 +82,10 @@ def with_agents(names: list[str], above: list[str], width: int) -> list[str]:
         if name and not padded[index + 1]
         for n, axis in enumerate("xy")
     }
-    timed = {without_unit(name)[0] for name in names} & {*USUAL["frame"], *USUAL["time"]}
+    timed = {split_unit(name)[0] for name in names} & {
+        *DEFAULT_NAMES["frame"],
+        *DEFAULT_NAMES["time"],
+    }
     filled = [owners.get(index, name) for index, name in enumerate(padded)]
     is_wide = len(owners) >= 4 and timed and known_names(names) <= 3 and not axes
     return filled if is_wide and all(filled) else names

@@ -1,1 +1,1 @@
-"""The physics and the agents' rules behind the simulated sources."""
+"""The simulators behind the simulated sources."""

@@ -2,7 +2,7 @@
 
 Points and velocities in the plane are complex numbers. Each neighbour restricts an agent's next
 velocity v to a half-plane dot(normal, v) >= bound, and the agent takes the allowed velocity that
-is nearest to the one it wants.
+is nearest to its preferred one.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ def _length(a: complex) -> float:
 
 
 @njit(cache=True)
-def escape(
+def obstacle_edge(
     offset: complex, closing: complex, reach: float, horizon: float, dt: float
 ) -> tuple[complex, float]:
     """Return the outward normal at the nearest edge of the velocity obstacle, and the depth in it.
@@ -41,7 +41,7 @@ def escape(
     """
     distance = _length(offset)
     touching = distance <= reach
-    time = dt if touching else horizon  # agents that touch must part within one step
+    time = dt if touching else horizon  # agents that touch must separate within one step
     from_centre = closing - offset / time
     away = _length(from_centre)
     if touching or -_dot(from_centre, offset) > reach * away:
@@ -55,10 +55,10 @@ def escape(
 
 @njit(cache=True)
 def _nearest_allowed(
-    wanted: complex, limit: float, normals: Points, bounds: Floats, slack: float
+    preferred: complex, limit: float, normals: Points, bounds: Floats, slack: float
 ) -> tuple[complex, bool]:
-    """Add the half-planes one by one. When one is violated, the new optimum lies on its edge."""
-    best = wanted * min(1.0, limit / max(_length(wanted), _TINY))
+    """Solve the linear program incrementally: a violated half-plane has the optimum on its edge."""
+    best = preferred * min(1.0, limit / max(_length(preferred), _TINY))
     for i in range(len(bounds)):
         bound = bounds[i] - slack
         if _dot(normals[i], best) >= bound:
@@ -78,23 +78,23 @@ def _nearest_allowed(
                 return best, False
         if low > high:
             return best, False
-        best = foot + along * min(max(_dot(wanted, along), low), high)
+        best = foot + along * min(max(_dot(preferred, along), low), high)
     return best, True
 
 
 @njit(cache=True)
-def choose_velocity(wanted: complex, limit: float, normals: Points, bounds: Floats) -> complex:
-    """Return the velocity nearest to `wanted` that lies in all half-planes and under `limit`.
+def choose_velocity(preferred: complex, limit: float, normals: Points, bounds: Floats) -> complex:
+    """Return the velocity nearest to `preferred` that lies in all half-planes and under `limit`.
 
-    In a jam there is none. All half-planes then give way by the least equal amount.
+    If there is none, all half-planes are relaxed by the smallest equal amount that allows one.
     """
-    best, found = _nearest_allowed(wanted, limit, normals, bounds, 0.0)
+    best, found = _nearest_allowed(preferred, limit, normals, bounds, 0.0)
     if found:
         return best
     best, low, high = 0j, 0.0, bounds.max()  # with a slack of `high`, standing still is allowed
     for _ in range(16):
         slack = (low + high) / 2
-        velocity, found = _nearest_allowed(wanted, limit, normals, bounds, slack)
+        velocity, found = _nearest_allowed(preferred, limit, normals, bounds, slack)
         if found:
             best, high = velocity, slack
         else:
@@ -117,10 +117,10 @@ def walk(
 ) -> Points:
     """Walk agents towards their goals and return their positions [A, T].
 
-    `starts` is [A]. `goals` and `speeds` are [A, T]: what each agent wants at each frame. Scene s
-    holds the agents offsets[s] to offsets[s + 1]. Frames are `step` seconds apart, and a velocity
-    follows the wanted one with a lag of `inertia` seconds. To avoid others, an agent may go as
-    fast as `sidestep` even if it wants to go slower.
+    `starts` is [A]. `goals` and the preferred `speeds` are [A, T]. Scene s holds the agents
+    offsets[s] to offsets[s + 1]. Frames are `step` seconds apart, and a velocity follows the
+    preferred one with a lag of `inertia` seconds. To avoid others, an agent may go as fast as
+    `sidestep` even if its preferred speed is lower.
     """
     path = np.empty(goals.shape, np.complex128)
     dt = step / substeps
@@ -136,18 +136,18 @@ def walk(
                 if tick % substeps == 0:
                     path[first + i, frame] = position[i]
                 way, speed = goals[first + i, frame] - position[i], speeds[first + i, frame]
-                wanted = way * min(1.0, speed / max(_length(way), _TINY))
-                wanted = velocity[i] + follow * (wanted - velocity[i])
+                preferred = way * min(1.0, speed / max(_length(way), _TINY))
+                preferred = velocity[i] + follow * (preferred - velocity[i])
                 planes = 0
                 for j in range(count):
                     if j != i:
                         offset, closing = position[j] - position[i], velocity[i] - velocity[j]
-                        normal, depth = escape(offset, closing, 2 * radius, horizon, dt)
+                        normal, depth = obstacle_edge(offset, closing, 2 * radius, horizon, dt)
                         normals[planes] = normal
                         bounds[planes] = _dot(normal, velocity[i]) + depth / 2  # half each
                         planes += 1
                 limit = max(speed, _length(velocity[i]), sidestep)
-                chosen[i] = choose_velocity(wanted, limit, normals[:planes], bounds[:planes])
+                chosen[i] = choose_velocity(preferred, limit, normals[:planes], bounds[:planes])
             for i in range(count):
                 velocity[i] = chosen[i]
                 position[i] += chosen[i] * dt

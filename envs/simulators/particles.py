@@ -17,13 +17,13 @@ from shiftlab.envs.scenes import Floats, Ints
 DT = 0.001
 STEPS_PER_FRAME = 200
 WALL = 5.0
-STRONGEST = 100.0
+MAX_FORCE = 100.0
 """The limit on each axis of the summed force."""
 LANES = 64
-"""Scenes that advance together. They are the innermost axis, so the processor vectorises them."""
+"""Scenes that are integrated together. They are the innermost axis, so the loops vectorise."""
 
 
-def fly(start: Floats, charges: Ints, strength: float, frames: int) -> Floats:
+def integrate(start: Floats, charges: Ints, strength: float, frames: int) -> Floats:
     """Advance S scenes of N particles from `start` [2, S, N, 2]: their positions and velocities.
 
     Return both at each frame, [2, S, N, frames, 2]. Velocities are per frame, not per second.
@@ -66,7 +66,7 @@ def _advance(position: Floats, velocity: Floats, charge: Floats, strength: float
                     for s in range(lanes):
                         force[j, axis, s] -= push[axis, s]
         for n in range(len(x)):
-            speed = v[n] + DT * min(max(f[n], -STRONGEST), STRONGEST)
+            speed = v[n] + DT * min(max(f[n], -MAX_FORCE), MAX_FORCE)
             moved = x[n] + DT * speed
             inside = min(max(moved, -WALL), WALL)
             x[n] = 2 * inside - moved

@@ -1,1 +1,1 @@
-"""What `data.source` can name: one adapter from settings to scenes for each."""
+"""The data sources that `data.source` can name. Each turns its settings into scenes."""

@@ -11,21 +11,23 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from shiftlab.core.errors import DataError
 from shiftlab.core.validators import OneOrMore
-from shiftlab.envs.dataset import VALIDATION_AGENTS, Dataset, Splits
+from shiftlab.envs.dataset import VALIDATION_AGENTS, Dataset, DataSplits
 from shiftlab.envs.domain import LARGEST_SHIFT, Domain
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.shifts import ALPHA, CUE
 from shiftlab.envs.units import metres_in
 
 COLLISION = 0.2
-"""In metres: twice the radius that TrajNet++ gives a person."""
+"""The default collision distance in metres: twice a person's radius in TrajNet++."""
 
 Amounts = Annotated[
     tuple[Annotated[float, Field(ge=-LARGEST_SHIFT, le=LARGEST_SHIFT)], ...],
     OneOrMore,
     Field(min_length=1),
 ]
-Links = Annotated[tuple[Annotated[float, Field(ge=-1, le=1)], ...], OneOrMore, Field(min_length=1)]
+Correlations = Annotated[
+    tuple[Annotated[float, Field(ge=-1, le=1)], ...], OneOrMore, Field(min_length=1)
+]
 
 
 class Alpha(BaseModel):
@@ -40,17 +42,17 @@ class Alpha(BaseModel):
 
 
 class Cue(Alpha):
-    """How the cue correlates with the turn to come, in each domain."""
+    """The correlation of the cue channel with the coming turn, in each domain."""
 
-    train: Links = (0.95, 0.85, 0.75, 0.65)
-    test: Links = (0.9, 0, -0.9)
+    train: Correlations = (0.95, 0.85, 0.75, 0.65)
+    test: Correlations = (0.9, 0, -0.9)
 
 
 class Source(BaseModel):
-    """Settings of a source, and the adapter that turns them into scenes.
+    """The settings of a data source, and the code that turns them into scenes.
 
-    A subclass adds its own fields and `splits`. It imports heavy libraries inside `splits`, so
-    that a sweep file is checked at once.
+    A subclass adds its own fields and implements `splits`. It imports heavy libraries only there,
+    so that a sweep file is validated quickly.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -63,23 +65,23 @@ class Source(BaseModel):
     best_of: int = Field(20, ge=1, le=1000)
     """The K of best-of-K. It belongs to the protocol and is never searched."""
     validate_on: int = Field(VALIDATION_AGENTS, ge=1)
-    """Each domain's validation scenes are thinned to about this many agents."""
+    """Each domain's validation scenes are subsampled to about this many agents."""
     collision: float | None = Field(None, gt=0)
     """Agents that come this close collide. By default 0.2 m, if the unit is a length."""
     alpha: Alpha | None = None
     """Adds the α channel to every scene."""
     cue: Cue | None = None
-    """Adds a channel that is distributed alike in all domains, and linked to the future unalike."""
+    """Adds a channel whose distribution is fixed, but whose link to the future varies by domain."""
 
     @abstractmethod
-    def splits(self) -> Splits:
+    def splits(self) -> DataSplits:
         """Read or simulate the scenes."""
 
     def load(self) -> Dataset:
-        """Return the scenes with their shifts."""
+        """Read or simulate the scenes, and apply `alpha` and `cue`."""
         return self.shifted(self.splits())
 
-    def shifted(self, splits: Splits) -> Dataset:
+    def shifted(self, splits: DataSplits) -> Dataset:
         for part in ("train", "validation", "test"):
             for place, scenes in getattr(splits, part).items():
                 if not len(scenes):
@@ -120,5 +122,5 @@ class Source(BaseModel):
         return {}
 
     def holdouts(self) -> tuple[str, ...]:
-        """Return the values of `holdout`, if the settings stand for several splits."""
+        """Return the held-out places, if the settings describe several splits."""
         return ()

@@ -1,4 +1,4 @@
-"""The sources that `data.source` can name. Each one's code is imported when it is named."""
+"""The registry of data sources. Each source's module is imported on first use."""
 
 from pkgutil import resolve_name
 

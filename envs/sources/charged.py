@@ -1,11 +1,9 @@
-"""The source of charged particles, whose true relations are known."""
+"""Simulated charged particles, whose true relations are known."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -13,13 +11,10 @@ from pydantic import Field
 
 from shiftlab.core.errors import DataError
 from shiftlab.envs.scenes import Scenes
-from shiftlab.envs.simulators.cache import cached
-from shiftlab.envs.sources.simulated import Names, Simulated, head_count
+from shiftlab.envs.sources.simulated import Names, Simulated, agent_count, stream_name
 
 SPEED = 0.5
-"""The norm, over a scene's particles, of their first velocities along each axis."""
-CACHED_FROM = 1_000_000
-"""Fewer pairs × frames are simulated as fast as they are read."""
+"""The norm of the initial velocities along each axis, over the particles of a scene."""
 
 
 class Charged(Simulated):
@@ -27,7 +22,8 @@ class Charged(Simulated):
 
     knobs: ClassVar = ("density", "neutral", "particles", "speed", "strength")
     place: ClassVar = "box"
-    most_pair_frames: ClassVar = 2_000_000_000
+    max_pair_frames: ClassVar = 2_000_000_000
+    min_cached_pair_frames: ClassVar = 1_000_000
 
     source: str = "charged"
     observe: int = Field(80, ge=2, le=1000)
@@ -45,37 +41,34 @@ class Charged(Simulated):
     velocities: bool = True
     """Give models the simulator's velocities, as GRIN's authors do."""
 
-    def size(self, part: str, knobs: Mapping[str, float]) -> tuple[int, int]:
-        particles = head_count("particles", knobs.get("particles", self.particles), knobs)
-        neutral, strength = knobs.get("neutral", self.neutral), knobs.get("strength", self.strength)
+    def size(self, part: str, params: Mapping[str, float]) -> tuple[int, int]:
+        particles = agent_count("particles", params.get("particles", self.particles), params)
+        neutral, strength = (
+            params.get("neutral", self.neutral),
+            params.get("strength", self.strength),
+        )
         if neutral % 1 or not 0 <= neutral <= particles:
             raise DataError(f"neutral must be a whole number from 0 to particles, not {neutral:g}")
         if not 0 <= strength <= 1000:
             raise DataError(f"strength must be from 0 to 1000, not {strength:g}")
         return self.scenes if part == "train" else self.scenes // 5, particles
 
-    def simulate(self, part: str, knobs: Mapping[str, float]) -> Scenes:
-        count, particles = self.size(part, knobs)
-        neutral = int(knobs.get("neutral", self.neutral))
-        strength = float(knobs.get("strength", self.strength))
-        name = f"{part} of {particles} particles, {neutral} neutral, at strength {strength!r}"
+    def simulate(self, part: str, params: Mapping[str, float]) -> Scenes:
+        count, particles = self.size(part, params)
+        neutral = int(params.get("neutral", self.neutral))
+        strength = float(params.get("strength", self.strength))
+        name = f"{stream_name(part)} of {particles} particles, {neutral} neutral"
+        name += f", at strength {strength!r}"
         rng = np.random.default_rng([self.seed, *name.encode()])
         charges = rng.choice([-1, 1], (count, particles)) * (np.arange(particles) >= neutral)
         start = rng.normal(size=(2, count, particles, 2))
-        start[1] *= (
-            SPEED * knobs.get("speed", 1) / np.sqrt(np.square(start[1]).sum(1, keepdims=True))
-        )
+        speed = SPEED * params.get("speed", 1)
+        start[1] *= speed / np.sqrt(np.square(start[1]).sum(1, keepdims=True))
 
         from shiftlab.envs.simulators import particles as physics
 
         frames = self.observe + self.predict
-        fly = partial(physics.fly, start, charges, strength, frames)
-        if count * particles**2 * frames < CACHED_FROM:
-            record = fly()
-        else:
-            code = Path(physics.__file__).read_bytes()
-            key = [code, f"{name} {frames}".encode(), start.tobytes(), charges.tobytes()]
-            record = cached("charged", b"".join(key), fly)
+        record = self._run(count, particles, physics.integrate, start, charges, strength, frames)
         positions, velocities = record.reshape(2, -1, frames, 2)
         return replace(
             Scenes.episodes(positions, np.full(count, particles), self.observe, name),

@@ -11,10 +11,10 @@ from pydantic import Field, model_validator
 
 from shiftlab.core.errors import DataError
 from shiftlab.core.validators import AnyCase
-from shiftlab.envs.dataset import Maker, Splits
+from shiftlab.envs.dataset import DataSplits
 from shiftlab.envs.scenes import Floats, Ints, Scenes, offsets_of
 from shiftlab.envs.sources.base import Source
-from shiftlab.envs.sources.simulated import head_count
+from shiftlab.envs.sources.simulated import agent_count, stream_name
 
 Layout = Literal["corridor", "crossing", "plaza", "station", "market"]
 LAYOUTS: tuple[Layout, ...] = get_args(Layout)
@@ -22,18 +22,18 @@ LAYOUTS: tuple[Layout, ...] = get_args(Layout)
 STEP = 0.4
 RADIUS = 0.25
 WARM_UP = 5
-"""Frames before a scene starts, in which people pick up speed and make room."""
+"""Frames simulated before a scene starts, in which people accelerate and spread out."""
 TURNS_PER_SECOND = 0.12
 PACE_CHANGES_PER_SECOND = 0.15
 STOP_SHARE = 0.3
 """The share of pace changes that are stops."""
 COMPANION_SHARE = 0.35
-MOST_POINTS = 50_000_000
-MOST_PAIR_FRAMES = 1_000_000_000
+MAX_POINTS = 50_000_000
+MAX_PAIR_FRAMES = 1_000_000_000
 
 
 class Crowds(Source):
-    """Train on four layouts and test on the fifth. Every scene is a simulation of its own."""
+    """Train on four layouts and test on the fifth. Each scene is simulated separately."""
 
     source: str = "crowds"
     holdout: Annotated[Layout, AnyCase] = "market"
@@ -45,27 +45,30 @@ class Crowds(Source):
 
     @model_validator(mode="after")
     def _fits_in_memory(self) -> Self:
-        if self.scenes * self.max_agents * (self.observe + self.predict) > MOST_POINTS:
-            raise ValueError(f"scenes × max_agents × (observe + predict) is over {MOST_POINTS:,}")
+        if self.scenes * self.max_agents * (self.observe + self.predict) > MAX_POINTS:
+            raise ValueError(f"scenes × max_agents × (observe + predict) is over {MAX_POINTS:,}")
         return self
 
-    def splits(self) -> Splits:
-        seen = [layout for layout in LAYOUTS if layout != self.holdout]
-        return Splits(
-            train={name: self.simulate(name, "train", self.scenes) for name in seen},
-            validation={name: self.simulate(name, "check", self.scenes // 10 + 1) for name in seen},
-            test={self.holdout: self.make("test", {})},
-            maker=Maker(("density", "radius", "speed"), self.make),
+    def splits(self) -> DataSplits:
+        def part(name: str, count: int) -> dict[str, Scenes]:
+            return {
+                each: self.simulate(each, name, count) for each in LAYOUTS if each != self.holdout
+            }
+
+        train, validation = part("train", self.scenes), part("validation", self.scenes // 10 + 1)
+        params = ("density", "radius", "speed")
+        return DataSplits(
+            train, validation, {self.holdout: self.generate("test", {})}, params, self.generate
         )
 
-    def make(self, part: str, knobs: Mapping[str, float]) -> Scenes:
-        count, most = self.scenes // 4, head_count("max_agents", self.max_agents, knobs)
-        pair_frames = count * most**2 * (self.observe + self.predict)
-        if most > self.max_agents and pair_frames > MOST_PAIR_FRAMES:
+    def generate(self, part: str, params: Mapping[str, float]) -> Scenes:
+        count, max_agents = self.scenes // 4, agent_count("max_agents", self.max_agents, params)
+        pair_frames = count * max_agents**2 * (self.observe + self.predict)
+        if max_agents > self.max_agents and pair_frames > MAX_PAIR_FRAMES:
             raise DataError(
-                f"At this density, scenes × agents² × frames is over {MOST_PAIR_FRAMES:,}"
+                f"At this density, scenes × agents² × frames is over {MAX_PAIR_FRAMES:,}"
             )
-        return self.simulate(self.holdout, part, count, **knobs)
+        return self.simulate(self.holdout, part, count, **params)
 
     def simulate(
         self,
@@ -76,17 +79,17 @@ class Crowds(Source):
         radius: float = RADIUS,
         speed: float = 1,
     ) -> Scenes:
-        """Simulate `count` scenes. Each layout and part has a random stream of its own."""
+        """Simulate `count` scenes. Each layout and part has its own random stream."""
         from shiftlab.envs.simulators.avoidance import walk
 
-        name = f"{layout}-{part}"
+        name = f"{layout}-{stream_name(part)}"
         rng = np.random.default_rng([self.seed, *name.encode()])
         usual = rng.integers(2, self.max_agents, count, endpoint=True)
         sizes = np.maximum(usual * density + 0.5, 1).astype(np.int64)
         offsets, frames = offsets_of(sizes), WARM_UP + self.observe + self.predict
         shape = (int(offsets[-1]), frames)
 
-        starts, heading = _entrances(layout, rng, np.repeat(usual, sizes))
+        starts, heading = _starts(layout, rng, np.repeat(usual, sizes))
         turns = rng.normal(0, 0.7, shape) * (rng.random(shape) < TURNS_PER_SECOND * STEP)
         course = heading[:, None] + np.cumsum(turns + rng.normal(0, 0.03, shape), axis=1)
         speeds = rng.normal(1.25, 0.25, (shape[0], 1)).clip(0.5, 2) * _paces(rng, shape) * speed
@@ -97,15 +100,15 @@ class Crowds(Source):
         path = walk(
             starts, goals, speeds[leader], offsets, radius, 2.0, STEP, 2, 0.6, radius / STEP
         )
-        # Rounding to millimetres hides the last bits, in which processors differ.
+        # Rounding to millimetres removes the differences between processors.
         positions = np.stack([path.real, path.imag], -1)[:, WARM_UP:].round(3) + 0.0
         return Scenes.episodes(positions, sizes, self.observe, name)
 
 
-def _entrances(
+def _starts(
     layout: Layout, rng: np.random.Generator, crowd: Ints
 ) -> tuple[NDArray[np.complex128], NDArray[np.floating]]:
-    """Return where each person starts, as a complex number, and the angle that they walk at."""
+    """Return each person's start, as a complex number, and heading in radians."""
     count, room = len(crowd), np.sqrt(np.maximum(crowd / 8, 1))
     back, across = rng.uniform(1, 9, count) * room, rng.uniform(-1, 1, count) * room
     anywhere = rng.uniform(0, 2 * np.pi, count)
@@ -114,7 +117,7 @@ def _entrances(
             heading, width = rng.integers(2, size=count) * np.pi, 1.5
         case "crossing":  # four streams at right angles
             heading, width = rng.integers(4, size=count) * np.pi / 2, 2.0
-        case "plaza":  # any direction, with space to spare
+        case "plaza":  # any direction, with plenty of space
             heading, width = anywhere, 5.0
         case "station":  # a fan that converges on one gate
             heading, width = rng.normal(0, 0.6, count), 0.6
@@ -125,7 +128,7 @@ def _entrances(
 
 
 def _paces(rng: np.random.Generator, shape: tuple[int, int]) -> Floats:
-    """Return factors [A, T] on each person's usual speed that jump at random frames."""
+    """Return factors [A, T] on each person's usual speed, which change at random frames."""
     paces = rng.uniform(0.7, 1.3, shape) * (rng.random(shape) > STOP_SHARE)
     paces[:, 0] = 1
     changes = rng.random(shape) < PACE_CHANGES_PER_SECOND * STEP
@@ -134,7 +137,7 @@ def _paces(rng: np.random.Generator, shape: tuple[int, int]) -> Floats:
 
 
 def _companions(rng: np.random.Generator, offsets: Ints) -> tuple[Ints, Ints]:
-    """Return whose plan each person follows, and their place in that group's row."""
+    """Return the leader of each person's group, and the person's rank within the group."""
     person = np.arange(offsets[-1])
     leads = rng.random(len(person)) > COMPANION_SHARE
     leads[offsets[:-1]] = True

@@ -10,7 +10,7 @@ from shiftlab.core.errors import DataError
 from shiftlab.core.files import cache_folder
 
 
-def own_folder(name: str) -> Path | None:
+def user_folder(name: str) -> Path | None:
     """Return the folder of this name under `$SHIFTLAB_DATA`, if that is set."""
     root = os.environ.get("SHIFTLAB_DATA")
     return Path(root).expanduser().resolve() / name if root else None
@@ -19,10 +19,10 @@ def own_folder(name: str) -> Path | None:
 def locate(folder: str, checksums: Mapping[str, str], base_url: str) -> dict[str, Path]:
     """Return the path of each file: under `$SHIFTLAB_DATA`, else cached, else downloaded.
 
-    Files under `$SHIFTLAB_DATA` are the user's own and are taken as they are. The others must
-    match their SHA-256.
+    Files under `$SHIFTLAB_DATA` are the user's and are not verified. The others must match their
+    SHA-256. A failed download raises a `DataError` that says where to put the files.
     """
-    own = own_folder(folder)
+    own = user_folder(folder)
     paths = {name: own / name for name in checksums if own and (own / name).is_file()}
     missing = [name for name in checksums if name not in paths]
     if not missing:

@@ -10,13 +10,13 @@ from typing import Annotated, NamedTuple
 from pydantic import BeforeValidator, Field
 
 from shiftlab.core.errors import DataError
-from shiftlab.envs.dataset import Maker, Splits
+from shiftlab.envs.dataset import DataSplits
 from shiftlab.envs.readers.published import read_tracks
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.sources.base import Source
 from shiftlab.envs.sources.download import locate
-from shiftlab.envs.tracks.known import Known
-from shiftlab.envs.tracks.recorded import RECORDED_KNOBS, Recorded
+from shiftlab.envs.tracks.overlap import Known
+from shiftlab.envs.tracks.recorded import RECORDED_PARAMS, RecordedPlace
 from shiftlab.envs.tracks.timeline import Timeline
 from shiftlab.envs.tracks.windows import Cutter, Windows
 
@@ -27,7 +27,7 @@ class SourceFile(NamedTuple):
     validation_from: int
     """The first frame of the validation part."""
     tested: bool = True
-    """Whether it is tested when its place is held out. If not, it is a fifth training domain."""
+    """Whether it is test data when its place is held out, or else a fifth training domain."""
 
 
 RECORDINGS = (
@@ -71,25 +71,25 @@ def _places(given: object) -> str | tuple[str, ...]:
 class EthUcy(Source):
     """Train on four places and test on the fifth.
 
-    The `spare` scenes are the validation windows of the four, so the held-out place stays unseen.
+    Adaptation to a shift uses the four places' validation windows, so the fifth stays unseen.
     """
 
     source: str = "eth-ucy"
     holdout: Annotated[str | tuple[str, ...], BeforeValidator(_places)] = "eth"
-    """One place, or several for as many splits."""
+    """The place to test on, or several places for one split each."""
     min_agents: int = Field(2, ge=1)
     """Scenes with fewer agents are left out. The published protocol has 2."""
 
     def holdouts(self) -> tuple[str, ...]:
         return () if isinstance(self.holdout, str) else self.holdout
 
-    def splits(self) -> Splits:
+    def splits(self) -> DataSplits:
         if self.holdouts():
             raise DataError("data.holdout names several splits, and one is loaded at a time")
         cutter = Cutter(self.observe, self.predict, self.min_agents)
         found: dict[str, dict[str, list[Windows]]] = defaultdict(lambda: defaultdict(list))
         left_out: Counter[str] = Counter()
-        for part, place, timeline in self._stretches():
+        for part, place, timeline in self._timelines():
             found[part][place].append(windows := cutter.windows(timeline))
             left_out.update(windows.left_out)
         train, validation, test = (
@@ -100,15 +100,17 @@ class EthUcy(Source):
         def timelines(part: str, places: Iterable[str]) -> list[Timeline]:
             return [each.timeline for place in places for each in found[part][place]]
 
-        spare = Recorded(timelines("validation", (p for p in validation if p in PLACES)), cutter)
-        maker = Maker(
-            RECORDED_KNOBS, spare, {p: Recorded(timelines("test", [p]), cutter) for p in test}
+        adaptation = RecordedPlace(
+            timelines("validation", (p for p in train if p in PLACES)), cutter
         )
+        recorded = {place: RecordedPlace(timelines("test", [place]), cutter) for place in test}
         known = Known.of([*timelines("train", train), *timelines("validation", validation)])
-        return Splits(train, validation, test, maker, dict(left_out), known)
+        return DataSplits(
+            train, validation, test, RECORDED_PARAMS, adaptation, recorded, dict(left_out), known
+        )
 
-    def _stretches(self) -> Iterator[tuple[str, str, Timeline]]:
-        """Yield each stretch of a recording with its part and place."""
+    def _timelines(self) -> Iterator[tuple[str, str, Timeline]]:
+        """Yield the part, the place and the timeline of each piece of each recording."""
         paths = locate("eth-ucy", CHECKSUMS, BASE_URL)
         for recording in sorted(RECORDINGS, key=lambda each: each.place == self.holdout):
             tracks = read_tracks(paths[recording.file])

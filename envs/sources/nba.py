@@ -14,13 +14,13 @@ from pydantic import Field
 
 from shiftlab.core.errors import DataError
 from shiftlab.core.files import cache_folder
-from shiftlab.envs.dataset import Maker, Splits
+from shiftlab.envs.dataset import DataSplits
 from shiftlab.envs.readers.plays import SUFFIXES, read_plays
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.sources.base import Source
-from shiftlab.envs.sources.download import own_folder
-from shiftlab.envs.tracks.known import Known
-from shiftlab.envs.tracks.recorded import Recorded
+from shiftlab.envs.sources.download import user_folder
+from shiftlab.envs.tracks.overlap import Known
+from shiftlab.envs.tracks.recorded import RecordedPlace
 from shiftlab.envs.tracks.timeline import Timeline
 from shiftlab.envs.tracks.windows import Cutter, Windows
 
@@ -28,11 +28,9 @@ PLACE = "court"
 BALL = "ball"
 """The feature channel that is 1 for the ball."""
 VALIDATION_SHARE, TEST_SHARE = 0.1, 0.15
-MOST_POINTS = 300_000_000
+MAX_POINTS = 300_000_000
 PARTS = ("train", "validation", "test")
-PART_NAMES = {"train": "train", "test": "test"} | dict.fromkeys(
-    ("val", "valid", "validation"), "validation"
-)
+PART_NAMES = {part: part for part in PARTS} | {"val": "validation", "valid": "validation"}
 ORIGIN = (
     "https://github.com/xupei0610/SocialVAE/tree/"
     "eb23cbae562bac2c2dcf0d81529e6ab2ac280962/data/nba/score"
@@ -40,7 +38,7 @@ ORIGIN = (
 
 
 class Nba(Source):
-    """Plays, resampled to one step and split by game. The scenes to adapt on are validation's."""
+    """Plays, resampled to one step and split by game. Adaptation uses the validation games."""
 
     source: str = "nba"
     observe: int = Field(40, ge=2, le=1000)
@@ -51,36 +49,35 @@ class Nba(Source):
     step: float = Field(0.16, ge=0.01, le=10)
     """Seconds between two positions of a scene."""
     rate: float | None = Field(None, ge=0.1, le=1000)
-    """Frame numbers in a second, for tables and arrays."""
+    """Frame numbers per second, for tables and arrays."""
     stride: int = Field(2, ge=1)
     """Steps between training windows. Other windows are `predict` apart, so no future repeats."""
     min_agents: int = Field(11, ge=1)
 
-    def splits(self) -> Splits:
+    def splits(self) -> DataSplits:
         path = self._find()
         games = self._read(path)
         timelines: dict[str, list[Timeline]] = {part: [] for part in PARTS}
         for game, part in split_games(games, path).items():
             plays = sorted(games.pop(game), key=lambda play: play.tracks.name)
-            timelines[part].append(Timeline.end_to_end(game, plays, self.stride * self.predict))
+            timelines[part].append(Timeline.concatenate(game, plays, self.stride * self.predict))
         known = Known.of([*timelines["train"], *timelines["validation"]])
         if known.fingerprint.found_in(timelines["test"]):
             raise DataError(
                 f"The test games of {path} hold plays that the others have too, so the scores "
                 "would be too good. Give each play once"
             )
-        scenes, left_out = {}, Counter[str]()
+        scenes, left_out = [], Counter[str]()
         cutter = Cutter(self.observe, self.predict, self.min_agents, self.predict)
         for part, own in timelines.items():
             cut = replace(cutter, stride=self.stride) if part == "train" else cutter
             found = [cut.windows(each) for each in own]
             left_out = sum((each.left_out for each in found), left_out)
-            scenes[part] = {PLACE: Scenes.concatenate(list(map(self._scenes, found)))}
-        spare, test = (Recorded(timelines[part], cutter, self._scenes) for part in PARTS[1:])
-        maker = Maker(("speed",), partial(_make, spare, test))
-        return Splits(
-            scenes["train"], scenes["validation"], scenes["test"], maker, dict(left_out), known
-        )
+            scenes.append({PLACE: Scenes.concatenate(list(map(self._scenes, found)))})
+        adaptation, tested = (RecordedPlace(timelines[p], cutter, self._scenes) for p in PARTS[1:])
+        generate = partial(_generate, {"adaptation": adaptation, "test": tested})
+        train, validation, test = scenes
+        return DataSplits(train, validation, test, ("speed",), generate, {}, dict(left_out), known)
 
     def _scenes(self, windows: Windows) -> Scenes:
         return replace(windows.scenes((BALL,)), step=self.step, unit="ft", anchored=True)
@@ -95,9 +92,9 @@ class Nba(Source):
             steps = np.diff(timeline.bounds, axis=0).sum() / timeline.step + 1
             samples = len(tracks.frame) * timeline.interval.max(initial=0) / timeline.step
             points += max(0, steps + 1 - length) / self.stride * length * samples / steps
-            if points > MOST_POINTS:
+            if points > MAX_POINTS:
                 raise DataError(
-                    f"The windows of {path} would hold over {MOST_POINTS:,} positions. "
+                    f"The windows of {path} would hold over {MAX_POINTS:,} positions. "
                     "Raise data.stride, or use fewer games"
                 )
         if not games:
@@ -109,7 +106,7 @@ class Nba(Source):
             if not Path(self.path).exists():
                 raise DataError(f"data.path: there is no file or folder {self.path}")
             return Path(self.path)
-        folders = [folder for folder in (own_folder("nba"), cache_folder("nba")) if folder]
+        folders = [folder for folder in (user_folder("nba"), cache_folder("nba")) if folder]
         for folder in folders:
             for path in (folder / "score.tar.xz", folder / "score"):
                 if path.exists():
@@ -122,7 +119,7 @@ class Nba(Source):
 
 
 def split_games(games: Collection[str], path: Path) -> dict[str, str]:
-    """Give each game a part, by a hash of its id. Files that are named after parts keep them."""
+    """Assign each game to a part by a hash of its id, unless the files are named after parts."""
     if PART_NAMES.keys() & games:
         if {PART_NAMES.get(game) for game in games} != set(PARTS):
             raise DataError(
@@ -137,12 +134,10 @@ def split_games(games: Collection[str], path: Path) -> dict[str, str]:
             "or a folder with train.npy, val.npy and test.npy"
         )
     order = sorted(games, key=lambda game: hashlib.sha256(game.encode(errors="replace")).digest())
-    checked, tested = (
-        max(1, round(share * len(order))) for share in (VALIDATION_SHARE, TEST_SHARE)
-    )
-    parts = ["test"] * tested + ["validation"] * checked + ["train"] * len(order)
+    validated, tested = (max(1, round(s * len(order))) for s in (VALIDATION_SHARE, TEST_SHARE))
+    parts = ["test"] * tested + ["validation"] * validated + ["train"] * len(order)
     return dict(zip(order, parts, strict=False))
 
 
-def _make(spare: Recorded, test: Recorded, part: str, knobs: Mapping[str, float]) -> Scenes:
-    return (spare if part == "spare" else test)(part, knobs)
+def _generate(parts: Mapping[str, RecordedPlace], part: str, params: Mapping[str, float]) -> Scenes:
+    return parts[part](part, params)

@@ -1,9 +1,8 @@
-"""Circle crossing (Liu et al., CVPR 2022): agents whose style is the room that they keep."""
+"""Circle crossing (Liu et al., CVPR 2022). Domains differ in the distance that agents keep."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import ClassVar
 from zipfile import BadZipFile
@@ -13,20 +12,17 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from shiftlab.core.errors import DataError
-from shiftlab.envs.dataset import Splits
+from shiftlab.envs.dataset import DataSplits
 from shiftlab.envs.domain import RANGES
 from shiftlab.envs.scenes import Floats, Scenes
-from shiftlab.envs.simulators.cache import cached
 from shiftlab.envs.sources.download import locate
-from shiftlab.envs.sources.simulated import Names, Simulated, head_count
+from shiftlab.envs.sources.simulated import Names, Simulated, agent_count, stream_name
 
 STEP, SUBSTEPS, HORIZON = 0.4, 20, 2.0
 CIRCLE = 5.0
 """Seconds of walking from the circle to its centre."""
 HEAD_START = 0.38
 """Seconds of walking before the first frame."""
-CACHED_FROM = 200_000
-"""Fewer pairs × frames are simulated as fast as they are read."""
 
 BASE_URL = (
     "https://raw.githubusercontent.com/sshirahmad/GCRL/"
@@ -42,7 +38,7 @@ CHECKSUMS = {
     0.7: "ffdbc38011637d1912d262906fa77513d5808110aa659df181881e6927ea7642",
     0.8: "96dab130246c455a091ebc122a1c4f7fe3bf1c8b73c91982376a5c9712ddbed0",
 }
-"""Of the published test file for each radius."""
+"""The SHA-256 of the published test file for each radius."""
 
 
 class Orca(Simulated):
@@ -50,7 +46,8 @@ class Orca(Simulated):
 
     knobs: ClassVar = ("agents", "density", "radius", "speed")
     place: ClassVar = "circle"
-    most_pair_frames: ClassVar = 500_000_000
+    max_pair_frames: ClassVar = 500_000_000
+    min_cached_pair_frames: ClassVar = 200_000
 
     source: str = "orca"
     best_of: int = Field(100, ge=1, le=1000)
@@ -63,41 +60,32 @@ class Orca(Simulated):
     published: bool = False
     """Test on the published files, in the domains that have one."""
 
-    def size(self, part: str, knobs: Mapping[str, float]) -> tuple[int, int]:
-        """A domain with more agents than `agents` has fewer scenes in turn."""
-        agents = head_count("agents", knobs.get("agents", self.agents), knobs)
+    def size(self, part: str, params: Mapping[str, float]) -> tuple[int, int]:
+        """Return scenes and agents. More agents than `agents` give proportionally fewer scenes."""
+        agents = agent_count("agents", params.get("agents", self.agents), params)
         count = self.scenes if part == "train" else self.scenes // 5
         return max(1, count * min(self.agents, agents) // agents), agents
 
-    def splits(self) -> Splits:
-        # One message names all the files that are missing.
-        self._locate([self._published(self._knobs_of(name)) for name in self.test])
+    def splits(self) -> DataSplits:
+        # Locate all files first, so that one error names all that are missing.
+        self._locate([self._published(self._params_of(name)) for name in self.test])
         return super().splits()
 
-    def simulate(self, part: str, knobs: Mapping[str, float]) -> Scenes:
-        if part == "test" and (found := self._locate([self._published(knobs)])):
+    def simulate(self, part: str, params: Mapping[str, float]) -> Scenes:
+        if part == "test" and (found := self._locate([self._published(params)])):
             return read_published(found[0], self.observe, self.predict)
-        (count, agents), frames = self.size(part, knobs), self.observe + self.predict
-        radius, speed = knobs.get("radius", self.radius), knobs.get("speed", 1.0)
-        name = f"{part} of {agents} agents of radius {radius!r} at speed {speed!r}"
-        starts = _starts(
-            np.random.default_rng([self.seed, *name.encode()]), count, agents, radius, speed
-        )
-        from shiftlab.envs.simulators import avoidance
-
-        simulate = partial(cross, starts, radius, speed, frames)
-        if count * agents**2 * frames < CACHED_FROM:
-            positions = simulate()
-        else:
-            code = [Path(file).read_bytes() for file in (__file__, avoidance.__file__)]
-            key = b"".join([*code, f"{name} {frames}".encode(), starts.tobytes()])
-            positions = cached("orca", key, simulate)
+        (count, agents), frames = self.size(part, params), self.observe + self.predict
+        radius, speed = params.get("radius", self.radius), params.get("speed", 1.0)
+        name = f"{stream_name(part)} of {agents} agents of radius {radius!r} at speed {speed!r}"
+        rng = np.random.default_rng([self.seed, *name.encode()])
+        starts = _starts(rng, count, agents, radius, speed)
+        positions = self._run(count, agents, simulate_crossing, starts, radius, speed, frames)
         return Scenes.episodes(positions, np.full(count, agents), self.observe, name)
 
-    def _published(self, knobs: Mapping[str, float]) -> float | None:
+    def _published(self, params: Mapping[str, float]) -> float | None:
         """Return the radius of the published file that tests this domain, if there is one."""
-        radius = knobs.get("radius", self.radius)
-        alike = self.size("test", knobs)[1] == 2 and knobs.get("speed", 1) == 1
+        radius = params.get("radius", self.radius)
+        alike = self.size("test", params)[1] == 2 and params.get("speed", 1) == 1
         return radius if self.published and alike and radius in CHECKSUMS else None
 
     def _locate(self, radii: list[float | None]) -> list[Path]:
@@ -109,7 +97,9 @@ class Orca(Simulated):
             raise DataError(f"{error}\nOr test on generated scenes: data.published=false") from None
 
 
-def cross(starts: NDArray[np.complex128], radius: float, speed: float, frames: int) -> Floats:
+def simulate_crossing(
+    starts: NDArray[np.complex128], radius: float, speed: float, frames: int
+) -> Floats:
     """Walk agents from `starts` [S, N] to the points opposite. Return positions [S * N, T, 2]."""
     from shiftlab.envs.simulators.avoidance import walk
 
@@ -124,9 +114,9 @@ def cross(starts: NDArray[np.complex128], radius: float, speed: float, frames: i
 def _starts(
     rng: np.random.Generator, count: int, agents: int, radius: float, speed: float
 ) -> NDArray[np.complex128]:
-    """Space agents around a circle, each off its place by a quarter of the gap and half a metre.
+    """Return starts [S, N] around a circle, jittered by a quarter of the gap and half a metre.
 
-    Where they would touch, both offsets shrink and the circle widens.
+    If agents would touch, the jitter shrinks and the circle widens.
     """
     tightest = (radius + 0.2) / np.sin(np.pi / max(agents, 2))
     circle = max(CIRCLE * speed, tightest + 1 + HEAD_START * speed)
@@ -136,7 +126,7 @@ def _starts(
     starts = circle * np.exp(2j * np.pi * (along / agents + rng.random((drawn[0], 1))))
     starts += room * rng.uniform(-0.5, 0.5, (*drawn, 2)) @ [1, 1j]
     head_on = abs(starts[:, :2].sum(1)) < 0.5 * min(speed, 1) * room
-    # Rounding hides the last bits, in which processors differ.
+    # Rounding removes the differences between processors.
     return np.asarray(starts[np.argsort(head_on, kind="stable")[:count]].round(6))
 
 

@@ -1,1 +1,1 @@
-"""Recorded tracks: their steps, windows, splits in time, and copies."""
+"""RecordedPlace tracks: resampling, windows, splits in time, and detection of copies."""

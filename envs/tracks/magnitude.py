@@ -1,4 +1,4 @@
-"""How large the numbers of some tracks are. A wrong unit changes them all by one factor."""
+"""The typical distances in a set of tracks, used to detect a wrong unit."""
 
 from __future__ import annotations
 
@@ -10,37 +10,39 @@ import numpy as np
 from shiftlab.envs.scenes import Ints
 from shiftlab.envs.tracks.timeline import Timeline
 
-SAMPLES = 20_000
-SUSPECT = 20
-"""Tracks that differ from the training data by this factor are unlikely to have its unit."""
+MAX_SAMPLES = 20_000
+SUSPECT_FACTOR = 20
+"""Tracks that differ from the training data by this factor probably have another unit."""
 
 
 @dataclass(frozen=True)
 class Magnitude:
-    """Each is 0 if the tracks cannot tell."""
+    """Statistics of some tracks' size. Each is 0 if there are too few samples to compute it."""
 
     move: float
     """The mean distance that an agent covers in a step."""
     straightness: float
-    """Its speed over four steps, as a share of that over one. Jitter has about a quarter."""
+    """The speed over four steps divided by that over one. Pure jitter gives about 0.25."""
     distance: float
     """The median distance between the tracks of two agents."""
 
     @classmethod
     def of(cls, timeline: Timeline) -> Magnitude:
         tracks, bounds = timeline.tracks, timeline.rows
-        rows = _some(len(tracks.frame))
+        rows = _spread(len(tracks.frame))
         agent = tracks.agent[rows]
 
         def speed(steps: int) -> float:
-            later = np.minimum(rows + steps * timeline.lag[agent], bounds[agent + 1] - 1)
+            later = np.minimum(
+                rows + steps * timeline.samples_per_step[agent], bounds[agent + 1] - 1
+            )
             frames = tracks.frame[later] - tracks.frame[rows]
             unbroken = frames <= 2 * (later - rows) * timeline.interval[agent]
             moves = np.hypot(*(tracks.positions[later] - tracks.positions[rows]).T)
             return float(moves[unbroken].sum() / max(frames[unbroken].sum(dtype=float), 1))
 
         agents = np.flatnonzero(np.diff(bounds))
-        pairs = np.column_stack([agents[:-1], agents[1:]])[_some(len(agents) - 1)]
+        pairs = np.column_stack([agents[:-1], agents[1:]])[_spread(len(agents) - 1)]
         if (together := np.diff(timeline.scene[pairs])[:, 0] == 0).any():
             pairs = pairs[together]
         middles = tracks.positions[(bounds[pairs] + bounds[pairs + 1]) // 2]
@@ -52,21 +54,22 @@ class Magnitude:
             float(np.median(distances)) if len(pairs) else 0.0,
         )
 
-    def factor_over(self, usual: Magnitude) -> float | None:
-        """Return the factor by which moves and distances alike differ, if it is suspect."""
+    def suspect_factor(self, usual: Magnitude) -> float | None:
+        """Return the factor by which moves and distances differ, if it suggests a wrong unit."""
         if not (self.move and usual.move):
             return None
         ratios = [self.move / usual.move]
         if self.distance and usual.distance:
             ratios.append(self.distance / usual.distance)
         factor = math.prod(ratios) ** (1 / len(ratios))
-        if factor > SUSPECT and min(ratios) > SUSPECT / 2:
+        if factor > SUSPECT_FACTOR and min(ratios) > SUSPECT_FACTOR / 2:
             return factor
-        # Agents that stand still have small moves too, but those lead nowhere.
-        travel = len(ratios) > 1 and self.straightness > 0.75 * usual.straightness
-        return factor if travel and factor < 1 / SUSPECT and max(ratios) < 2 / SUSPECT else None
+        # Agents that stand still have small moves too, but a low straightness.
+        travels = len(ratios) > 1 and self.straightness > 0.75 * usual.straightness
+        smaller = factor < 1 / SUSPECT_FACTOR and max(ratios) < 2 / SUSPECT_FACTOR
+        return factor if travels and smaller else None
 
 
-def _some(count: int) -> Ints:
-    """Return evenly spread indices. A fixed stride could fall in step with the tracks' length."""
-    return np.linspace(0, count - 1, max(0, min(count, SAMPLES))).astype(np.int64)
+def _spread(count: int) -> Ints:
+    """Return evenly spread indices. A fixed stride could alias with the tracks' length."""
+    return np.linspace(0, count - 1, max(0, min(count, MAX_SAMPLES))).astype(np.int64)

@@ -1,4 +1,4 @@
-"""A recorded place, from which scenes are cut anew for a shift or for adaptation."""
+"""Cut new scenes from a place's recordings, for a shift or for adaptation."""
 
 from __future__ import annotations
 
@@ -9,25 +9,26 @@ import numpy as np
 
 from shiftlab.core.errors import DataError
 from shiftlab.envs.scenes import Scenes
-from shiftlab.envs.tracks.known import Known
-from shiftlab.envs.tracks.overlap import Fingerprint
+from shiftlab.envs.tracks.overlap import Fingerprint, Known
 from shiftlab.envs.tracks.timeline import Timeline, check_upsampling
 from shiftlab.envs.tracks.windows import Cutter, Windows
 
-RECORDED_KNOBS = ("density", "speed")
+RECORDED_PARAMS = ("density", "speed")
 
 
 @dataclass(frozen=True)
-class Recorded:
+class RecordedPlace:
+    """The recordings of one place. Calling it returns scenes, as a simulator would."""
+
     timelines: Sequence[Timeline]
     cutter: Cutter
     scenes: Callable[[Windows], Scenes] = Windows.scenes
-    tuned_on: Fingerprint | None = None
-    """Tracks that a model was adapted on. The later half is without them."""
+    adapted_on: Fingerprint | None = None
+    """Tracks that a model was adapted on. They are removed from the later half."""
 
-    def __call__(self, part: str, knobs: Mapping[str, float]) -> Scenes:
-        """Cut a part. `speed` plays it faster or slower, and `density` leaves out agents."""
-        density, speed = knobs.get("density", 1), knobs.get("speed", 1)
+    def __call__(self, part: str, params: Mapping[str, float]) -> Scenes:
+        """Return a part's scenes. `speed` scales the playback, and `density` drops agents."""
+        density, speed = params.get("density", 1), params.get("speed", 1)
         if density > 1:
             raise DataError("A recording cannot be made denser: density must be at most 1")
         found = []
@@ -42,22 +43,22 @@ class Recorded:
         return Scenes.concatenate(found)
 
     def part(self, part: str) -> list[Timeline]:
-        """Return the `early` or the `late` half of each recording, or for any other part all."""
+        """Return the `early` or `late` half of each recording, or all of it for other parts."""
         if part not in ("early", "late"):
             return list(self.timelines)
         halves = []
         for timeline in self.timelines:
             is_early = timeline.tracks.frame < self._middle(timeline)
             early, late = timeline.where(is_early), timeline.where(~is_early)
-            halves.append(early if part == "early" else self._unseen(late, early))
+            halves.append(early if part == "early" else self._without_copies(late, early))
         return halves
 
-    def _unseen(self, late: Timeline, early: Timeline) -> Timeline:
-        """Take out of a later half what the earlier one has too, and what was tuned on."""
+    def _without_copies(self, late: Timeline, early: Timeline) -> Timeline:
+        """Remove from the later half any copies of the earlier half and of `adapted_on`."""
         known = Known.of([early]).fingerprint
         if known.curved().overlaps(Fingerprint.of([late], known.cell).curved()):
             late = late.where(~known.covers(late))
-        return late.where(~self.tuned_on.covers(late)) if self.tuned_on else late
+        return late.where(~self.adapted_on.covers(late)) if self.adapted_on else late
 
     def _middle(self, timeline: Timeline) -> float:
         """Return the frame that has about as many scenes before it as after it."""

@@ -1,7 +1,7 @@
-"""Tracks cut at their gaps, and interpolation within the pieces.
+"""Split tracks at their gaps, and interpolate within the pieces.
 
-Every window, for training or for a forecast, gets its positions from `Segments.positions`. A past
-is interpolated between samples up to its last observed moment, so it cannot depend on a later one.
+Every window, for training or for a forecast, gets its positions from `Segments.positions`. The past
+is interpolated only from samples up to the last observed moment, so the future cannot leak into it.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from shiftlab.envs.scenes import Flags, Floats, Ints, offsets_of
-from shiftlab.envs.tracks.timeline import LATE_SAMPLE, Timeline
+from shiftlab.envs.tracks.timeline import GAP_INTERVALS, Timeline
 
 JITTER = 0.05
 """A whole step counts as missing even if the next sample is early by this share of an interval."""
@@ -20,13 +20,13 @@ ROUNDING = 1e-5
 
 
 class Segments:
-    """A segment is a stretch of one agent's samples in which no whole step is missing."""
+    """Tracks split into segments: runs of one agent's samples in which no step is missing."""
 
     def __init__(self, timeline: Timeline, usable: Flags | None = None) -> None:
         """Samples that are not `usable` each form a segment of their own."""
         self.timeline, self.tracks, self.step = timeline, timeline.tracks, timeline.step
         interval, agent = timeline.interval, self.tracks.agent
-        reach = np.maximum(LATE_SAMPLE * interval, self.step + (1 - JITTER) * interval)
+        reach = np.maximum(GAP_INTERVALS * interval, self.step + (1 - JITTER) * interval)
         self.gaps = np.diff(self.tracks.frame)
         self.joined = (agent[1:] == agent[:-1]) & (self.gaps < reach[agent[1:]])
         """[N - 1]: whether the next row is in the same segment."""
@@ -42,7 +42,7 @@ class Segments:
 
     @cached_property
     def axis(self) -> Floats:
-        """[N]: each sample's time on an axis on which all segments lie one after another."""
+        """[N]: each sample's time on a common axis, on which the segments follow one another."""
         return offsets_of(np.where(self.joined, self.gaps, 1)).astype(np.float64)
 
     def of(self, rows: Ints) -> Ints:
@@ -62,8 +62,8 @@ class Segments:
     def positions(self, times: Floats, earliest: Floats, latest: Floats) -> Floats:
         """Return positions [A, T, 2] at ascending times [A, T] on the axis.
 
-        Only the stretch from `earliest` to `latest`, [A], is read. After it, an agent moves on as
-        in its last step, and before it at its mean velocity.
+        Only samples from `earliest` to `latest`, [A], are read. Later positions are extrapolated at
+        the last step's velocity, and earlier ones at the mean velocity.
         """
         inside = times.clip(earliest[:, None], latest[:, None])
         points = np.interp(inside, self.axis, self._points)
@@ -76,7 +76,7 @@ class Segments:
         return np.asarray(points.view(np.float64).reshape(*times.shape, 2))
 
     def features(self, times: Floats, earliest: Floats, latest: Floats) -> Floats:
-        """Return features [A, T, C] in the same way. Outside the stretch they are constant."""
+        """Return features [A, T, C] likewise. They are extrapolated as constants."""
         inside = times.clip(earliest[:, None], latest[:, None])
         found = np.empty((*times.shape, len(self._channels)))
         for index, values in enumerate(self._channels):
@@ -89,7 +89,7 @@ class Segments:
 
     @cached_property
     def _points(self) -> np.ndarray:
-        """As complex numbers, so that one search serves both axes."""
+        """The positions as complex numbers, so that one `np.interp` handles x and y."""
         return np.ascontiguousarray(self.tracks.positions, np.float64).view(np.complex128)[:, 0]
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Tracks together with the step at which they are to be cut into windows."""
+"""Tracks together with the step at which windows sample them."""
 
 from __future__ import annotations
 
@@ -13,31 +13,31 @@ from shiftlab.envs.scenes import Flags, Floats, Ints, Scenes, offsets_of
 from shiftlab.envs.tracks.tracks import Tracks
 
 STEP = 2**20
-"""Frames in a step, once recordings of any rate are joined."""
-MOST_STEPS = 2**42
-MOST_UPSAMPLING = 20
-LATE_SAMPLE = 1.5
-"""No sample is missing between two that are less than this many of an agent's intervals apart."""
+"""Frames per step in a concatenated timeline, whatever the rates of its recordings."""
+MAX_STEPS = 2**42
+MAX_UPSAMPLING = 20
+GAP_INTERVALS = 1.5
+"""Two samples that are fewer than this many intervals apart have none missing between them."""
 
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """The samples are as they were recorded. Only a window interpolates between them."""
+    """The recorded samples of G agents, and the step of their windows. Nothing is resampled."""
 
     tracks: Tracks
-    """Sorted. Its agents are indices into the two arrays below."""
+    """Sorted. Its agents are indices into `interval` and `scene`."""
     step: float
     """Frames between two positions of a window."""
     interval: Floats
     """[G]: the usual frames between two samples of each agent."""
     scene: Ints
-    """[G], in order. Agents of different scenes never meet."""
+    """[G], ascending: each agent's scene. Agents of different scenes are never in one window."""
     shared_clock: bool = False
     """Whether its scenes are overlapping cuts of one recording, and so must keep their frames."""
 
     @classmethod
     def of(cls, tracks: Tracks, step: float | None = None) -> Timeline:
-        """Take one scene whose agents all have one rate. By default, that is also the step."""
+        """Wrap one scene whose agents share a sampling interval, which is the default step."""
         tracks = tracks.sorted()
         interval = tracks.frame_step()
         check_upsampling(tracks.name, interval, step or interval)
@@ -47,43 +47,38 @@ class Timeline:
 
     @classmethod
     def of_scenes(cls, scenes: Scenes) -> Timeline:
-        """Take each window as a track of its own."""
+        """Treat each agent's window as a separate track."""
         agent, frame = np.indices(scenes.positions.shape[:2]).reshape(2, -1)
         tracks = Tracks("", frame, agent, scenes.positions.reshape(-1, 2))
         scene = np.repeat(np.arange(len(scenes)), scenes.sizes)
         return cls(tracks, 1, np.ones(scenes.agents), scene)
 
     @classmethod
-    def end_to_end(cls, name: str, parts: Sequence[Timeline], period: int = 1) -> Timeline:
-        """Join all scenes, with a gap after each. Each starts on a multiple of `period` steps."""
+    def concatenate(cls, name: str, parts: Sequence[Timeline], period: int = 1) -> Timeline:
+        """Join all scenes in time, with gaps. Each starts on a multiple of `period` steps."""
         frames, agents, scenes = [], [], []
         steps = agent_count = scene_count = 0
         for part in parts:
             frame, scene, (first, last) = part.tracks.frame, part.scene, part.bounds
             spans = _whole_steps(last - first, part.step, period)
-            if steps + spans.sum(dtype=float) > MOST_STEPS:
+            if steps + spans.sum(dtype=float) > MAX_STEPS:
                 raise DataError(
-                    f"{part.tracks.name} spans over {MOST_STEPS:,} steps. Check its frames"
+                    f"{part.tracks.name} spans over {MAX_STEPS:,} steps. Check its frames"
                 )
             if part.shared_clock:
                 first, scene = first.min(keepdims=True), np.zeros_like(scene)
                 spans = _whole_steps(last.max() - first, part.step, period)
             origin, start = first[scene], (steps + offsets_of(spans)[scene]) * STEP
-            frame = _in_steps(frame - origin[part.tracks.agent], part.step)
+            frame = _rescaled(frame - origin[part.tracks.agent], part.step)
             frames.append(frame + start[part.tracks.agent])
             agents.append(part.tracks.agent + agent_count)
             scenes.append(part.scene + scene_count)
             steps, agent_count = steps + int(spans.sum()), agent_count + len(part.scene)
             scene_count += len(part.bounds[0])
         positions = _joined([part.tracks.positions for part in parts])
-        features = [part.tracks.features for part in parts if part.tracks.features is not None]
-        tracks = Tracks(
-            name,
-            _joined(frames),
-            _joined(agents),
-            positions,
-            _joined(features) if features else None,
-        )
+        present = [part.tracks.features for part in parts if part.tracks.features is not None]
+        features = _joined(present) if present else None
+        tracks = Tracks(name, _joined(frames), _joined(agents), positions, features)
         interval = np.concatenate([part.interval / part.step * STEP for part in parts])
         return cls(tracks, STEP, interval, np.concatenate(scenes))
 
@@ -106,33 +101,33 @@ class Timeline:
         return first, last
 
     @property
-    def lag(self) -> Ints:
+    def samples_per_step(self) -> Ints:
         """[G]: how many of an agent's samples make about one step."""
         return np.maximum(1, np.round(self.step / self.interval)).astype(np.int64)
 
-    def apart(self) -> Ints:
-        """Return each row's frame on a clock on which no two scenes share a moment."""
+    def disjoint_frames(self) -> Ints:
+        """Return each row's frame, offset by scene so that no two scenes overlap in time."""
         first, last = self.bounds
         shift = offsets_of(last - first + 2 * int(self.interval.max(initial=self.step) + 1))
         return np.asarray(self.tracks.frame + (shift[:-1] - first)[self.scene][self.tracks.agent])
 
 
 def intervals_of(tracks: Tracks, usual: float, step: float) -> Floats:
-    """Return each agent's interval: the usual one, unless it is steadily sampled more slowly."""
+    """Return each agent's sampling interval: `usual`, unless its own is consistently longer."""
     gaps, same = np.diff(tracks.frame), np.diff(tracks.agent) == 0
     samples = np.bincount(tracks.agent)
     intervals = np.full(len(samples), float(usual))
-    long = np.flatnonzero(same & (gaps >= LATE_SAMPLE * usual))
+    long = np.flatnonzero(same & (gaps >= GAP_INTERVALS * usual))
     counts = np.bincount(tracks.agent[long], minlength=len(samples))
     if (slow := (counts >= 3) & (counts > 0.9 * (samples - 1))).any():
         long = long[np.lexsort((gaps[long], tracks.agent[long]))]
         own = gaps[long[(offsets_of(counts)[:-1] + (counts - 1) // 2)[slow]]]
-        intervals[slow] = np.where(own > MOST_UPSAMPLING * step, usual, own)
+        intervals[slow] = np.where(own > MAX_UPSAMPLING * step, usual, own)
     return intervals
 
 
 def check_upsampling(name: str, interval: float, step: float) -> None:
-    if interval > MOST_UPSAMPLING * step:
+    if interval > MAX_UPSAMPLING * step:
         raise DataError(
             f"{name}: its samples are {interval / step:.3g} steps apart, too far to "
             "interpolate. Check data.step and data.rate"
@@ -140,13 +135,13 @@ def check_upsampling(name: str, interval: float, step: float) -> None:
 
 
 def _whole_steps(frames: Ints, step: float, period: int) -> Ints:
-    """Return the steps that these spans take up, with a gap, as multiples of `period`."""
-    steps = np.minimum(frames // step, MOST_STEPS).astype(np.int64)
+    """Return the length of each span in steps, plus a gap, rounded up to a multiple of `period`."""
+    steps = np.minimum(frames // step, MAX_STEPS).astype(np.int64)
     return np.asarray(((steps + 1) // period + 1) * period)
 
 
-def _in_steps(frames: Ints, step: float) -> Ints:
-    """Count in `STEP`ths of a step. Frames that are whole steps apart remain exactly so."""
+def _rescaled(frames: Ints, step: float) -> Ints:
+    """Rescale frames to `STEP` per step. Differences of whole steps stay exact."""
     if step == 1:
         return frames * STEP
     index, phase = np.divmod(frames, int(step) if step % 1 == 0 else step)

@@ -1,4 +1,4 @@
-"""Recorded domains, cut in time into parts that share no sample."""
+"""Split recorded domains in time, into parts that share no sample."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 from shiftlab.core.errors import DataError
 from shiftlab.envs.scenes import Flags, offsets_of
 from shiftlab.envs.tracks.overlap import Fingerprint, likeliest_originals
-from shiftlab.envs.tracks.timeline import MOST_STEPS, MOST_UPSAMPLING, STEP, Timeline
+from shiftlab.envs.tracks.timeline import MAX_STEPS, MAX_UPSAMPLING, STEP, Timeline
 from shiftlab.envs.tracks.windows import Windows
 
 TEST_SHARE = 0.2
@@ -23,13 +23,15 @@ Key = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Part:
+class SplitPart:
+    """The training, validation or test part of one domain."""
+
     windows: Windows
     begin: int = 0
-    end: int = MOST_STEPS * STEP
-    """The frames that they lie between."""
+    end: int = MAX_STEPS * STEP
+    """The windows lie in the frames from `begin` up to `end`."""
     copied: Flags | np.bool_ = np.False_
-    """The rows there that an earlier part has too."""
+    """A mask of the rows in that range that are copies from an earlier part."""
 
     @property
     def inside(self) -> Flags:
@@ -42,41 +44,46 @@ class Part:
 
 
 @dataclass
-class Parts:
-    train: dict[str, Part] = field(default_factory=dict)
-    validation: dict[str, Part] = field(default_factory=dict)
-    test: dict[str, Part] = field(default_factory=dict)
+class TimeSplit:
+    """The parts of all domains, by name."""
+
+    train: dict[str, SplitPart] = field(default_factory=dict)
+    validation: dict[str, SplitPart] = field(default_factory=dict)
+    test: dict[str, SplitPart] = field(default_factory=dict)
     ends: list[str] = field(default_factory=list)
-    """The test domains that are the ends of training tracks."""
+    """The test domains that are the last part of a training recording."""
     left_out: Counter[str] = field(default_factory=Counter)
-    known: list[Fingerprint] = field(default_factory=list)
-    """Of the tracks that train or validate."""
+    fingerprints: list[Fingerprint] = field(default_factory=list)
+    """Of the training and validation tracks."""
 
     @classmethod
     def of(
         cls, domains: Mapping[Key, Windows], cell: float, share: float, gap: int | None
-    ) -> Parts:
-        """Cut the `share` that validates off each training domain. These come first.
+    ) -> TimeSplit:
+        """Split the last `share` off each training domain, for validation.
 
-        Where a training and a test domain are twins, the test takes only its end, and training all
-        before that. Any other tracks that occur twice are refused.
+        Training domains must come first in `domains`. A test domain with the same windows as a
+        training domain gets only their last `TEST_SHARE`. Other copied tracks raise a `DataError`.
         """
-        twins, parts = _twins(domains), cls()
-        halved = {twin for key, twin in twins.items() if key[0] == "test" and twin[0] == "train"}
-        prints: dict[Key, Fingerprint] = {}
-        cuts: dict[int, list[Part]] = {}
+        originals, parts = _originals(domains), cls()
+        tested = {original for key, original in originals.items() if key[0] == "test"}
+        fingerprints: dict[Key, Fingerprint] = {}
+        cuts: dict[int, list[SplitPart]] = {}
         for key, whole in domains.items():
-            (kind, name), twin = key, twins[key]
-            if twin[0] == "test":
-                parts.test[name], prints[key] = Part(whole), Fingerprint.of([whole.timeline], cell)
+            (kind, name), original = key, originals[key]
+            if original[0] == "test":
+                parts.test[name], fingerprints[key] = (
+                    SplitPart(whole),
+                    Fingerprint.of([whole.timeline], cell),
+                )
                 continue
             if id(whole) not in cuts:
-                cut = _cut(Part(whole), share, gap, twin in halved)
+                cut = _cut(SplitPart(whole), share, gap, original in tested)
                 own = [Fingerprint.of([each.timeline], cell) for each in cut]
                 cuts[id(whole)] = kept = _without_repeats(cut, own)
-                if key == twin:
-                    prints[key] = Fingerprint.union(own)
-                    parts.known += own[:2]
+                if key == original:
+                    fingerprints[key] = Fingerprint.union(own)
+                    parts.fingerprints += own[:2]
                 if kind == "train":
                     before, after = (sum(len(p.windows.rows) for p in ps) for ps in (cut, kept))
                     parts.left_out.update(gap=len(whole.rows) - before, recurring=before - after)
@@ -85,47 +92,47 @@ class Parts:
             else:
                 parts.test[name] = cuts[id(whole)][2]
                 parts.ends.append(name)
-        _refuse_copies(prints)
+        _reject_copies(fingerprints)
         return parts
 
 
-def _twins(domains: Mapping[Key, Windows]) -> dict[Key, Key]:
-    """Return for each domain the training domain that it is a twin of, or else itself.
+def _originals(domains: Mapping[Key, Windows]) -> dict[Key, Key]:
+    """Map each domain to the first training domain with the same windows, or else to itself.
 
-    Twins are one domain, or the same windows with other features. Cuts fall alike in them.
+    Windows are the same if they are one object, or differ only in their features.
     """
     firsts: dict[object, Key] = {}
-    twins: dict[Key, Key] = {}
+    originals: dict[Key, Key] = {}
     seen: set[tuple[object, bytes]] = set()
-    several = len(set(map(id, domains.values()))) > 1  # or there is nothing to compare hashes with
+    several = len(set(map(id, domains.values()))) > 1  # a single domain needs no hashing
     for key, windows in domains.items():
-        twin, tracks = firsts.get(id(windows)), windows.timeline.tracks
-        if twin is None and several and tracks.features is not None and tracks.features.size:
+        original, tracks = firsts.get(id(windows)), windows.timeline.tracks
+        if original is None and several and tracks.features is not None and tracks.features.size:
             shape = _digest(windows.moment, tracks.frame, tracks.positions)
             if (shape, values := _digest(tracks.features)) not in seen:
-                twin = firsts.get(shape)
+                original = firsts.get(shape)
             if key[0] == "train":
                 firsts.setdefault(shape, key)
                 seen.add((shape, values))
-        twins[key] = twin or key
+        originals[key] = original or key
         if key[0] == "train":
-            firsts[id(windows)] = twins[key]
-    return twins
+            firsts[id(windows)] = originals[key]
+    return originals
 
 
 def _digest(*arrays: np.ndarray) -> bytes:
     return b"".join(hashlib.sha256(np.ascontiguousarray(each).data).digest() for each in arrays)
 
 
-def _refuse_copies(prints: Mapping[Key, Fingerprint]) -> None:
-    keys, own = list(prints), list(prints.values())
-    trained = Fingerprint.union([each for key, each in prints.items() if key[0] == "train"])
+def _reject_copies(fingerprints: Mapping[Key, Fingerprint]) -> None:
+    keys, own = list(fingerprints), list(fingerprints.values())
+    trained = Fingerprint.union([each for key, each in fingerprints.items() if key[0] == "train"])
     for key, index in zip(keys, likeliest_originals(own), strict=True):
         if index is None:
             continue
         named = keys[index][0] == "train"
-        if (named and prints[key].overlaps(own[index])) or (
-            key[0] == "test" and prints[key].overlaps(trained)
+        if (named and fingerprints[key].overlaps(own[index])) or (
+            key[0] == "test" and fingerprints[key].overlaps(trained)
         ):
             other = f"data.{'.'.join(keys[index])}" if named else "data.train"
             raise DataError(
@@ -134,16 +141,16 @@ def _refuse_copies(prints: Mapping[Key, Fingerprint]) -> None:
             )
 
 
-def _cut(whole: Part, share: float, gap: int | None, tested: bool) -> list[Part]:
-    """Return the parts that train and validate, and if it is `tested` its end."""
+def _cut(whole: SplitPart, share: float, gap: int | None, tested: bool) -> list[SplitPart]:
+    """Return the training and validation parts, and a test part after them if `tested`."""
     if not tested:
         return list(_cut_off(whole, share, gap))
     early, late = _cut_off(whole, TEST_SHARE, gap)
     return [*_cut_off(early, share, gap), late]
 
 
-def _cut_off(whole: Part, share: float, gap: int | None) -> tuple[Part, Part]:
-    """Return the windows before a gap, and the share of the scenes that follows it."""
+def _cut_off(whole: SplitPart, share: float, gap: int | None) -> tuple[SplitPart, SplitPart]:
+    """Split off the last `share` of the scenes, with a gap before them."""
     windows, start = whole.windows, whole.windows.start
     count, frame = len(start), windows.timeline.tracks.frame
     first = start[count - max(1, round(share * count))]
@@ -151,7 +158,7 @@ def _cut_off(whole: Part, share: float, gap: int | None) -> tuple[Part, Part]:
     length = windows.observe + windows.predict
     late, early = start >= first, start + length + gap <= first
     # An interpolated window also depends on the samples just outside it.
-    near = np.abs(start - first) < length + 4 * MOST_UPSAMPLING
+    near = np.abs(start - first) < length + 4 * MAX_UPSAMPLING
     close = windows.where(near)
     begins, ends = close.spans()
     boundary = int(min(first * STEP, frame[begins[np.repeat(late[near], close.sizes)]].min()))
@@ -162,24 +169,22 @@ def _cut_off(whole: Part, share: float, gap: int | None) -> tuple[Part, Part]:
             f"{count} scenes, and none ends before the gap to the last {share:.0%}. Add data, or "
             "lower data.observe, data.predict or data.gap"
         )
-    return Part(windows.where(early), whole.begin, boundary), Part(
-        windows.where(late), boundary, whole.end
-    )
+    before = SplitPart(windows.where(early), whole.begin, boundary)
+    return before, SplitPart(windows.where(late), boundary, whole.end)
 
 
-def _without_repeats(parts: list[Part], prints: list[Fingerprint]) -> list[Part]:
-    """Take out of each later part what an earlier one has too, under other frames or ids."""
+def _without_repeats(parts: list[SplitPart], fingerprints: list[Fingerprint]) -> list[SplitPart]:
+    """Remove from each part the tracks that an earlier one has under other frames or ids."""
     kept = parts[:1]
     for index, part in enumerate(parts[1:], start=1):
-        if Fingerprint.union(prints[:index]).curved().overlaps(prints[index].curved()):
+        if Fingerprint.union(fingerprints[:index]).curved().overlaps(fingerprints[index].curved()):
             earlier = [each.timeline for each in parts[:index]]
-            known = Fingerprint.of(earlier, prints[0].cell, whole=True)
-            part = _without(part, known)
+            part = _without(part, Fingerprint.of(earlier, fingerprints[0].cell, whole=True))
         kept.append(part)
     return kept
 
 
-def _without(part: Part, known: Fingerprint) -> Part:
+def _without(part: SplitPart, known: Fingerprint) -> SplitPart:
     windows, (first, last) = part.windows, part.windows.spans()
     copied = part.inside
     copied[copied] = known.covers(part.timeline)

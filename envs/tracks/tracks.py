@@ -1,4 +1,4 @@
-"""Whole recordings, as rows of sightings."""
+"""The samples of a whole recording, one per row."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from shiftlab.envs.scenes import Flags, Floats, Ints
 
 @dataclass(frozen=True, eq=False)
 class Tracks:
-    """N sightings of agents in one recording, at most one for each agent and frame."""
+    """N samples of the agents in one recording, at most one for each agent and frame."""
 
     name: str
     frame: Ints
@@ -24,14 +24,14 @@ class Tracks:
     """[N, C], with NaN for a missing value."""
 
     def where(self, keep: Flags | Ints) -> Tracks:
-        """Return the sightings for which `keep` holds, or those that it lists."""
+        """Return the rows that a mask or an array of indices selects."""
         rows = np.flatnonzero(keep) if keep.dtype == bool else keep
         features = None if self.features is None else self.features.take(rows, 0)
         positions = self.positions.take(rows, 0)
         return Tracks(self.name, self.frame[rows], self.agent[rows], positions, features)
 
     def order(self) -> Ints:
-        """Return the rows by agent, and then by frame."""
+        """Return the indices that sort the rows by agent, and then by frame."""
         if self._is_sorted():
             return np.arange(len(self.frame))
         span = int(np.ptp(self.frame)) + 1
@@ -43,13 +43,13 @@ class Tracks:
         return self if self._is_sorted() else self.where(self.order())
 
     def complete(self) -> Flags:
-        """Tell which sightings have all their features."""
+        """Return a mask of the samples that have all their features."""
         if self.features is None or not self.features.size:
             return np.ones(len(self.frame), bool)
         return np.asarray(~np.isnan(self.features).any(1))
 
     def gaps(self) -> Ints:
-        """Return the frames between each two consecutive sightings of an agent."""
+        """Return the frames between consecutive samples of each agent."""
         tracks = self.sorted()
         return np.diff(tracks.frame).compress(np.diff(tracks.agent) == 0)
 

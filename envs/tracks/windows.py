@@ -1,4 +1,4 @@
-"""The windows that are cut from a recording."""
+"""Cut a recording into sliding windows of observed and predicted steps."""
 
 from __future__ import annotations
 
@@ -7,25 +7,26 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shiftlab.envs.scenes import Flags, Floats, Ints, Scenes, offsets_of
-from shiftlab.envs.tracks.moments import moments_of
+from shiftlab.envs.scenes import Flags, Floats, Ints, Scenes, members_of, offsets_of
 from shiftlab.envs.tracks.segments import JITTER, ROUNDING, Segments
 from shiftlab.envs.tracks.timeline import Timeline
 
-POINTS_AT_ONCE = 500_000
+CHUNK_POINTS = 500_000
+SIMULTANEOUS = 0.1
+"""Samples that are within this share of an interval count as simultaneous."""
 
 
 @dataclass(frozen=True)
 class Windows:
-    """Where the scenes of a recording lie, before their positions are copied."""
+    """S scenes with A agents in all, as indices into a recording. `scenes` copies them out."""
 
     segments: Segments
     rows: Ints
     """[A]: each agent's latest sample at the last observed moment, scene by scene."""
     sizes: Ints
-    """[S]"""
+    """[S]: the number of agents in each scene."""
     moment: Ints
-    """[S]: the frame of that moment."""
+    """[S]: the frame of each scene's last observed moment."""
     observe: int
     predict: int
     left_out: Counter[str]
@@ -38,20 +39,15 @@ class Windows:
     def start(self) -> Ints:
         """[S]: each scene's first step."""
         step = self.timeline.step
-        return (self.moment // (int(step) if step % 1 == 0 else step)).astype(np.int64) - (
-            self.observe - 1
-        )
-
-    def every(self, count: int) -> Windows:
-        """Keep one scene in so many."""
-        return self.without(np.arange(len(self.sizes)) % count != 0, "thinned")
+        last_observed = self.moment // (int(step) if step % 1 == 0 else step)
+        return last_observed.astype(np.int64) - (self.observe - 1)
 
     def where(self, keep: Flags) -> Windows:
         rows = self.rows[np.repeat(keep, self.sizes)]
         return replace(self, rows=rows, sizes=self.sizes[keep], moment=self.moment[keep])
 
     def without(self, scenes: Flags, reason: str) -> Windows:
-        """Leave out these scenes, and count their windows."""
+        """Drop the masked scenes, and count their agents in `left_out` under `reason`."""
         lost = Counter({reason: int(self.sizes[scenes].sum())})
         return replace(self.where(~scenes), left_out=self.left_out + lost)
 
@@ -89,7 +85,7 @@ class Windows:
     def _interpolate(self, positions: Floats, features: Floats, ahead: Floats) -> None:
         segments, observe, now = self.segments, self.observe, self._now()
         segment, order = segments.of(self.rows), np.argsort(self.rows, kind="stable")
-        for part in np.array_split(order, 1 + positions[..., 0].size // POINTS_AT_ONCE):
+        for part in np.array_split(order, 1 + positions[..., 0].size // CHUNK_POINTS):
             first, end = (segments.offsets[segment[part] + n] for n in (0, 1))
             earliest, seen, latest = (segments.axis[r] for r in (first, self.rows[part], end - 1))
             past, future = np.split(now[part, None] + ahead, [observe], axis=1)
@@ -101,46 +97,42 @@ class Windows:
 
 @dataclass(frozen=True)
 class Cutter:
+    """The length, stride and minimum size of the scenes to cut from a recording."""
+
     observe: int
     predict: int
     min_agents: int = 1
     stride: int = 1
 
     def windows(self, timeline: Timeline) -> Windows:
-        """Start a scene every `stride` steps, with the agents that are seen all through it."""
+        """Start a scene every `stride` steps, with the agents that are present throughout."""
         segments, left_out = Segments(timeline), Counter[str]()
-        rows, moments = moments_of(segments, self.stride, self.observe - 1)
+        rows, moments = _moments(segments, self.stride, self.observe - 1)
         segment = segments.of(rows)
         has_past, has_future = self._covered(segments, rows, moments, segment)
         whole = np.flatnonzero(has_past & has_future)
         left_out["incomplete"] = int(has_past.sum()) - len(whole)
-        left_out["short"] = int(
-            (np.bincount(segment[whole], None, len(segments.offsets) - 1) == 0).sum()
-        )
+        per_segment = np.bincount(segment[whole], minlength=len(segments.offsets) - 1)
+        left_out["short"] = int((per_segment == 0).sum())
         rows, moments, segment = rows[whole], moments[whole], segment[whole]
         if not timeline.tracks.complete().all():
             filled = self._have_features(segments, rows, moments, segment)
-            rows, moments, left_out["featureless"] = (
-                rows[filled],
-                moments[filled],
-                int((~filled).sum()),
-            )
+            rows, moments = rows[filled], moments[filled]
+            left_out["featureless"] = int((~filled).sum())
 
         order = np.argsort(moments, kind="stable")
         rows, moments = rows[order], moments[order]
         scene = timeline.scene[timeline.tracks.agent[rows]]
         changes = np.flatnonzero((np.diff(moments) != 0) | (np.diff(scene) != 0)) + 1
         edges = np.unique(np.r_[0, changes, len(rows)])
-        sizes, firsts = np.diff(edges), edges[:-1]
-        found = Windows(
-            segments, rows, sizes, moments[firsts], self.observe, self.predict, left_out
-        )
+        sizes, moment = np.diff(edges), moments[edges[:-1]]
+        found = Windows(segments, rows, sizes, moment, self.observe, self.predict, left_out)
         return found.without(sizes < self.min_agents, "lone")
 
     def _covered(
         self, segments: Segments, rows: Ints, moments: Ints, segment: Ints
     ) -> tuple[Flags, Flags]:
-        """Tell whether a segment reaches back far enough from each moment, and ahead."""
+        """Return whether each segment covers the observed steps, and the predicted steps."""
         first, last = segments.offsets[:-1][segment], segments.offsets[1:][segment] - 1
         if not len(segments.off_step):
             return rows - first >= self.observe - 1, last - rows >= self.predict
@@ -149,7 +141,7 @@ class Cutter:
         waited = moments - frame[rows]
 
         def reaches(frames: Ints, nominal: Floats, steps: int) -> Flags:
-            """Enough samples will also do, if jitter has made them less than one interval short."""
+            """Accept a span with enough samples if jitter shortened it by under one interval."""
             span = np.maximum(frames, np.minimum(nominal, frames + (1 - JITTER) * interval))
             return np.asarray(span >= (steps - ROUNDING) * timeline.step)
 
@@ -165,3 +157,65 @@ class Cutter:
             times = (now - back * segments.step).clip(earliest, seen)
             filled &= np.interp(times, axis, incomplete) == 0
         return filled
+
+
+def _moments(segments: Segments, stride: int, phase: int) -> tuple[Ints, Ints]:
+    """Choose the last observed moment of a window for every `stride` steps, aligned to `phase`.
+
+    Return each agent's latest row at each moment, and that moment's frame. A moment is the time of
+    a real sample, so that the past needs no later sample. In a scene that is sampled exactly at the
+    step, each sample is a moment, so agents that are sampled at different phases are not grouped.
+    """
+    timeline, frame = segments.timeline, segments.tracks.frame
+    scene_of, agent = timeline.scene, segments.tracks.agent
+    uneven = np.zeros(scene_of.max(initial=0) + 1, bool)
+    uneven[scene_of[agent[segments.off_step]]] = True
+    resampled = uneven[scene_of][agent]
+    rows = np.flatnonzero(~resampled)
+    if stride > 1:
+        rows = rows[(frame[rows] // timeline.step - phase) % stride == 0]
+    if not uneven.any():
+        return rows, frame[rows]
+    others, moments = _shared_moments(segments, resampled, stride, phase)
+    return np.append(rows, others), np.append(frame[rows], moments)
+
+
+def _shared_moments(
+    segments: Segments, resampled: Flags, stride: int, phase: int
+) -> tuple[Ints, Ints]:
+    """Use a scene's first sample in each period as the moment of all agents that are present."""
+    timeline, tracks, step = segments.timeline, segments.tracks, segments.step
+    ticks, tick_of = _ranked(timeline.disjoint_frames())
+    example = np.empty(len(ticks), np.int64)
+    example[tick_of] = np.arange(len(tick_of))
+    frame, agent = tracks.frame[example], tracks.agent[example]
+    scene = timeline.scene[agent]
+    shortest = np.full(scene.max() + 1, step, np.float64)
+    np.minimum.at(shortest, scene, timeline.interval[agent])
+    near = SIMULTANEOUS * shortest[scene]
+
+    period = ((frame + near) / step - phase) // stride
+    opens = np.flatnonzero(np.append(True, (np.diff(period) != 0) | (np.diff(scene) != 0)))
+    chosen = np.zeros(len(ticks), bool)
+    chosen[np.searchsorted(ticks, ticks[opens] + near[opens].astype(np.int64), "right") - 1] = True
+    if stride == 1 and (as_slow := shortest[scene] > 0.99 * step).any():
+        # Here each sampling time is a step, though jitter may put two into one period.
+        rounds = tick_of[1:][segments.joined & (np.diff(tick_of) == 1)]
+        chosen[rounds] |= as_slow[rounds]
+
+    before = np.append(0, np.cumsum(chosen))
+    # A row is its agent's latest one for the moments from its own tick to the agent's next.
+    earlier, counts = before[tick_of], chosen[tick_of].astype(np.int64)
+    np.subtract(earlier[1:], earlier[:-1], out=counts[:-1], where=segments.joined)
+    serving = np.flatnonzero((counts > 0) & resampled)
+    own, rank = members_of(counts[serving])
+    return serving[own], frame[chosen][earlier[serving[own]] + rank]
+
+
+def _ranked(times: Ints) -> tuple[Ints, Ints]:
+    """Return the sorted distinct times, and the index of each time among them."""
+    import pyarrow as pa
+
+    coded = pa.array(times).dictionary_encode()  # hashing is quicker than sorting
+    ticks, rank = np.unique(coded.dictionary.to_numpy(), return_inverse=True)
+    return ticks, rank[coded.indices.to_numpy()]

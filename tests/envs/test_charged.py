@@ -5,27 +5,26 @@ from scipy.integrate import solve_ivp
 
 from shiftlab.core.errors import DataError
 from shiftlab.envs.simulators import cache, particles
-from shiftlab.envs.sources import charged
 from shiftlab.envs.sources.charged import Charged
 
 SMALL = {"scenes": 20, "observe": 4, "predict": 2}
 
 
-def fly(positions, velocities, charges, frames, strength=1.0):
+def integrate(positions, velocities, charges, frames, strength=1.0):
     start = np.array([positions, velocities], dtype=float)[:, None]
-    return particles.fly(start, np.array([charges]), strength, frames)[:, 0]
+    return particles.integrate(start, np.array([charges]), strength, frames)[:, 0]
 
 
 def test_opposite_charges_keep_a_circular_orbit():
     radius, strength = 1.0, 2.0
     speed = np.sqrt(strength / (4 * radius))  # v² / r = strength / (2r)²
-    track, _ = fly([[1, 0], [-1, 0]], [[0, speed], [0, -speed]], [1, -1], 50, strength)
+    track, _ = integrate([[1, 0], [-1, 0]], [[0, speed], [0, -speed]], [1, -1], 50, strength)
     angle = speed / radius * 0.2 * np.arange(1, 51)
     assert np.allclose(track[0], np.column_stack([np.cos(angle), np.sin(angle)]), atol=2e-3)
 
 
 def test_a_neutral_particle_bounces_between_the_walls():
-    track, velocities = fly([[0, 0], [1, 1]], [[3, -1], [0, 0]], [0, 1], 40)
+    track, velocities = integrate([[0, 0], [1, 1]], [[3, -1], [0, 0]], [0, 1], 40)
     unfolded = np.outer(0.2 * np.arange(1, 41), [3, -1])
     assert np.allclose(track[0], 5 - np.abs((unfolded + 5) % 20 - 10), atol=1e-5)
     assert np.allclose(np.abs(velocities[0]), [0.6, 0.2])
@@ -47,11 +46,11 @@ def test_five_particles_follow_an_independent_integrator():
         return np.append(v, ((np.outer(q, q) / cubes)[..., None] * offsets).sum(1))
 
     exact = solve_ivp(change, (0, 0.6), np.append(positions, velocities), rtol=1e-9).y[:10, -1]
-    assert np.allclose(fly(positions, velocities, q, 3)[0, :, -1].ravel(), exact, atol=5e-3)
+    assert np.allclose(integrate(positions, velocities, q, 3)[0, :, -1].ravel(), exact, atol=5e-3)
 
 
 def test_the_force_is_clipped():
-    _, velocities = fly([[0, 0], [1e-3, 0]], [[0, 0], [0, 0]], [1, 1], 1, strength=1000)
+    _, velocities = integrate([[0, 0], [1e-3, 0]], [[0, 0], [0, 0]], [1, 1], 1, strength=1000)
     assert 0 < velocities[1, 0, 0] <= 0.2 * 100 * 0.2
 
 
@@ -59,8 +58,8 @@ def test_scenes_do_not_depend_on_their_lane_or_on_the_processor():
     scenes = Charged(scenes=70).simulate("train", {})
     assert scenes.digest()[:16] == "8c1a5072977ab581"
     start = np.random.default_rng(0).normal(size=(2, 70, 3, 2))
-    together = particles.fly(start, np.ones((70, 3), int), 1, 9)
-    assert np.array_equal(together[:, 66], fly(start[0, 66], start[1, 66], [1, 1, 1], 9))
+    together = particles.integrate(start, np.ones((70, 3), int), 1, 9)
+    assert np.array_equal(together[:, 66], integrate(start[0, 66], start[1, 66], [1, 1, 1], 9))
 
 
 def test_parts_and_seeds_share_no_scene():
@@ -74,7 +73,7 @@ def test_parts_and_seeds_share_no_scene():
     assert len(np.unique(np.concatenate(starts), axis=0)) == 2 * 32 * 5
 
 
-def test_knobs_make_domains_in_a_sweep_file_and_on_request():
+def test_parameters_make_domains_in_a_sweep_file_and_on_request():
     train, test = ["box", " Strength = 2.0"], ["particles=3", "box"]
     dataset = Charged(**SMALL, train=train, test=test, alpha={"train": [1, 2], "test": 4}).load()
     assert list(dataset.train) == ["box/alpha=1", "alpha=2,strength=2"]
@@ -115,13 +114,13 @@ def test_too_much_is_refused_before_it_is_simulated():
     with pytest.raises(ValidationError, match="over the limit"):
         Charged(particles=500)
     with pytest.raises(DataError, match="over the limit"):
-        Charged().make("test", {"particles": 100})
+        Charged().generate("test", {"particles": 100})
 
 
-def test_the_cache_spares_the_simulation_and_survives_damage(monkeypatch, tmp_path):
-    monkeypatch.setattr(charged, "CACHED_FROM", 0)
-    calls, real = [], particles.fly
-    monkeypatch.setattr(particles, "fly", lambda *args: calls.append(1) or real(*args))
+def test_the_cache_avoids_the_simulation_and_survives_damage(monkeypatch, tmp_path):
+    monkeypatch.setattr(Charged, "min_cached_pair_frames", 0)
+    calls, real = [], particles.integrate
+    monkeypatch.setattr(particles, "integrate", lambda *args: calls.append(1) or real(*args))
 
     def digest(**settings):
         return Charged(**SMALL, **settings).simulate("train", {}).digest()
@@ -134,6 +133,6 @@ def test_the_cache_spares_the_simulation_and_survives_damage(monkeypatch, tmp_pa
         path.write_bytes(damaged)
         assert digest() == first
     assert len(calls) == 4
-    monkeypatch.setattr(cache, "LARGEST_CACHE", len(content))
+    monkeypatch.setattr(cache, "MAX_CACHE_BYTES", len(content))
     assert digest(seed=1) != first
     assert len(list(path.parent.iterdir())) == 1

@@ -47,11 +47,11 @@ def test_no_moment_is_on_two_sides_of_a_split(made_up_recordings, holdout):
     splits = EthUcy(holdout=holdout).splits()
     places = [place for place in KNOWN if place != holdout]
     assert list(splits.train)[:4] == places
-    test, spare = splits.test[holdout], splits.maker.make("spare", {})
-    assert len(spare) == sum(len(splits.validation[place]) for place in places)
-    assert not set(spare.recording) & set(test.recording)
+    test, adaptation = splits.test[holdout], splits.generate("adaptation", {})
+    assert len(adaptation) == sum(len(splits.validation[place]) for place in places)
+    assert not set(adaptation.recording) & set(test.recording)
     for scenes in splits.train.values():
-        assert not scenes.overlaps(spare).any()
+        assert not scenes.overlaps(adaptation).any()
         assert not set(scenes.recording) & set(test.recording)
 
 
@@ -69,12 +69,12 @@ def test_a_held_out_place_is_adapted_on_early_and_tested_late(made_up_recordings
         np.savetxt(path, rows)
     dataset = EthUcy(holdout=holdout).load()
     target = dataset.target(holdout + shifts)
-    spare = dataset.spare(target)
-    assert set(spare.recording) == set(dataset.splits.test[holdout].recording)
+    adaptation = dataset.spare(target)
+    assert set(adaptation.recording) == set(dataset.splits.test[holdout].recording)
     for name in (holdout, "speed=0.5", "speed=2"):
         late = dataset.test(dataset.unseen(dataset.domain(name), target))
-        assert spare.positions[..., 0].max() < late.positions[..., 0].min()
-    assert abs(len(dataset.test(dataset.unseen(target, target))) - len(spare)) <= 6
+        assert adaptation.positions[..., 0].max() < late.positions[..., 0].min()
+    assert abs(len(dataset.test(dataset.unseen(target, target))) - len(adaptation)) <= 6
 
 
 def test_a_recording_is_played_faster_and_thinned_but_never_made_denser(made_up_recordings):

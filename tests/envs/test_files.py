@@ -31,7 +31,7 @@ def line(frames, **columns):
     )
 
 
-def sightings(scenes):
+def samples(scenes):
     return set(map(tuple, scenes.positions.reshape(-1, 2).tolist()))
 
 
@@ -64,9 +64,9 @@ def test_adaptation_never_meets_what_it_is_scored_on():
     ).load()
     for dataset, name in ((one, "a"), (one, "noise=0"), (two, "c"), (two, "c/speed=2")):
         target = dataset.target(name)
-        spare, test = dataset.spare(target), dataset.test(dataset.unseen(target, target))
-        assert not sightings(spare) & sightings(test)
-    assert sightings(two.spare(two.target("c"))) < sightings(two.splits.test["c"])
+        adaptation, test = dataset.spare(target), dataset.test(dataset.unseen(target, target))
+        assert not samples(adaptation) & samples(test)
+    assert samples(two.spare(two.target("c"))) < samples(two.splits.test["c"])
     assert str(two.unseen(two.domain("b"), two.target("c"))) == "b"
     with pytest.raises(DataError, match="Say which of b, c is meant, as in b/speed=2"):
         two.domain("speed=2")
@@ -79,8 +79,8 @@ def test_scenes_that_are_overlapping_cuts_of_a_recording_do_not_straddle_a_split
     ]
     dataset = Files(train=saved(pd.concat(cuts))).load()
     train, validation, test = (part["a"] for part in dataset.parts().values())
-    assert not (sightings(train) | sightings(test)) & sightings(validation)
-    assert not sightings(train) & sightings(test)
+    assert not (samples(train) | samples(test)) & samples(validation)
+    assert not samples(train) & samples(test)
     assert train.sizes.max() == scenes_of(whole).select(np.arange(len(train))).sizes.max()
 
 
@@ -100,10 +100,10 @@ def test_a_test_domain_that_holds_training_tracks_is_refused():
 def test_domains_that_differ_only_in_a_feature_are_cut_alike():
     a, b, c = (saved(tracks_table().assign(f=n), f"{n}.csv") for n in range(3))
     splits = Files(train=[a, b], test=c, features="f").load().splits
-    seen = set().union(*map(sightings, splits.train.values()))
-    checked = set().union(*map(sightings, splits.validation.values()))
+    seen = set().union(*map(samples, splits.train.values()))
+    checked = set().union(*map(samples, splits.validation.values()))
     assert not seen & checked
-    assert not (seen | checked) & sightings(splits.test["2"])
+    assert not (seen | checked) & samples(splits.test["2"])
     assert (splits.ends, splits.test["2"].features.min()) == (("2",), 2)
     with pytest.raises(DataError, match="has too"):
         Files(train=[a, b], test=c).load()
@@ -185,7 +185,7 @@ def test_a_domain_is_a_glob_a_folder_or_a_columns_value():
 
 
 def test_a_large_domain_is_thinned_evenly_and_says_so(monkeypatch):
-    monkeypatch.setattr("shiftlab.envs.sources.files.MOST_POINTS", 20 * 400)
+    monkeypatch.setattr("shiftlab.envs.sources.files.MAX_POINTS", 20 * 400)
     saved(line(range(1019)))
     splits = Files(train="a.csv").load().splits
     assert set(np.diff(splits.train["a"].start)) == {3}

@@ -101,7 +101,7 @@ def test_another_frame_numbering_needs_its_rate(monkeypatch):
     for settings, cause in [({}, "Set data.rate"), ({"rate": 0.1}, "too far to interpolate")]:
         with pytest.raises(DataError, match=cause):
             Nba(path=str(folder), **settings, **SHORT).splits()
-    monkeypatch.setattr("shiftlab.envs.sources.nba.MOST_POINTS", 1000)
+    monkeypatch.setattr("shiftlab.envs.sources.nba.MAX_POINTS", 1000)
     with pytest.raises(DataError, match=r"Raise data\.stride"):
         Nba(path=str(folder), rate=25, **SHORT).splits()
 

@@ -8,7 +8,13 @@ from support import trained
 
 from shiftlab.core.errors import DataError
 from shiftlab.envs.sources import orca
-from shiftlab.envs.sources.orca import CHECKSUMS, HEAD_START, Orca, cross, read_published
+from shiftlab.envs.sources.orca import (
+    CHECKSUMS,
+    HEAD_START,
+    Orca,
+    read_published,
+    simulate_crossing,
+)
 from shiftlab.evaluation.scoring import score
 from shiftlab.models.batch import Batch
 
@@ -32,7 +38,7 @@ def statistics(scenes):
 
 @pytest.mark.parametrize("radius", PUBLISHED)
 def test_generated_scenes_match_the_published_ones(radius):
-    speed, *others = statistics(Orca().make("test", {"radius": radius}))
+    speed, *others = statistics(Orca().generate("test", {"radius": radius}))
     assert speed == pytest.approx(PUBLISHED[radius][0], abs=1e-3)
     assert others == pytest.approx(PUBLISHED[radius][1:], rel=0.03)
 
@@ -51,15 +57,15 @@ def test_the_simulator_retraces_the_published_tracks_from_their_starts(real_data
     (path,) = (real_data / "orca" / "val").glob(f"*_{radius}_radius*")
     theirs = read_published(path, 8, 12).positions
     first = (theirs[:, 0] @ [1, 1j]).reshape(-1, 2)
-    ours = cross(first + HEAD_START * first / abs(first), radius, 1.0, 20)
+    ours = simulate_crossing(first + HEAD_START * first / abs(first), radius, 1.0, 20)
     assert np.linalg.norm(ours - theirs, axis=-1).mean() < 1e-4
 
 
 def test_a_model_trained_on_ours_scores_alike_on_theirs(real_data, monkeypatch):
     monkeypatch.setenv("SHIFTLAB_DATA", str(real_data))
-    model = trained("blind", [Orca().make("train", {})], steps=600, jitter=0)
+    model = trained("blind", [Orca().generate("train", {})], steps=600, jitter=0)
     ours, theirs = (
-        score(model.diverse, Batch.of([Orca(published=flag).make("test", {})]), 20)["joint_ade"]
+        score(model.diverse, Batch.of([Orca(published=flag).generate("test", {})]), 20)["joint_ade"]
         for flag in (False, True)
     )
     assert theirs == pytest.approx(ours, rel=0.1)
@@ -69,7 +75,7 @@ def test_a_model_trained_on_ours_scores_alike_on_theirs(real_data, monkeypatch):
 @pytest.mark.parametrize("agents", [2, 3, 7, 30])
 @pytest.mark.parametrize(("radius", "speed"), [(0.05, 1), (0.65, 1.5), (2, 0.2)])
 def test_any_number_of_agents_of_any_radius_keep_apart(agents, radius, speed):
-    scenes = Orca(scenes=150).make("test", {"agents": agents, "radius": radius, "speed": speed})
+    scenes = Orca(scenes=150).generate("test", {"agents": agents, "radius": radius, "speed": speed})
     assert set(scenes.sizes) == {agents}
     frames = scenes.positions.reshape(-1, agents, 20, 2).transpose(0, 2, 1, 3)
     assert min(pdist(frame).min() for scene in frames for frame in scene) > 2 * radius - 0.01

@@ -11,7 +11,7 @@ from support import tracks_table
 from shiftlab.core.errors import DataError
 from shiftlab.envs.readers.places import Place
 from shiftlab.envs.sources.files import Files
-from shiftlab.envs.tracks.known import Known
+from shiftlab.envs.tracks.overlap import Known
 
 COPIES = {
     "excerpt": lambda t: t.query("100 <= frame < 199"),

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import cut, recorded
 
 from shiftlab.envs.sources.files import Files
-from shiftlab.envs.tracks.recorded import Recorded
+from shiftlab.envs.tracks.recorded import RecordedPlace
 from shiftlab.envs.tracks.timeline import Timeline
 from shiftlab.envs.tracks.tracks import Tracks
 from shiftlab.envs.tracks.windows import Cutter
@@ -80,7 +80,7 @@ def test_constant_velocity_cannot_beat_the_best_forecast_of_a_random_walk():
 def test_the_speed_shift_ends_each_past_on_a_sample(speed):
     frame = np.arange(0, 1000, 10)
     tracks = Tracks("t", frame, 0 * frame, np.column_stack([frame, frame**2]).astype(float))
-    x, y = Recorded([Timeline.of(tracks)], Cutter(8, 12))("test", {"speed": speed}).positions.T
+    x, y = RecordedPlace([Timeline.of(tracks)], Cutter(8, 12))("test", {"speed": speed}).positions.T
     assert np.array_equal(y[7], x[7] ** 2)
     np.testing.assert_allclose(np.diff(x, axis=0), 10 * speed)
 

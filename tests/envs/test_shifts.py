@@ -118,7 +118,7 @@ def test_people_with_a_larger_radius_keep_further_apart():
 
 def test_a_crowd_too_dense_to_simulate_is_refused():
     with pytest.raises(DataError, match="At this density"):
-        Crowds().make("test", {"density": 100})
+        Crowds().generate("test", {"density": 100})
 
 
 def test_two_channels_are_tested_in_every_combination():

@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial.distance import pdist
 
 from shiftlab.envs.scenes import offsets_of
-from shiftlab.envs.simulators.avoidance import choose_velocity, escape, walk
+from shiftlab.envs.simulators.avoidance import choose_velocity, obstacle_edge, walk
 from shiftlab.envs.sources.crowds import LAYOUTS, RADIUS, Crowds
 
 AXIS = np.linspace(-1, 1, 501)
@@ -37,7 +37,7 @@ def test_escape_finds_the_nearest_edge_of_the_velocity_obstacle(seed):
         time = ((offset * np.conj(velocity)).real / abs(velocity) ** 2).clip(0, 2)
         return abs(offset - velocity * time) < 1
 
-    normal, depth = escape(offset, closing, 1.0, 2.0, 0.1)
+    normal, depth = obstacle_edge(offset, closing, 1.0, 2.0, 0.1)
     inside = collides(np.complex128(closing))
     assert (depth > 0) == inside
     assert abs(depth) == pytest.approx(

@@ -1,4 +1,4 @@
-"""What the lines above the rows of a table say about its rate and its unit."""
+"""Read the rate and the unit from the comments and titles above a table's rows."""
 
 from __future__ import annotations
 
@@ -7,20 +7,22 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from shiftlab.core.errors import DataError
-from shiftlab.envs.readers.names import USUAL, plain
+from shiftlab.envs.readers.names import DEFAULT_NAMES, normalized
 from shiftlab.envs.readers.reading import HOW_TO_SET
 from shiftlab.envs.readers.table import Table
 from shiftlab.envs.units import position_unit, seconds_in
 
 _NUMBER = r"(?<![\d.])(\d+(?:[.,]\d+)?(?:/[1-9]\d*)?)"
-_IS = r"(?:\s*[(\[][^)\]]*[)\]])?[\s\"':=,;|]*(?:is |of )?"
+_EQUALS = r"(?:\s*[(\[][^)\]]*[)\]])?[\s\"':=,;|]*(?:is |of )?"
 _FPS = r"fps|frames?[ _]?(?:per[ _]?|/ ?)s(?:ec(?:ond)?)?\b"
-_FRAME_RATE = rf"\b(?:frame[ _-]?rate|{_FPS}){_IS}{_NUMBER}", rf"{_NUMBER}\s*(?:{_FPS})"
+_FRAME_RATE = rf"\b(?:frame[ _-]?rate|{_FPS}){_EQUALS}{_NUMBER}", rf"{_NUMBER}\s*(?:{_FPS})"
 _SAMPLE_RATE = (
-    rf"\b(?:sampl(?:e|ing)[ _-]?(?:rate|freq\w*)|rate\b){_IS}{_NUMBER}(?![\d.]|\s*[k%])",
+    rf"\b(?:sampl(?:e|ing)[ _-]?(?:rate|freq\w*)|rate\b){_EQUALS}{_NUMBER}(?![\d.]|\s*[k%])",
     rf"{_NUMBER}\s*hz\b",
 )
-_INTERVAL = rf"\b(?:dt|time[ _-]?step|(?:frame|sampl\w+)[ _-]?interval){_IS}{_NUMBER}\s*([^\W\d]+)"
+_INTERVAL = (
+    rf"\b(?:dt|time[ _-]?step|(?:frame|sampl\w+)[ _-]?interval){_EQUALS}{_NUMBER}\s*([^\W\d]+)"
+)
 _WORD = r"([^\W\d]+|°)"
 _UNIT = rf"\bunits?[\s\"':=,;|(\[]+(?:are |is )?(?:in )?{_WORD}"
 _IN_UNIT = rf"\b(?:positions?|coordinates?|y)\b[^,;.]*?\bin {_WORD}"
@@ -29,13 +31,13 @@ _IN_UNIT = rf"\b(?:positions?|coordinates?|y)\b[^,;.]*?\bin {_WORD}"
 class Rate(NamedTuple):
     per_second: float
     of_samples: bool
-    """Whether it counts an agent's samples, which may be several frames apart, or frames."""
+    """Whether it counts samples, which may be several frames apart, rather than frames."""
 
 
 def stated_rate(table: Table) -> Rate | None:
-    found = [Rate(n, False) for n in _numbers(table.notes, _FRAME_RATE)]
-    found = found or [Rate(n, True) for n in _numbers(table.notes, _SAMPLE_RATE)]
-    for number, unit in () if found else _matches(table.notes, _INTERVAL):
+    found = [Rate(n, False) for n in _numbers(table.preamble, _FRAME_RATE)]
+    found = found or [Rate(n, True) for n in _numbers(table.preamble, _SAMPLE_RATE)]
+    for number, unit in () if found else _matches(table.preamble, _INTERVAL):
         if seconds := _value(number) * (seconds_in(unit) or 0):
             found.append(Rate(1 / seconds, True))
     if len(rates := dict.fromkeys(f"{rate.per_second:.4g}" for rate in found)) > 1:
@@ -47,7 +49,7 @@ def stated_rate(table: Table) -> Rate | None:
 
 
 def stated_unit(table: Table) -> str | None:
-    words = (word for pattern in (_UNIT, _IN_UNIT) for (word,) in _matches(table.notes, pattern))
+    words = (word for pattern in (_UNIT, _IN_UNIT) for (word,) in _matches(table.preamble, pattern))
     units = list(dict.fromkeys(filter(None, map(position_unit, words))))
     if len(units) > 1:
         raise DataError(
@@ -57,16 +59,17 @@ def stated_unit(table: Table) -> str | None:
     return units[0] if units else None
 
 
-def units_among(rows: Sequence[list[str]], names: Sequence[str], aligned: bool) -> list[str]:
-    """Return each column's unit from the rows below a header, which empty cells may align."""
+def column_units(rows: Sequence[list[str]], names: Sequence[str], aligned: bool) -> list[str]:
+    """Return each column's unit from the rows below a header. `aligned` rows keep empty cells."""
     for cells in (cells for cells in rows if 2 <= len(cells) <= len(names)):
         lengths = [cell for cell in cells if position_unit(cell)]
         times = [cell for cell in cells if seconds_in(cell)]
         if (lengths or times) and (aligned or len(cells) == len(names)):
             return cells
         if len(set(lengths)) == 1:
+            time = "".join(times[:1])
             return [
-                "".join(times[:1]) if plain(name) in USUAL["time"] else lengths[0] for name in names
+                time if normalized(name) in DEFAULT_NAMES["time"] else lengths[0] for name in names
             ]
     return []
 
