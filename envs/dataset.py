@@ -67,6 +67,7 @@ class DataSplits:
 
     @property
     def maker(self) -> DataSplits:
+        """Former home of `knobs` and `recorded`."""
         return self
 
     @cached_property
@@ -142,9 +143,9 @@ class Dataset:
     def apart_from(self, adapted_on: Fingerprint, domain: Domain) -> tuple[Dataset, Domain]:
         """Return a dataset and a domain in it whose test scenes exclude the tracks `adapted_on`."""
         recorded = dict(self.splits.recorded)
-        if not recorded or not adapted_on.found_in(recorded[self._recording(domain)].timelines):
+        place = self._recording(domain) if recorded else ""
+        if not recorded or not adapted_on.found_in(recorded[place].timelines):
             return self, domain
-        place = self._recording(domain)
         recorded[place] = replace(recorded[place], adapted_on=adapted_on)
         if not len(recorded[place]("late", {})):
             raise DataError(

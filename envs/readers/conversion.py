@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from shiftlab.core.errors import DataError
-from shiftlab.envs.readers.reading import HOW_TO_SET
+from shiftlab.envs.readers.options import HOW_TO_SET
 from shiftlab.envs.scenes import Floats
 from shiftlab.envs.tracks.magnitude import Magnitude
 from shiftlab.envs.tracks.timeline import Timeline

@@ -104,19 +104,20 @@ def _array_table(array: NDArray[Any], name: str) -> Table:
 def parquet_table(name: str, content: Path | bytes) -> Table:
     from pyarrow import parquet
 
-    def read(names: list[str] | None) -> Any:
+    def read(indices: list[int] | None) -> Any:
         try:
             with InputFile(name, content).binary() as file:
                 stored = parquet.ParquetFile(file)
-                return stored.schema_arrow if names is None else stored.read(names).select(names)
+                if indices is None:
+                    return stored.schema_arrow
+                wanted = [schema.names[index] for index in indices]
+                return stored.read(wanted).select(wanted).columns
         except (pa.ArrowException, OSError, KeyError) as error:
             raise DataError(f"{name} is not a whole Parquet file: {error}") from None
 
     schema = read(None)
-    names, guessed = schema.names, (schema.metadata or {}).get(b"guessed") == b"True"
-    return Table(
-        name, "Parquet", names, lambda own: read([names[i] for i in own]).columns, guessed=guessed
-    )
+    guessed = (schema.metadata or {}).get(b"guessed") == b"True"
+    return Table(name, "Parquet", schema.names, read, guessed=guessed)
 
 
 def _sportvu_table(path: Path) -> Table:

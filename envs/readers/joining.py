@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from shiftlab.core.errors import DataError
 from shiftlab.envs.readers.formats import table_of
-from shiftlab.envs.readers.reading import Reading
+from shiftlab.envs.readers.options import Reading
 from shiftlab.envs.readers.recording import Recording, read_recording
 from shiftlab.envs.readers.table import Column
 from shiftlab.envs.units import factor

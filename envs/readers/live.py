@@ -119,9 +119,8 @@ def _trajnet_moments(recording: Recording, rows: Ints, horizon: float) -> Foreca
     ids = [scene.id for scene in recording.listed]
     names = pa.array(ids if all(type(name) is int for name in ids) else list(map(str, ids)))
     earliest = np.array([scene.first for scene in recording.listed], np.float64)
-    return ForecastOrigins(
-        names, np.zeros(len(ids), np.int64), np.array(ends, np.float64), earliest
-    )
+    scene_of = np.zeros(len(ids), np.int64)
+    return ForecastOrigins(names, scene_of, np.array(ends, np.float64), earliest)
 
 
 def _present(timeline: Timeline, moments: ForecastOrigins) -> tuple[Ints, Ints]:

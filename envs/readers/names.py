@@ -5,76 +5,63 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import product
 
 _BRACKETS = re.compile(r"[(\[]([^()\[\]]*)[)\]]\s*$")
 _SUFFIX = re.compile(r"(.+?)(?:[_ ]in[_ ]|[_ /,:.-]+|(?<=[a-z])(?=[A-Z]))([^\W\d_]+\.?|°)")
 _ATTACHED_UNIT = re.compile(r"([xy])([cm]?m|ft|px)|(t|time|timestamp)([mun]?s|sec|seconds)")
 _AXIS = re.compile(r"(?<![^\W\d_])[xyXY](?![^\W\d_])|(?<=[a-z])[XY](?![a-z])")
+_NUMBERED = "|id|no|num|number|idx|index"
+_BOX = "|bb|bbox|box"
 
 
-def _coordinate(axis: str, words: str) -> list[str]:
-    return [axis, *(name for word in words.split() for name in (word + axis, axis + word))]
+def _combine(*parts: str) -> list[str]:
+    """Return every concatenation of one alternative from each part, as in `a|b`."""
+    return list(map("".join, product(*(part.split("|") for part in parts))))
 
 
-def _numbered(words: str) -> list[str]:
-    ends = ("", "id", "no", "num", "number", "idx", "index")
-    return [word + end for word in words.split() for end in ends]
+def _coordinate(axis: str) -> list[str]:
+    words = _combine("pos|position|center|centre|local|global|world|coord|coordinate|loc|est|c")
+    return [axis, *(name for word in words for name in (word + axis, axis + word))]
 
 
-def _of_boxes(words: str) -> list[str]:
-    return [start + word for start in ("", "bb", "bbox", "box") for word in words.split()]
-
-
-_AXIS_AFFIXES = "pos position center centre local global world coord coordinate loc est c"
 LONGITUDE, LATITUDE = ["longitude", "lon", "lng", "long"], ["latitude", "lat"]
-DEFAULT_NAMES = {
-    "frame": [*_numbered("frame step timestep tick"), "f", "fr"],
+ALIASES = {
+    "frame": [*_combine("frame|step|timestep|tick", _NUMBERED), "f", "fr"],
     "time": ["time", "timestamp", "t", "seconds", "datetime"],
     "agent": [
-        *_numbered("agent track ped pedestrian person player particle"),
+        *_combine("agent|track|ped|pedestrian|person|player|particle", _NUMBERED),
         *("objectid", "objid", "vehicleid", "nodeid", "trajectoryid", "trajid", "trackerid"),
         *("pid", "id", "p"),
     ],
-    "x": [*_coordinate("x", _AXIS_AFFIXES), "easting"],
-    "y": [*_coordinate("y", _AXIS_AFFIXES), "northing"],
-    "scene": [*_numbered("scene episode scenario recording"), "caseid", "playid"],
-    "width": _of_boxes("width w"),
-    "height": _of_boxes("height h"),
+    "x": [*_coordinate("x"), "easting"],
+    "y": [*_coordinate("y"), "northing"],
+    "scene": [*_combine("scene|episode|scenario|recording", _NUMBERED), "caseid", "playid"],
+    "width": _combine(_BOX, "width|w"),
+    "height": _combine(_BOX, "height|h"),
 }
 """The default column names of each role, in order of priority."""
 OTHER_TIMES = ["elapsed", "elapsedtime", "milliseconds", "minutes", "hours", "date"]
 """Names that mean the time only in a table without frames."""
-OUTER_SCENES = [*_numbered("game video clip trial"), "matchid", "period"]
+SCENE_GROUPS = [*_combine("game|video|clip|trial", _NUMBERED), "matchid", "period"]
 """Columns within whose values the scene or frame numbers may restart."""
-KINDS = [
-    start + word + end
-    for word in ("kind", "class", "label", "type", "category", "team")
-    for start in ("", "agent", "object")
-    for end in ("", "name", "id")
-]
+KINDS = _combine("|agent|object", "kind|class|label|type|category|team", "|name|id")
 EDGES = {
-    "x": ([*_of_boxes("xmin left x1 xtl"), "bboxx"], _of_boxes("xmax right x2 xbr")),
-    "y": ([*_of_boxes("ymin top y1 ytl"), "bboxy"], _of_boxes("ymax bottom y2 ybr")),
+    "x": ([*_combine(_BOX, "xmin|left|x1|xtl"), "bboxx"], _combine(_BOX, "xmax|right|x2|xbr")),
+    "y": ([*_combine(_BOX, "ymin|top|y1|ytl"), "bboxy"], _combine(_BOX, "ymax|bottom|y2|ybr")),
 }
 """The low and the high edge of a box."""
-_KNOWN = {
-    *(
-        name
-        for role, names in DEFAULT_NAMES.items()
-        if role not in ("width", "height")
-        for name in names
-    ),
-    *(name for edges in EDGES.values() for name in edges[0]),
-    *LONGITUDE,
-    *LATITUDE,
-}
+_KNOWN = set(LONGITUDE + LATITUDE).union(
+    *(names for role, names in ALIASES.items() if role not in ("width", "height")),
+    *(low for low, _ in EDGES.values()),
+)
 
 
 @lru_cache(1024)
-def normalized(name: str) -> str:
+def normalize(name: str) -> str:
     """Return a column's name in lower case, without punctuation or a unit in brackets.
 
-    >>> normalized("Frame ID"), normalized("pos_x [m]")
+    >>> normalize("Frame ID"), normalize("pos_x [m]")
     ('frameid', 'posx')
     """
     return re.sub(r"[\W_]", "", _BRACKETS.sub("", name).casefold()) or name
@@ -88,20 +75,20 @@ def split_unit(name: str) -> tuple[str, str]:
     [('x', 'ft'), ('x', 'cm'), ('time', 'Ms'), ('x', 'feet'), ('posx', '')]
     """
     if found := _BRACKETS.search(name):
-        return normalized(name), found[1].strip().removeprefix("in ")
-    if normalized(name) in _KNOWN:
-        return normalized(name), ""
+        return normalize(name), found[1].strip().removeprefix("in ")
+    if normalize(name) in _KNOWN:
+        return normalize(name), ""
     if found := _SUFFIX.fullmatch(name.strip()):
-        return normalized(found[1]), found[2]
-    if found := _ATTACHED_UNIT.fullmatch(normalized(name)):
+        return normalize(found[1]), found[2]
+    if found := _ATTACHED_UNIT.fullmatch(normalize(name)):
         return found[1] or found[3], found[2] or found[4]
-    return normalized(name), ""
+    return normalize(name), ""
 
 
 def known_names(cells: Sequence[str], others: Iterable[str] = ()) -> int:
     """Count the known column names in a row, including `others`. Wide headers count extra."""
-    known = _KNOWN | set(map(normalized, others))
-    found = {normalized(cell) for cell in cells if {normalized(cell), split_unit(cell)[0]} & known}
+    known = _KNOWN | set(map(normalize, others))
+    found = {normalize(cell) for cell in cells if {normalize(cell), split_unit(cell)[0]} & known}
     return len(found) + 3 * (bool(found) and len(xy_columns(cells)) > 1)
 
 

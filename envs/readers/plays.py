@@ -16,7 +16,7 @@ import numpy as np
 from shiftlab.core.errors import DataError
 from shiftlab.envs.readers.published import BALL_ID, read_sportvu, read_tracks
 from shiftlab.envs.scenes import Ints
-from shiftlab.envs.tracks.tracks import Tracks
+from shiftlab.envs.tracks.timeline import Tracks
 
 MAX_FILE_BYTES = 2 * 2**30
 TABLE_RATE, ARRAY_RATE, SPORTVU_RATE = 100.0, 6.25, 1000.0

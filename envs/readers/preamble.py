@@ -7,22 +7,20 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from shiftlab.core.errors import DataError
-from shiftlab.envs.readers.names import DEFAULT_NAMES, normalized
-from shiftlab.envs.readers.reading import HOW_TO_SET
+from shiftlab.envs.readers.names import ALIASES, normalize
+from shiftlab.envs.readers.options import HOW_TO_SET
 from shiftlab.envs.readers.table import Table
 from shiftlab.envs.units import position_unit, seconds_in
 
 _NUMBER = r"(?<![\d.])(\d+(?:[.,]\d+)?(?:/[1-9]\d*)?)"
-_EQUALS = r"(?:\s*[(\[][^)\]]*[)\]])?[\s\"':=,;|]*(?:is |of )?"
+_SEP = r"(?:\s*[(\[][^)\]]*[)\]])?[\s\"':=,;|]*(?:is |of )?"
 _FPS = r"fps|frames?[ _]?(?:per[ _]?|/ ?)s(?:ec(?:ond)?)?\b"
-_FRAME_RATE = rf"\b(?:frame[ _-]?rate|{_FPS}){_EQUALS}{_NUMBER}", rf"{_NUMBER}\s*(?:{_FPS})"
+_FRAME_RATE = rf"\b(?:frame[ _-]?rate|{_FPS}){_SEP}{_NUMBER}", rf"{_NUMBER}\s*(?:{_FPS})"
 _SAMPLE_RATE = (
-    rf"\b(?:sampl(?:e|ing)[ _-]?(?:rate|freq\w*)|rate\b){_EQUALS}{_NUMBER}(?![\d.]|\s*[k%])",
+    rf"\b(?:sampl(?:e|ing)[ _-]?(?:rate|freq\w*)|rate\b){_SEP}{_NUMBER}(?![\d.]|\s*[k%])",
     rf"{_NUMBER}\s*hz\b",
 )
-_INTERVAL = (
-    rf"\b(?:dt|time[ _-]?step|(?:frame|sampl\w+)[ _-]?interval){_EQUALS}{_NUMBER}\s*([^\W\d]+)"
-)
+_INTERVAL = rf"\b(?:dt|time[ _-]?step|(?:frame|sampl\w+)[ _-]?interval){_SEP}{_NUMBER}\s*([^\W\d]+)"
 _WORD = r"([^\W\d]+|°)"
 _UNIT = rf"\bunits?[\s\"':=,;|(\[]+(?:are |is )?(?:in )?{_WORD}"
 _IN_UNIT = rf"\b(?:positions?|coordinates?|y)\b[^,;.]*?\bin {_WORD}"
@@ -68,9 +66,7 @@ def column_units(rows: Sequence[list[str]], names: Sequence[str], aligned: bool)
             return cells
         if len(set(lengths)) == 1:
             time = "".join(times[:1])
-            return [
-                time if normalized(name) in DEFAULT_NAMES["time"] else lengths[0] for name in names
-            ]
+            return [time if normalize(name) in ALIASES["time"] else lengths[0] for name in names]
     return []
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from shiftlab.core.errors import DataError
 from shiftlab.envs.scenes import Floats
-from shiftlab.envs.tracks.tracks import Tracks
+from shiftlab.envs.tracks.timeline import Tracks
 
 BALL_ID = -1
 """The agent id of the ball in a SportVU log."""
@@ -18,7 +18,7 @@ BALL_ID = -1
 
 def read_tracks(name: PurePath, content: bytes | None = None, *features: str) -> Tracks:
     """Read a text table from the file `name`, or from `content` if that is given."""
-    from shiftlab.envs.readers.reading import Reading
+    from shiftlab.envs.readers.options import Reading
     from shiftlab.envs.readers.recording import read_recording
     from shiftlab.envs.readers.text import InputFile, text_table
 

@@ -10,17 +10,21 @@ from functools import cached_property
 import numpy as np
 
 from shiftlab.core.errors import DataError
-from shiftlab.envs.readers.cleaning import PLACEHOLDERS, lost_positions, no_ids_error, select_rows
 from shiftlab.envs.readers.clock import Clock, rate_from_times
+from shiftlab.envs.readers.options import HOW_TO_SET, Reading
 from shiftlab.envs.readers.preamble import stated_rate, stated_unit
-from shiftlab.envs.readers.reading import HOW_TO_SET, Reading
 from shiftlab.envs.readers.roles import Roles
-from shiftlab.envs.readers.samples import FeatureColumn, Samples, check_order
+from shiftlab.envs.readers.samples import (
+    PLACEHOLDERS,
+    Samples,
+    check_order,
+    lost_positions,
+    read_samples,
+)
 from shiftlab.envs.readers.table import Column, Table, TrajnetScene
 from shiftlab.envs.readers.wide import as_long
 from shiftlab.envs.scenes import Flags, Ints
-from shiftlab.envs.tracks.timeline import Timeline, check_upsampling, intervals_of
-from shiftlab.envs.tracks.tracks import Tracks
+from shiftlab.envs.tracks.timeline import Timeline, Tracks, check_upsampling, intervals_of
 from shiftlab.envs.units import factor
 
 STEP_TOLERANCE = 0.01
@@ -95,7 +99,7 @@ class Recording:
 
 def read_recording(table: Table, options: Reading, features: Sequence[str] = ()) -> Recording:
     """Read a table. A feature is a numeric column, or `COLUMN=VALUE` for a 0/1 indicator."""
-    samples, left_out = _samples(as_long(table, options), options, features)
+    samples, left_out = read_samples(as_long(table, options), options, features)
     table, roles, seen = samples.cells.table, samples.roles, samples.seen
     asked = ~seen if seen.all() else samples.cells.is_hidden(roles.x[0])
     left_out.update(hidden=int(asked.sum()), unplaced=int((~seen & ~asked).sum()))
@@ -145,27 +149,6 @@ def read_recording(table: Table, options: Reading, features: Sequence[str] = ())
         unit_given=bool(options.unit or options.scale),
         unused_size=roles.unused_size,
     )
-
-
-def _samples(
-    table: Table, options: Reading, features: Sequence[str]
-) -> tuple[Samples, Counter[str]]:
-    roles, channels = Roles.of(table, options), [_channel(table, name) for name in features]
-    cells, left_out = select_rows(table, roles, options, [index for index, _ in channels])
-    samples = Samples.of(cells, roles, options, channels)
-    if options.untracked is None and (untracked := samples.untracked()) is not None:
-        if untracked.all():
-            raise no_ids_error(table)
-        left_out["untracked"] += int(untracked.sum())
-        samples = Samples.of(cells.where(~untracked), roles, options, channels)
-    return samples.disambiguated(), left_out
-
-
-def _channel(table: Table, name: str) -> FeatureColumn:
-    column, equals, value = name.partition("=")
-    if not equals or name in table.names:
-        return table.require(name, "the feature channel of that name needs"), None
-    return table.require(column, f"the feature channel {name} needs"), value
 
 
 def _rate(samples: Samples, tracks: Tracks, rows: Ints, dayfirst: bool | None) -> float | None:

@@ -11,8 +11,8 @@ import numpy as np
 from shiftlab.core.errors import DataError
 from shiftlab.envs.readers import names
 from shiftlab.envs.readers.cells import Cells
-from shiftlab.envs.readers.names import DEFAULT_NAMES, normalized, split_unit
-from shiftlab.envs.readers.reading import HOW_TO_SET, Reading, Role, listed
+from shiftlab.envs.readers.names import ALIASES, normalize, split_unit
+from shiftlab.envs.readers.options import HOW_TO_SET, Reading, Role, listed
 from shiftlab.envs.readers.table import Table
 from shiftlab.envs.units import DEGREE, PIXEL, position_unit, seconds_in
 
@@ -50,11 +50,7 @@ class Roles:
         if not (frame or time):
             time = columns.first_of(names.OTHER_TIMES, "time", seconds_in)
         scene, agent = columns.role("scene"), columns.role("agent")
-        outer = (
-            ()
-            if "scene" in given
-            else columns.all_of([*names.OUTER_SCENES, *DEFAULT_NAMES["scene"]])
-        )
+        outer = () if "scene" in given else columns.all_of(names.SCENE_GROUPS + ALIASES["scene"])
         kinds = () if len(agent) > 1 else columns.all_of(names.KINDS)
         agent = agent or columns.only_id()
         x, y, sized, unused_size = columns.positions(options.box)
@@ -76,7 +72,7 @@ class Roles:
 
     def units(self, table: Table) -> tuple[str | None, str | None]:
         """Return the units that the columns of x and of y state."""
-        x, y = (normalized(table.names[own[0]]) for own in (self.x, self.y))
+        x, y = (normalize(table.names[own[0]]) for own in (self.x, self.y))
         if x in names.LATITUDE or y in names.LONGITUDE:
             raise DataError(f"{table.name}: x must be the longitude, and y the latitude")
         implied = DEGREE if x in names.LONGITUDE else PIXEL if x.startswith("bb") else None
@@ -97,15 +93,12 @@ class _Columns:
         self.by_name: dict[str, list[int]] = {}
         """The free columns by normalised name, with and without a unit."""
         for index, name in self.free.items():
-            for key in {normalized(name), split_unit(name)[0]}:
+            for key in {normalize(name), split_unit(name)[0]}:
                 self.by_name.setdefault(key, []).append(index)
 
     def role(self, role: Role, is_unit: Callable[[str], object] | None = None) -> Indices:
-        return (
-            self.given[role]
-            if role in self.given
-            else self.first_of(DEFAULT_NAMES[role], role, is_unit)
-        )
+        given = self.given.get(role)
+        return self.first_of(ALIASES[role], role, is_unit) if given is None else given
 
     def first_of(
         self, wanted: Iterable[str], what: str, is_unit: Callable[[str], object] | None = None
@@ -113,7 +106,7 @@ class _Columns:
         """Take the first free column with a wanted name. `is_unit` accepts a unit after it."""
         for name in filter(self.by_name.__contains__, wanted):
             free = [index for index in self.by_name[name] if index in self.free]
-            found = [index for index in free if normalized(self.free[index]) == name]
+            found = [index for index in free if normalize(self.free[index]) == name]
             if not found and is_unit:
                 found = [index for index in free if is_unit(split_unit(self.free[index])[1])]
             if (chosen := self.table.at_most_one(found, what)) is not None:
@@ -123,13 +116,13 @@ class _Columns:
 
     def all_of(self, wanted: Iterable[str]) -> Indices:
         wanted = set(wanted)
-        found = tuple(index for index, name in self.free.items() if normalized(name) in wanted)
+        found = tuple(index for index, name in self.free.items() if normalize(name) in wanted)
         self.free = {index: name for index, name in self.free.items() if index not in found}
         return found
 
     def only_id(self) -> Indices:
         """Return the only unassigned id column, such as nflId, if there is exactly one."""
-        found = tuple(i for i, name in self.free.items() if _ID_SUFFIX.search(normalized(name)))
+        found = tuple(i for i, name in self.free.items() if _ID_SUFFIX.search(normalize(name)))
         return found if len(found) == 1 and "agent" not in self.given else ()
 
     def positions(self, box: str | None) -> tuple[Indices, Indices, bool, bool]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from shiftlab.core.errors import DataError
-from shiftlab.envs.readers.names import normalized, split_unit
+from shiftlab.envs.readers.names import normalize, split_unit
 from shiftlab.envs.units import position_unit
 
 BODY_PARTS = ("foot", "hand", "point", "pt", "link", "chain")
@@ -50,7 +50,7 @@ class Table:
     units: Sequence[str] = ()
     """The row of units below the header, if there is one."""
     row_cache: dict[Any, Any] = field(default_factory=dict)
-    """The non-empty rows, which `select_rows` reuses for each domain that reads this table."""
+    """The non-empty rows, kept for the next domain that reads this table."""
     _fetched: dict[int, Column] = field(default_factory=dict)
 
     def columns(self, indices: Iterable[int]) -> dict[int, Column]:
@@ -65,7 +65,7 @@ class Table:
             return name - 1 if name <= len(self.names) else None
         found = [index for index, own in enumerate(self.names) if own == name]
         found = found or [
-            i for i, own in enumerate(self.names) if normalized(own) == normalized(name)
+            i for i, own in enumerate(self.names) if normalize(own) == normalize(name)
         ]
         if not found and name.isdecimal() and int(name):
             return self.find(int(name))

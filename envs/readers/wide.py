@@ -9,21 +9,15 @@ import pyarrow as pa
 
 from shiftlab.core.errors import DataError
 from shiftlab.envs.readers.cells import Cells
-from shiftlab.envs.readers.names import (
-    DEFAULT_NAMES,
-    known_names,
-    normalized,
-    split_unit,
-    xy_columns,
-)
-from shiftlab.envs.readers.reading import HOW_TO_SET, Reading
+from shiftlab.envs.readers.names import ALIASES, known_names, normalize, split_unit, xy_columns
+from shiftlab.envs.readers.options import HOW_TO_SET, Reading
 from shiftlab.envs.readers.table import Column, Table
 
 
 def as_long(table: Table, options: Reading) -> Table:
     """Melt a wide table into one row per agent and frame. Return any other table unchanged."""
-    taken = {*DEFAULT_NAMES["agent"], *DEFAULT_NAMES["x"]} - {"cx", "xc"}  # C may be an agent
-    if {"agent", "x", "y"} & options.columns.keys() or taken & set(map(normalized, table.names)):
+    taken = {*ALIASES["agent"], *ALIASES["x"]} - {"cx", "xc"}  # C may be an agent
+    if {"agent", "x", "y"} & options.columns.keys() or taken & set(map(normalize, table.names)):
         return table
     if len(pairs := xy_columns(table.names)) < 2:
         return table
@@ -71,7 +65,7 @@ def wide_header(names: list[str], above: list[str], width: int) -> list[str]:
     >>> wide_header(["t", "x", "y", "x", "y"], ["", "A", "", "B"], 5)
     ['t', 'A x', 'A y', 'B x', 'B y']
     """
-    axes = [index for index, name in enumerate(names) if normalized(name) == "x"]
+    axes = [index for index, name in enumerate(names) if normalize(name) == "x"]
     if len(axes) > 1 and len(above) > axes[-1] and all(above[index] for index in axes):
         owners = {index + n: above[index] for index in axes for n in (0, 1)}
         return [f"{owners.get(index, '')} {name}".strip() for index, name in enumerate(names)]
@@ -82,10 +76,7 @@ def wide_header(names: list[str], above: list[str], width: int) -> list[str]:
         if name and not padded[index + 1]
         for n, axis in enumerate("xy")
     }
-    timed = {split_unit(name)[0] for name in names} & {
-        *DEFAULT_NAMES["frame"],
-        *DEFAULT_NAMES["time"],
-    }
+    timed = {split_unit(name)[0] for name in names} & {*ALIASES["frame"], *ALIASES["time"]}
     filled = [owners.get(index, name) for index, name in enumerate(padded)]
     is_wide = len(owners) >= 4 and timed and known_names(names) <= 3 and not axes
     return filled if is_wide and all(filled) else names

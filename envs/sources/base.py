@@ -20,14 +20,10 @@ from shiftlab.envs.units import metres_in
 COLLISION = 0.2
 """The default collision distance in metres: twice a person's radius in TrajNet++."""
 
-Amounts = Annotated[
-    tuple[Annotated[float, Field(ge=-LARGEST_SHIFT, le=LARGEST_SHIFT)], ...],
-    OneOrMore,
-    Field(min_length=1),
-]
-Correlations = Annotated[
-    tuple[Annotated[float, Field(ge=-1, le=1)], ...], OneOrMore, Field(min_length=1)
-]
+Amount = Annotated[float, Field(ge=-LARGEST_SHIFT, le=LARGEST_SHIFT)]
+Amounts = Annotated[tuple[Amount, ...], OneOrMore, Field(min_length=1)]
+Correlation = Annotated[float, Field(ge=-1, le=1)]
+Correlations = Annotated[tuple[Correlation, ...], OneOrMore, Field(min_length=1)]
 
 
 class Alpha(BaseModel):

@@ -43,10 +43,8 @@ class Charged(Simulated):
 
     def size(self, part: str, params: Mapping[str, float]) -> tuple[int, int]:
         particles = agent_count("particles", params.get("particles", self.particles), params)
-        neutral, strength = (
-            params.get("neutral", self.neutral),
-            params.get("strength", self.strength),
-        )
+        neutral = params.get("neutral", self.neutral)
+        strength = params.get("strength", self.strength)
         if neutral % 1 or not 0 <= neutral <= particles:
             raise DataError(f"neutral must be a whole number from 0 to particles, not {neutral:g}")
         if not 0 <= strength <= 1000:
@@ -68,7 +66,9 @@ class Charged(Simulated):
         from shiftlab.envs.simulators import particles as physics
 
         frames = self.observe + self.predict
-        record = self._run(count, particles, physics.integrate, start, charges, strength, frames)
+        record = self._run(
+            count * particles**2, physics.integrate, start, charges, strength, frames
+        )
         positions, velocities = record.reshape(2, -1, frames, 2)
         return replace(
             Scenes.episodes(positions, np.full(count, particles), self.observe, name),

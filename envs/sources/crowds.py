@@ -50,15 +50,14 @@ class Crowds(Source):
         return self
 
     def splits(self) -> DataSplits:
-        def part(name: str, count: int) -> dict[str, Scenes]:
-            return {
-                each: self.simulate(each, name, count) for each in LAYOUTS if each != self.holdout
-            }
-
-        train, validation = part("train", self.scenes), part("validation", self.scenes // 10 + 1)
-        params = ("density", "radius", "speed")
+        seen = [layout for layout in LAYOUTS if layout != self.holdout]
+        count = self.scenes // 10 + 1
         return DataSplits(
-            train, validation, {self.holdout: self.generate("test", {})}, params, self.generate
+            train={layout: self.simulate(layout, "train", self.scenes) for layout in seen},
+            validation={layout: self.simulate(layout, "validation", count) for layout in seen},
+            test={self.holdout: self.generate("test", {})},
+            knobs=("density", "radius", "speed"),
+            generate=self.generate,
         )
 
     def generate(self, part: str, params: Mapping[str, float]) -> Scenes:

@@ -100,9 +100,8 @@ class EthUcy(Source):
         def timelines(part: str, places: Iterable[str]) -> list[Timeline]:
             return [each.timeline for place in places for each in found[part][place]]
 
-        adaptation = RecordedPlace(
-            timelines("validation", (p for p in train if p in PLACES)), cutter
-        )
+        others = [place for place in validation if place in PLACES]
+        adaptation = RecordedPlace(timelines("validation", others), cutter)
         recorded = {place: RecordedPlace(timelines("test", [place]), cutter) for place in test}
         known = Known.of([*timelines("train", train), *timelines("validation", validation)])
         return DataSplits(

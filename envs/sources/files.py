@@ -17,8 +17,7 @@ from shiftlab.core.errors import DataError
 from shiftlab.core.validators import OneOrMore
 from shiftlab.envs.dataset import DataSplits
 from shiftlab.envs.readers.conversion import Conversion, Standard
-from shiftlab.envs.readers.places import Paths, Place, expand_domains, files_at
-from shiftlab.envs.readers.reading import Reading
+from shiftlab.envs.readers.options import Paths, Place, Reading, expand_domains, files_at
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.sources.base import Source
 from shiftlab.envs.tracks.magnitude import Magnitude

@@ -79,7 +79,7 @@ class Orca(Simulated):
         name = f"{stream_name(part)} of {agents} agents of radius {radius!r} at speed {speed!r}"
         rng = np.random.default_rng([self.seed, *name.encode()])
         starts = _starts(rng, count, agents, radius, speed)
-        positions = self._run(count, agents, simulate_crossing, starts, radius, speed, frames)
+        positions = self._run(count * agents**2, simulate_crossing, starts, radius, speed, frames)
         return Scenes.episodes(positions, np.full(count, agents), self.observe, name)
 
     def _published(self, params: Mapping[str, float]) -> float | None:

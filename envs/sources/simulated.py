@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
+import hashlib
+import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, ClassVar, Self
+from zipfile import BadZipFile
 
+import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from shiftlab.core.errors import DataError
+from shiftlab.core.files import cache_folder
 from shiftlab.core.validators import OneOrMore
+from shiftlab.envs import simulators
 from shiftlab.envs.dataset import DataSplits
 from shiftlab.envs.domain import Domain
 from shiftlab.envs.scenes import Floats, Scenes
 from shiftlab.envs.shifts import SHIFTS
-from shiftlab.envs.simulators.cache import cached
 from shiftlab.envs.sources.base import Source
 
 MAX_POINTS = 100_000_000
+MAX_CACHE_BYTES = 4 * 2**30
+"""Above this size, a cache folder's least recently used files are removed."""
 
 Names = Annotated[tuple[str, ...], OneOrMore, Field(min_length=1, max_length=100)]
 
@@ -56,12 +66,12 @@ class Simulated(Source):
         for name, domain in zip(names, domains, strict=True):
             only_params = domain.knobs and domain == Domain("", tuple(domain.knobs.items()))
             if not (only_params or domain == Domain(cls.place)):
-                params = ", ".join(cls.knobs)
-                raise ValueError(f"{name!r} should be {cls.place}, or set only {params}")
+                valid = ", ".join(cls.knobs)
+                raise ValueError(f"{name!r} should be {cls.place}, or set only {valid}")
         return tuple(dict.fromkeys(map(str, domains)))
 
     @model_validator(mode="after")
-    def _check_size(self) -> Self:
+    def _fits_limits(self) -> Self:
         parts = [(part, name) for part in ("train", "validation") for name in self.train]
         parts += [("test", name) for name in self.test]
         try:
@@ -81,13 +91,11 @@ class Simulated(Source):
         self._check_sizes([self.size(part, params)])
         return self.simulate(part, params)
 
-    def _run(
-        self, count: int, agents: int, simulator: Callable[..., Floats], *args: object
-    ) -> Floats:
-        """Return `simulator(*args)`, through the cache if the simulation is large."""
-        if count * agents**2 * (self.observe + self.predict) < self.min_cached_pair_frames:
+    def _run(self, pairs: int, simulator: Callable[..., Floats], *args: object) -> Floats:
+        """Return `simulator(*args)`, through the cache if `pairs`, scenes × agents², is large."""
+        if pairs * (self.observe + self.predict) < self.min_cached_pair_frames:
             return simulator(*args)
-        return cached(type(self).__name__.lower(), simulator, *args)
+        return _cached(cache_folder(type(self).__name__.lower()), simulator, *args)
 
     def _params_of(self, name: str) -> dict[str, float]:
         return Domain.parse(name, self.knobs).knobs
@@ -116,3 +124,38 @@ def agent_count(name: str, number: float, params: Mapping[str, float]) -> int:
     if not 1 <= count <= 1000:
         raise DataError(f"{name} × density must be from 1 to 1000, not {count}")
     return count
+
+
+def _cached(folder: Path, simulator: Callable[..., Floats], *args: object) -> Floats:
+    """Return `simulator(*args)`, cached by its arguments and by the simulators' source code.
+
+    If the file is damaged or cannot be written, the result is simply computed again.
+    """
+    code = sorted(Path(simulators.__file__).parent.glob("*.py"))
+    code.append(Path(inspect.getfile(simulator)))
+    key = hashlib.sha256(b"".join(file.read_bytes() for file in code))
+    for value in map(np.asarray, args):
+        key.update(f"{value.dtype} {value.shape}".encode() + value.tobytes())
+    path = folder / f"{key.hexdigest()[:32]}.npz"
+    with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile):
+        with path.open("rb") as file, np.load(file) as stored:  # a zip file checks its own CRC
+            array: Floats = stored["array"]
+        with suppress(OSError):
+            path.touch()
+        return array
+    array = simulator(*args)
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=folder) as scratch:
+            np.savez(draft := Path(scratch, path.name), array=array)
+            draft.replace(path)
+        _prune(folder)
+    return array
+
+
+def _prune(folder: Path) -> None:
+    room = MAX_CACHE_BYTES
+    for path in sorted(folder.glob("*.npz"), key=lambda path: -path.stat().st_mtime):
+        room -= path.stat().st_size
+        if room < 0:
+            path.unlink()

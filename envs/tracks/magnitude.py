@@ -31,11 +31,10 @@ class Magnitude:
         tracks, bounds = timeline.tracks, timeline.rows
         rows = _spread(len(tracks.frame))
         agent = tracks.agent[rows]
+        lag = timeline.samples_per_step[agent]
 
         def speed(steps: int) -> float:
-            later = np.minimum(
-                rows + steps * timeline.samples_per_step[agent], bounds[agent + 1] - 1
-            )
+            later = np.minimum(rows + steps * lag, bounds[agent + 1] - 1)
             frames = tracks.frame[later] - tracks.frame[rows]
             unbroken = frames <= 2 * (later - rows) * timeline.interval[agent]
             moves = np.hypot(*(tracks.positions[later] - tracks.positions[rows]).T)
@@ -47,12 +46,8 @@ class Magnitude:
             pairs = pairs[together]
         middles = tracks.positions[(bounds[pairs] + bounds[pairs + 1]) // 2]
         distances = np.hypot(*(middles[:, 1] - middles[:, 0]).T)
-        near = speed(1)
-        return cls(
-            near * timeline.step,
-            near and speed(4) / near,
-            float(np.median(distances)) if len(pairs) else 0.0,
-        )
+        distance, one_step = float(np.median(distances)) if len(pairs) else 0.0, speed(1)
+        return cls(one_step * timeline.step, one_step and speed(4) / one_step, distance)
 
     def suspect_factor(self, usual: Magnitude) -> float | None:
         """Return the factor by which moves and distances differ, if it suggests a wrong unit."""

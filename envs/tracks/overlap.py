@@ -139,11 +139,10 @@ def likeliest_originals(fingerprints: Sequence[Fingerprint]) -> list[int | None]
     Comparing only these pairs keeps the time linear in the number of fingerprints.
     """
     owner, original = _first_occurrences([each._coarse for each in fingerprints])
-    pairs, counts = np.unique(
-        (owner * len(fingerprints) + original)[original < owner], return_counts=True
-    )
-    likeliest = dict(divmod(int(pair), len(fingerprints)) for pair in pairs[np.argsort(counts)])
-    return [likeliest.get(index) for index in range(len(fingerprints))]
+    size = len(fingerprints)
+    pairs, counts = np.unique((owner * size + original)[original < owner], return_counts=True)
+    likeliest = dict(divmod(int(pair), size) for pair in pairs[np.argsort(counts)])
+    return [likeliest.get(index) for index in range(size)]
 
 
 def find_copies(timelines: Sequence[Timeline]) -> list[bool]:
@@ -197,10 +196,8 @@ def _hashes_of(timeline: Timeline, cell: float, limit: int) -> tuple[Hashes, Int
     points = [positions.take(first + step * lag, 0) for step in range(HASHED_STEPS)]
     coarse = exact = np.zeros(len(first), np.uint64)
     for each in points:
-        coarse, exact = (
-            mixed(coarse, _cell_hashes(each, cell)),
-            mixed(exact, _cell_hashes(each, cell / 1024)),
-        )
+        coarse = mixed(coarse, _cell_hashes(each, cell))
+        exact = mixed(exact, _cell_hashes(each, cell / 1024))
     bend = (points[3] + points[4] - points[0] - points[-1]) / 2
     curved = (np.hypot(*bend.T) > cell).astype(np.uint64)
     hashes = starts[first] | coarse & _COARSE | exact >> np.uint64(44) & _EXACT | curved

@@ -72,10 +72,8 @@ class TimeSplit:
         for key, whole in domains.items():
             (kind, name), original = key, originals[key]
             if original[0] == "test":
-                parts.test[name], fingerprints[key] = (
-                    SplitPart(whole),
-                    Fingerprint.of([whole.timeline], cell),
-                )
+                parts.test[name] = SplitPart(whole)
+                fingerprints[key] = Fingerprint.of([whole.timeline], cell)
                 continue
             if id(whole) not in cuts:
                 cut = _cut(SplitPart(whole), share, gap, original in tested)
@@ -144,12 +142,12 @@ def _reject_copies(fingerprints: Mapping[Key, Fingerprint]) -> None:
 def _cut(whole: SplitPart, share: float, gap: int | None, tested: bool) -> list[SplitPart]:
     """Return the training and validation parts, and a test part after them if `tested`."""
     if not tested:
-        return list(_cut_off(whole, share, gap))
+        return _cut_off(whole, share, gap)
     early, late = _cut_off(whole, TEST_SHARE, gap)
     return [*_cut_off(early, share, gap), late]
 
 
-def _cut_off(whole: SplitPart, share: float, gap: int | None) -> tuple[SplitPart, SplitPart]:
+def _cut_off(whole: SplitPart, share: float, gap: int | None) -> list[SplitPart]:
     """Split off the last `share` of the scenes, with a gap before them."""
     windows, start = whole.windows, whole.windows.start
     count, frame = len(start), windows.timeline.tracks.frame
@@ -170,7 +168,7 @@ def _cut_off(whole: SplitPart, share: float, gap: int | None) -> tuple[SplitPart
             "lower data.observe, data.predict or data.gap"
         )
     before = SplitPart(windows.where(early), whole.begin, boundary)
-    return before, SplitPart(windows.where(late), boundary, whole.end)
+    return [before, SplitPart(windows.where(late), boundary, whole.end)]
 
 
 def _without_repeats(parts: list[SplitPart], fingerprints: list[Fingerprint]) -> list[SplitPart]:

@@ -4,7 +4,8 @@ from pydantic import ValidationError
 from scipy.integrate import solve_ivp
 
 from shiftlab.core.errors import DataError
-from shiftlab.envs.simulators import cache, particles
+from shiftlab.envs.simulators import particles
+from shiftlab.envs.sources import simulated
 from shiftlab.envs.sources.charged import Charged
 
 SMALL = {"scenes": 20, "observe": 4, "predict": 2}
@@ -54,7 +55,7 @@ def test_the_force_is_clipped():
     assert 0 < velocities[1, 0, 0] <= 0.2 * 100 * 0.2
 
 
-def test_scenes_do_not_depend_on_their_lane_or_on_the_processor():
+def test_scenes_do_not_depend_on_their_batch_or_on_the_processor():
     scenes = Charged(scenes=70).simulate("train", {})
     assert scenes.digest()[:16] == "8c1a5072977ab581"
     start = np.random.default_rng(0).normal(size=(2, 70, 3, 2))
@@ -133,6 +134,6 @@ def test_the_cache_avoids_the_simulation_and_survives_damage(monkeypatch, tmp_pa
         path.write_bytes(damaged)
         assert digest() == first
     assert len(calls) == 4
-    monkeypatch.setattr(cache, "MAX_CACHE_BYTES", len(content))
+    monkeypatch.setattr(simulated, "MAX_CACHE_BYTES", len(content))
     assert digest(seed=1) != first
     assert len(list(path.parent.iterdir())) == 1

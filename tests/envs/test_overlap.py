@@ -9,7 +9,7 @@ import pytest
 from support import tracks_table
 
 from shiftlab.core.errors import DataError
-from shiftlab.envs.readers.places import Place
+from shiftlab.envs.readers.options import Place
 from shiftlab.envs.sources.files import Files
 from shiftlab.envs.tracks.overlap import Known
 

@@ -9,8 +9,7 @@ from support import cut, recorded
 
 from shiftlab.envs.sources.files import Files
 from shiftlab.envs.tracks.recorded import RecordedPlace
-from shiftlab.envs.tracks.timeline import Timeline
-from shiftlab.envs.tracks.tracks import Tracks
+from shiftlab.envs.tracks.timeline import Timeline, Tracks
 from shiftlab.envs.tracks.windows import Cutter
 
 

@@ -27,7 +27,7 @@ def test_the_chosen_velocity_is_as_good_as_any_on_a_grid(seed):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_escape_finds_the_nearest_edge_of_the_velocity_obstacle(seed):
+def test_obstacle_edge_finds_the_nearest_edge_of_the_velocity_obstacle(seed):
     rng = np.random.default_rng(seed)
     offset = rng.uniform(1.1, 3) * np.exp(2j * np.pi * rng.random())
     closing = offset / 2 + complex(*rng.normal(0, 0.5, 2))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from shiftlab.core.errors import DataError
 from shiftlab.envs.readers.formats import open_table
-from shiftlab.envs.readers.reading import Reading
+from shiftlab.envs.readers.options import Reading
 from shiftlab.envs.readers.recording import read_recording
 
 CLEAN = "0\t1.0\t0.5\t-1\n0\t2.0\t3\t4\n10\t1.0\t.75\t-2e0\n"

@@ -8,7 +8,7 @@ import pytest
 from support import cut
 
 from shiftlab.core.errors import DataError
-from shiftlab.envs.readers.places import Place
+from shiftlab.envs.readers.options import Place
 from shiftlab.envs.sources.files import Files
 
 FRAME, AGENT = np.indices((20, 3)).reshape(2, -1)
