@@ -45,8 +45,6 @@ class DataSplits:
     validation: dict[str, Scenes]
     """The same places as `train`."""
     test: dict[str, Scenes]
-    knobs: tuple[str, ...]
-    """The source's parameters, such as `speed`. Changing one needs a new simulation or new cuts."""
     generate: Callable[[str, Mapping[str, float]], Scenes]
     """Returns the `test` or the `adaptation` scenes for given parameters. They do not overlap."""
     recorded: Mapping[str, RecordedPlace] = field(default_factory=dict)
@@ -55,6 +53,8 @@ class DataSplits:
     """Counts by the reasons in `LEFT_OUT`."""
     known: Known | None = None
     """Summary of the training and validation tracks, if they were recorded."""
+    knobs: tuple[str, ...] = ("density", "speed")
+    """The shifts that need a new simulation or new windows. By default, those of recordings."""
     ends: tuple[str, ...] = ()
     """The test places that are the last part of a training recording."""
     added: bool = False
@@ -158,9 +158,11 @@ class Dataset:
         """Return a domain's test scenes, with its shifts applied."""
         if self.splits.recorded and domain.place and domain.place not in self.splits.test:
             return self._generate("late", domain)
-        key = str(Domain(domain.place, tuple(domain.knobs.items()))) or next(iter(self.splits.test))
-        stored = None if self.splits.recorded and domain.knobs else self.splits.test.get(key)
-        return self._generate("test", domain) if stored is None else domain.apply(stored)
+        key = str(Domain(domain.place, tuple(domain.knobs.items())))
+        stored = self.splits.test.get(key or next(iter(self.splits.test)))
+        if stored is None or (self.splits.recorded and domain.knobs):
+            return self._generate("test", domain)
+        return domain.apply(stored)
 
     def spare(self, target: Domain) -> Scenes:
         """Return the scenes to adapt on. Of a recorded place, they are the earlier half."""

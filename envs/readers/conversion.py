@@ -87,7 +87,7 @@ class Standard:
     degrees: bool = False
     """Whether training tracks were given in latitude and longitude."""
     magnitude: Magnitude | None = None
-    """Of the training tracks."""
+    """The magnitude of the training tracks, once it is known."""
 
     @classmethod
     def of(

@@ -53,8 +53,8 @@ def live_pasts(recording: Recording, timeline: Timeline, observe: int, predict: 
 
     Only samples since the agent's last gap are used. A shorter history is extrapolated.
     """
-    tracks, every = timeline.tracks, timeline.step
-    moments = _moments(recording, timeline, predict * every)
+    tracks, step = timeline.tracks, timeline.step
+    moments = _moments(recording, timeline, predict * step)
     moment, row = _present(timeline, moments)
     complete = tracks.complete()
     segments = Segments(timeline, complete)
@@ -68,7 +68,7 @@ def live_pasts(recording: Recording, timeline: Timeline, observe: int, predict: 
         wanted = recording.hidden[tracks.agent[row]] & is_last & on_time
     forecasts = np.bincount(tracks.agent[row[wanted]], minlength=len(recording.scene_of))
     others = np.flatnonzero(forecasts == 0)
-    absent = {_why_absent(recording): others} if len(others) else {}
+    absent = {_absence_reason(recording): others} if len(others) else {}
     skipped = {
         "lacks a feature's value": tracks.agent[row[wanted & ~complete[row]]],
         "seen for a single step": tracks.agent[row[wanted & complete[row] & (known <= 0)]],
@@ -77,16 +77,16 @@ def live_pasts(recording: Recording, timeline: Timeline, observe: int, predict: 
     moment, row, wanted, known = moment[usable], row[usable], wanted[usable], known[usable]
 
     now = axis[row] + moments.frame[moment] - tracks.frame[row]
-    times = now[:, None] - every * np.arange(observe)[::-1]
+    times = now[:, None] - step * np.arange(observe)[::-1]
     stretch = axis[row] - known, axis[row]
     positions, features = segments.positions(times, *stretch), segments.features(times, *stretch)
-    short = int((wanted & (stretch[0] - times[:, 0] > every / 2)).sum())
+    short = int((wanted & (stretch[0] - times[:, 0] > step / 2)).sum())
     skipped = {reason: np.unique(agents) for reason, agents in skipped.items() if len(agents)}
     agent = tracks.agent[row]
     return Pasts(moments, moment, agent, wanted, positions, features, short, skipped, absent)
 
 
-def _why_absent(recording: Recording) -> str:
+def _absence_reason(recording: Recording) -> str:
     if recording.listed:
         return "not there when a scene's forecast begins"
     return "no ? for its future" if recording.hidden.any() else "not seen at the last frame"
@@ -125,8 +125,8 @@ def _trajnet_moments(recording: Recording, rows: Ints, horizon: float) -> Foreca
 
 def _present(timeline: Timeline, moments: ForecastOrigins) -> tuple[Ints, Ints]:
     """Return pairs of a moment and an agent's latest row, if no step is missing since that row."""
-    tracks, patience = timeline.tracks, np.maximum(timeline.interval, timeline.step)
-    time, step = timeline.disjoint_frames(), patience.max()
+    tracks, max_age = timeline.tracks, np.maximum(timeline.interval, timeline.step)
+    time, step = timeline.disjoint_frames(), max_age.max()
     order = np.argsort(time, kind="stable")
     example = timeline.rows[offsets_of(np.bincount(timeline.scene))[moments.scene]]
     now = moments.frame + (time - tracks.frame)[example]
@@ -135,7 +135,7 @@ def _present(timeline: Timeline, moments: ForecastOrigins) -> tuple[Ints, Ints]:
     row = order[begin[moment] + rank]
     following = np.minimum(row + 1, len(time) - 1)
     same = (tracks.agent[following] == tracks.agent[row]) & (following > row)
-    fresh = now[moment] - time[row] < (1 - JITTER) * patience[tracks.agent[row]]
+    fresh = now[moment] - time[row] < (1 - JITTER) * max_age[tracks.agent[row]]
     latest = np.flatnonzero(fresh & ~(same & (time[following] <= now[moment])))
     latest = latest[np.lexsort((row[latest], moment[latest]))]
     return moment[latest], row[latest]

@@ -14,21 +14,19 @@ from shiftlab.envs.readers.clock import Clock, rate_from_times
 from shiftlab.envs.readers.options import HOW_TO_SET, Reading
 from shiftlab.envs.readers.preamble import stated_rate, stated_unit
 from shiftlab.envs.readers.roles import Roles
-from shiftlab.envs.readers.samples import (
-    PLACEHOLDERS,
-    Samples,
-    check_order,
-    lost_positions,
-    read_samples,
-)
+from shiftlab.envs.readers.samples import Samples, read_samples
 from shiftlab.envs.readers.table import Column, Table, TrajnetScene
 from shiftlab.envs.readers.wide import as_long
-from shiftlab.envs.scenes import Flags, Ints
+from shiftlab.envs.scenes import Flags, Floats, Ints
 from shiftlab.envs.tracks.timeline import Timeline, Tracks, check_upsampling, intervals_of
 from shiftlab.envs.units import factor
 
 STEP_TOLERANCE = 0.01
 """A step within this share of a multiple of the table's step is rounded to that multiple."""
+PLACEHOLDERS = (0, -1, *(sign * nines for sign in (1, -1) for nines in (999, 9999, 99999)))
+"""A tracker that has lost an agent may write one of these for both x and y."""
+JUMP = 5
+"""A move is a jump if it is this many times as fast as the usual ones."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +42,7 @@ class Recording:
     agent_names: Column
     """[G]: the ids as written in the table."""
     scene_of: Ints
-    """[G]"""
+    """[G]: indices into `scene_names`."""
     scene_names: Column
     clock: Clock
     unit: str | None
@@ -76,7 +74,8 @@ class Recording:
         """Frames per second, if known."""
         if self.clock.rate:
             return self.clock.rate * self.clock.per_unit
-        return self.listed[0].rate * self.step if self.listed and self.listed[0].rate else None
+        steps_per_second = self.listed[0].rate if self.listed else None
+        return steps_per_second and steps_per_second * self.step
 
     @property
     def seconds(self) -> float | None:
@@ -101,8 +100,8 @@ def read_recording(table: Table, options: Reading, features: Sequence[str] = ())
     """Read a table. A feature is a numeric column, or `COLUMN=VALUE` for a 0/1 indicator."""
     samples, left_out = read_samples(as_long(table, options), options, features)
     table, roles, seen = samples.cells.table, samples.roles, samples.seen
-    asked = ~seen if seen.all() else samples.cells.is_hidden(roles.x[0])
-    left_out.update(hidden=int(asked.sum()), unplaced=int((~seen & ~asked).sum()))
+    is_hidden = ~seen if seen.all() else samples.cells.is_hidden(roles.x[0])
+    left_out.update(hidden=int(is_hidden.sum()), unplaced=int((~seen & ~is_hidden).sum()))
     if not seen.any():
         raise DataError(f"{table.name} has no row with a position")
     rows = samples.without_duplicates()
@@ -114,22 +113,24 @@ def read_recording(table: Table, options: Reading, features: Sequence[str] = ())
             f"{table.name} has the placeholder {value:g} for every position. Name the columns that "
             f"hold them by `columns`, {HOW_TO_SET} columns.x=3 columns.y=4"
         )
-    if (lost := lost_positions(tracks)).any():
+    if (lost := _lost_positions(tracks)).any():
         rows, tracks, left_out["placeholder"] = rows[~lost], tracks.where(~lost), int(lost.sum())
 
     changes, frame, agent = np.diff(tracks.agent) != 0, samples.frame, samples.tracks.agent
     last = rows[np.append(changes, True)]
     keys, count = agent[last], len(samples.agents.names)
-    owner = np.searchsorted(keys, agent[asked]).clip(max=len(keys) - 1)
+    owner = np.searchsorted(keys, agent[is_hidden]).clip(max=len(keys) - 1)
     hidden = np.zeros(len(keys), bool)
-    hidden[owner[(keys[owner] == agent[asked]) & (frame[asked] > frame[last[owner]])]] = True
+    hidden[owner[(keys[owner] == agent[is_hidden]) & (frame[is_hidden] > frame[last[owner]])]] = (
+        True
+    )
     present, scene_of = np.unique(keys // count, return_inverse=True)
 
     unit, y_factor = _unit(table, roles, options)
     positions = tracks.positions if y_factor == 1 else tracks.positions * [1, y_factor]
     tracks = replace(tracks, agent=np.append(0, np.cumsum(changes)), positions=positions)
     if table.guessed and not {"frame", "time", "agent"} & options.columns.keys():
-        check_order(tracks)
+        _check_order(tracks)
     rate = samples.clock.rate or _rate(samples, tracks, rows, options.dayfirst)
     return Recording(
         name=table.name,
@@ -154,11 +155,10 @@ def read_recording(table: Table, options: Reading, features: Sequence[str] = ())
 def _rate(samples: Samples, tracks: Tracks, rows: Ints, dayfirst: bool | None) -> float | None:
     """Return frames per second, from a time column, the preamble or the format."""
     table, roles = samples.cells.table, samples.roles
-    beside = None if roles.frame is None else roles.time
-    if beside is not None and (
-        rate := rate_from_times(samples.cells, beside, rows, tracks, dayfirst)
-    ):
-        return rate
+    if roles.frame is not None and roles.time is not None:
+        rate = rate_from_times(samples.cells, roles.time, rows, tracks, dayfirst)
+        if rate:
+            return rate
     if stated := stated_rate(table):
         counts_samples = stated.of_samples or samples.clock.timed
         return stated.per_second * (tracks.frame_step() if counts_samples else 1)
@@ -176,3 +176,50 @@ def _unit(table: Table, roles: Roles, options: Reading) -> tuple[str | None, flo
             f"{HOW_TO_SET} unit={x}"
         )
     return x, found
+
+
+def _check_order(tracks: Tracks) -> None:
+    """Raise a `DataError` if the tracks are far smoother with agent and frame swapped."""
+
+    def usual_move(tracks: Tracks) -> float:
+        moves = np.diff(tracks.positions, axis=0)[np.diff(tracks.agent) == 0]
+        return float(np.abs(moves).sum(1).mean()) if len(moves) >= 20 else np.nan
+
+    some = tracks.where(np.arange(min(len(tracks.frame), 20_000)))
+    swapped = replace(some, frame=some.agent, agent=some.frame).sorted()
+    turns = np.diff(some.positions, 2, axis=0)[some.agent[2:] == some.agent[:-2]]
+    move = usual_move(some)
+    if move > 3 * usual_move(swapped) and np.abs(turns).sum() > move * len(turns):
+        raise DataError(
+            f"{tracks.name}: its agents jump about, and its frames do not. If the agent comes "
+            f"before the frame, say so {HOW_TO_SET} columns.agent=1 columns.frame=2. An "
+            "array is [agents, steps, 2]"
+        )
+
+
+def _lost_positions(tracks: Tracks) -> Flags:
+    """Return a mask of the placeholder positions in sorted tracks.
+
+    An agent must jump to and from them, since it may also really pass or stand at the origin.
+    """
+    x, y = tracks.positions.T
+    suspect: Flags = x == y
+    suspect[suspect] = np.isin(x[suspect], PLACEHOLDERS)
+    if not suspect.any():
+        return suspect
+    same = np.diff(tracks.agent) == 0
+    speed = np.hypot(np.diff(x), np.diff(y)) / np.diff(tracks.frame).clip(min=1)
+    real = np.where(same & ~suspect[1:] & ~suspect[:-1], speed, 0)
+    usual = float(np.median(real[real > 0])) if real.any() else 0.0
+    adjacent: Floats = np.maximum(np.append(0, real[:-1]), np.append(real[1:], 0))
+    crosses = same & (suspect[1:] != suspect[:-1])
+    jumps = crosses & (speed > JUMP * np.maximum(usual, adjacent))
+
+    run = np.cumsum(np.append(True, ~same | (suspect[1:] != suspect[:-1]))) - 1
+    suspect_run = np.where(suspect[1:], run[1:], run[:-1])
+    edges, jumped = (np.bincount(suspect_run[own], None, run[-1] + 1) for own in (crosses, jumps))
+    lost: Flags = suspect & ((edges > 0) & (jumped == edges))[run]
+    if np.bincount(run[lost], None, len(edges))[edges == 2].any():
+        # The file uses placeholders, so an agent that never leaves one is an empty tracker slot.
+        lost |= suspect & np.isin(x, x[lost]) & ((edges == 0) | (jumped > 0))[run]
+    return lost

@@ -21,10 +21,6 @@ from shiftlab.envs.tracks.timeline import Tracks
 MAX_POSITION = 1e15
 UNTRACKED = "-1"
 TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
-PLACEHOLDERS = (0, -1, *(sign * nines for sign in (1, -1) for nines in (999, 9999, 99999)))
-"""A tracker that has lost an agent may write one of these for both x and y."""
-JUMP = 5
-"""A move is a jump if it is this many times as fast as the usual ones."""
 
 FeatureColumn = tuple[int, str | None]
 """A column of numbers, or a column and the value for which the channel is 1."""
@@ -50,9 +46,9 @@ class Samples:
         positions = np.column_stack([_centre(cells, c, roles.sized) for c in (roles.x, roles.y)])
         frame, clock = read_clock(cells, roles, options)
         features = np.empty((len(cells), len(channels)))
-        for place, (index, value) in enumerate(channels):
+        for channel, (index, value) in enumerate(channels):
             own = cells.numbers(index) if value is None else cells.isin(index, [value])
-            features[:, place] = own
+            features[:, channel] = own
         scenes = cells.key(roles.scene)
         for index in reversed(roles.outer):
             finer = None if cells.is_empty(index).any() else cells.key((index, *roles.scene))
@@ -227,25 +223,6 @@ def _centre(cells: Cells, own: tuple[int, ...], sized: bool) -> Floats:
     return values[0] if len(values) == 1 else (values[0] + values[1]) / 2
 
 
-def check_order(tracks: Tracks) -> None:
-    """Raise a `DataError` if the tracks are far smoother with agent and frame swapped."""
-
-    def usual_move(tracks: Tracks) -> float:
-        moves = np.diff(tracks.positions, axis=0)[np.diff(tracks.agent) == 0]
-        return float(np.abs(moves).sum(1).mean()) if len(moves) >= 20 else np.nan
-
-    some = tracks.where(np.arange(min(len(tracks.frame), 20_000)))
-    swapped = replace(some, frame=some.agent, agent=some.frame).sorted()
-    turns = np.diff(some.positions, 2, axis=0)[some.agent[2:] == some.agent[:-2]]
-    move = usual_move(some)
-    if move > 3 * usual_move(swapped) and np.abs(turns).sum() > move * len(turns):
-        raise DataError(
-            f"{tracks.name}: its agents jump about, and its frames do not. If the agent comes "
-            f"before the frame, say so {HOW_TO_SET} columns.agent=1 columns.frame=2. An "
-            "array is [agents, steps, 2]"
-        )
-
-
 def _is_a_track(tracks: Tracks, chosen: Flags) -> bool:
     """Return whether the chosen rows move like one agent, such as a ball with the id -1."""
     own = tracks.where(chosen).sorted()
@@ -259,31 +236,3 @@ def _is_a_track(tracks: Tracks, chosen: Flags) -> bool:
     theirs = np.hypot(*np.diff(others.positions, axis=0)[np.diff(others.agent) == 0].T)
     theirs = theirs[~np.isnan(theirs)]
     return bool((len(turns) and turns.mean() < move) or (len(theirs) and move < 3 * theirs.mean()))
-
-
-def lost_positions(tracks: Tracks) -> Flags:
-    """Return a mask of the placeholder positions in sorted tracks.
-
-    An agent must jump to and from them, since it may also really pass or stand at the origin.
-    """
-    x, y = tracks.positions.T
-    suspect: Flags = x == y
-    suspect[suspect] = np.isin(x[suspect], PLACEHOLDERS)
-    if not suspect.any():
-        return suspect
-    same = np.diff(tracks.agent) == 0
-    speed = np.hypot(np.diff(x), np.diff(y)) / np.diff(tracks.frame).clip(min=1)
-    real = np.where(same & ~suspect[1:] & ~suspect[:-1], speed, 0)
-    usual = float(np.median(real[real > 0])) if real.any() else 0.0
-    beside: Floats = np.maximum(np.append(0, real[:-1]), np.append(real[1:], 0))
-    crosses = same & (suspect[1:] != suspect[:-1])
-    jumps = crosses & (speed > JUMP * np.maximum(usual, beside))
-
-    stay = np.cumsum(np.append(True, ~same | (suspect[1:] != suspect[:-1]))) - 1
-    beside_edge = np.where(suspect[1:], stay[1:], stay[:-1])
-    edges, jumped = (np.bincount(beside_edge[own], None, stay[-1] + 1) for own in (crosses, jumps))
-    lost: Flags = suspect & ((edges > 0) & (jumped == edges))[stay]
-    if np.bincount(stay[lost], None, len(edges))[edges == 2].any():
-        # The file uses placeholders, so an agent that never leaves one is an empty tracker slot.
-        lost |= suspect & np.isin(x, x[lost]) & ((edges == 0) | (jumped > 0))[stay]
-    return lost

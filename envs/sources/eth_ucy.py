@@ -16,7 +16,7 @@ from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.sources.base import Source
 from shiftlab.envs.sources.download import locate
 from shiftlab.envs.tracks.overlap import Known
-from shiftlab.envs.tracks.recorded import RECORDED_PARAMS, RecordedPlace
+from shiftlab.envs.tracks.recorded import RecordedPlace
 from shiftlab.envs.tracks.timeline import Timeline
 from shiftlab.envs.tracks.windows import Cutter, Windows
 
@@ -103,10 +103,8 @@ class EthUcy(Source):
         others = [place for place in validation if place in PLACES]
         adaptation = RecordedPlace(timelines("validation", others), cutter)
         recorded = {place: RecordedPlace(timelines("test", [place]), cutter) for place in test}
-        known = Known.of([*timelines("train", train), *timelines("validation", validation)])
-        return DataSplits(
-            train, validation, test, RECORDED_PARAMS, adaptation, recorded, dict(left_out), known
-        )
+        known = Known.of(timelines("train", train) + timelines("validation", validation))
+        return DataSplits(train, validation, test, adaptation, recorded, dict(left_out), known)
 
     def _timelines(self) -> Iterator[tuple[str, str, Timeline]]:
         """Yield the part, the place and the timeline of each piece of each recording."""

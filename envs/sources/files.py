@@ -21,14 +21,8 @@ from shiftlab.envs.readers.options import Paths, Place, Reading, expand_domains,
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.sources.base import Source
 from shiftlab.envs.tracks.magnitude import Magnitude
-from shiftlab.envs.tracks.overlap import (
-    Fingerprint,
-    Known,
-    cell_for,
-    find_copies,
-    with_shared_clock,
-)
-from shiftlab.envs.tracks.recorded import RECORDED_PARAMS, RecordedPlace
+from shiftlab.envs.tracks.overlap import Fingerprint, Known, find_copies, with_shared_clock
+from shiftlab.envs.tracks.recorded import RecordedPlace
 from shiftlab.envs.tracks.timeline import Timeline
 from shiftlab.envs.tracks.timesplit import Key, SplitPart, TimeSplit
 from shiftlab.envs.tracks.windows import Cutter, Windows
@@ -102,7 +96,7 @@ class Files(Reading, Source):
             left_out += found.left_out
         assert standard.magnitude
         domains = {key: windows[own] for key, own in first.items()}
-        parts = TimeSplit.of(domains, cell_for(standard.magnitude), self.validation, self.gap)
+        parts = TimeSplit.of(domains, standard.magnitude.cell, self.validation, self.gap)
         del windows, domains, found
 
         recorded = {name: self._recorded([each], standard) for name, each in parts.test.items()}
@@ -115,12 +109,11 @@ class Files(Reading, Source):
             train,
             validation,
             test,
-            RECORDED_PARAMS,
             adaptation,
             recorded,
             dict(left_out + parts.left_out),
             Known(standard.magnitude, Fingerprint.union(parts.fingerprints)),
-            tuple(parts.ends),
+            ends=tuple(parts.ends),
             timed=bool(standard.step),
             unit_assumed=standard.unit_assumed,
             degrees=standard.degrees,
@@ -129,15 +122,16 @@ class Files(Reading, Source):
     def windows_by_domain(
         self, read: dict[Key, list[Recording]]
     ) -> Iterator[tuple[Key, Windows, Standard]]:
-        """Yield each domain's key, its windows and the run's units. Empty `read` to save memory.
+        """Yield each domain's key, its windows and the units of the run.
 
-        The first domain sets the magnitude against which the others' units are checked.
+        The first domain sets the magnitude against which the others' units are checked. Entries
+        are removed from `read` as they are used, to free their memory.
         """
         standard = self.standard_for(read)
         for key in list(read):
             windows = self._windows(*self.timeline(key[1], read.pop(key), standard))
-            magnitude = standard.magnitude or Magnitude.of(windows.timeline)
-            standard = replace(standard, magnitude=magnitude)
+            if not standard.magnitude:
+                standard = replace(standard, magnitude=Magnitude.of(windows.timeline))
             yield key, windows, standard
 
     def added(self, name: str, recordings: Sequence[Recording], standard: Standard) -> DataSplits:
@@ -147,9 +141,7 @@ class Files(Reading, Source):
         self._check_not_empty(windows, recordings[0].name, standard.step, hidden)
         recorded = self._recorded([SplitPart(windows)], standard)
         test, left_out = {name: self._scenes(standard, windows)}, dict(windows.left_out)
-        return DataSplits(
-            {}, {}, test, RECORDED_PARAMS, recorded, {name: recorded}, left_out, added=True
-        )
+        return DataSplits({}, {}, test, recorded, {name: recorded}, left_out, added=True)
 
     def recordings(self, places: Mapping[Key, Place]) -> dict[Key, list[Recording]]:
         """Read the files of each domain. A file that several domains share is parsed once."""
@@ -159,7 +151,7 @@ class Files(Reading, Source):
         for key, place in places.items():
             if not (patterns := place.path or self.path):
                 raise DataError(f"data.{'.'.join(key)}: has no path, and there is no data.path")
-            found = ([Path(each)] if each in self._held else files_at(each) for each in patterns)
+            found = ([Path(p)] if p in self._held else files_at(p) for p in patterns)
             paths[key] = list(dict.fromkeys(path for each in found for path in each))
             for path in paths[key]:
                 users.setdefault(path, []).append(key)
@@ -272,12 +264,12 @@ class Files(Reading, Source):
         step = standard.step or scenes.step
         return replace(scenes, step=step, unit=standard.unit, anchored=self.anchored)
 
-    def _bounded_scenes(self, standard: Standard, windows: Windows) -> Scenes:
+    def _thinned_scenes(self, standard: Standard, windows: Windows) -> Scenes:
         return self._scenes(standard, self.bounded(windows))
 
     def _recorded(self, parts: Iterable[SplitPart], standard: Standard) -> RecordedPlace:
         timelines = [each.timeline for each in parts]
-        return RecordedPlace(timelines, self.cutter, partial(self._bounded_scenes, standard))
+        return RecordedPlace(timelines, self.cutter, partial(self._thinned_scenes, standard))
 
 
 def _serialized(place: Place) -> str:

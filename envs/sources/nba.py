@@ -77,7 +77,7 @@ class Nba(Source):
         adaptation, tested = (RecordedPlace(timelines[p], cutter, self._scenes) for p in PARTS[1:])
         generate = partial(_generate, {"adaptation": adaptation, "test": tested})
         train, validation, test = scenes
-        return DataSplits(train, validation, test, ("speed",), generate, {}, dict(left_out), known)
+        return DataSplits(train, validation, test, generate, {}, dict(left_out), known, ("speed",))
 
     def _scenes(self, windows: Windows) -> Scenes:
         return replace(windows.scenes((BALL,)), step=self.step, unit="ft", anchored=True)

@@ -85,7 +85,8 @@ class Simulated(Source):
             return {domain: self.generate(name, self._params_of(domain)) for domain in domains}
 
         train, validation = part("train", self.train), part("validation", self.train)
-        return DataSplits(train, validation, part("test", self.test), self.knobs, self.generate)
+        test = part("test", self.test)
+        return DataSplits(train, validation, test, self.generate, knobs=self.knobs)
 
     def generate(self, part: str, params: Mapping[str, float]) -> Scenes:
         self._check_sizes([self.size(part, params)])

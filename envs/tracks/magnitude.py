@@ -49,6 +49,11 @@ class Magnitude:
         distance, one_step = float(np.median(distances)) if len(pairs) else 0.0, speed(1)
         return cls(one_step * timeline.step, one_step and speed(4) / one_step, distance)
 
+    @property
+    def cell(self) -> float:
+        """The width of the grid on which such tracks are fingerprinted: an eighth of a move."""
+        return self.move / 8 or 1.0
+
     def suspect_factor(self, usual: Magnitude) -> float | None:
         """Return the factor by which moves and distances differ, if it suggests a wrong unit."""
         if not (self.move and usual.move):

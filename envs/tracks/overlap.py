@@ -21,7 +21,6 @@ from shiftlab.envs.tracks.timeline import Timeline
 Hashes = NDArray[np.uint64]
 
 HASHED_STEPS = 8
-CELLS_PER_MOVE = 8
 MOST_MARKS = 250_000
 """Beyond this, only the smallest hashes are kept: a random sample that is the same for copies."""
 MIN_SHARED = 0.02
@@ -122,11 +121,7 @@ class Known:
     @classmethod
     def of(cls, timelines: Sequence[Timeline]) -> Known:
         magnitude = Magnitude.of(max(timelines, key=lambda each: len(each.tracks.frame)))
-        return cls(magnitude, Fingerprint.of(timelines, cell_for(magnitude)))
-
-
-def cell_for(magnitude: Magnitude) -> float:
-    return magnitude.move / CELLS_PER_MOVE or 1.0
+        return cls(magnitude, Fingerprint.of(timelines, magnitude.cell))
 
 
 def nearly_same(sketch: Sequence[int], other: Sequence[int]) -> bool:
@@ -149,7 +144,7 @@ def find_copies(timelines: Sequence[Timeline]) -> list[bool]:
     """Return for each recording whether over 90% of it is in larger or earlier ones."""
     sizes = np.array([len(each.tracks.frame) for each in timelines])
     order = np.argsort(-sizes, kind="stable")
-    cell, limit = cell_for(Magnitude.of(timelines[order[0]])), _limit_for(sizes.sum() // 4)
+    cell, limit = Magnitude.of(timelines[order[0]]).cell, _limit_for(sizes.sum() // 4)
     hashes = [_hashes_of(timelines[index], cell, limit)[0] for index in order]
     counts = np.array(list(map(len, hashes)))
     owner, original = _first_occurrences(hashes)

@@ -13,8 +13,6 @@ from shiftlab.envs.tracks.overlap import Fingerprint, Known
 from shiftlab.envs.tracks.timeline import Timeline, check_upsampling
 from shiftlab.envs.tracks.windows import Cutter, Windows
 
-RECORDED_PARAMS = ("density", "speed")
-
 
 @dataclass(frozen=True)
 class RecordedPlace:

@@ -19,7 +19,7 @@ from shiftlab.envs.tracks.windows import Windows
 TEST_SHARE = 0.2
 
 Key = tuple[str, str]
-"""`train` or `test`, and a domain's name."""
+"""A domain of `source: files`: `train` or `test`, and its name."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,10 @@ class TimeSplit:
                 fingerprints[key] = Fingerprint.of([whole.timeline], cell)
                 continue
             if id(whole) not in cuts:
-                cut = _cut(SplitPart(whole), share, gap, original in tested)
+                cut = [SplitPart(whole)]
+                if original in tested:
+                    cut = _cut_off(cut[0], TEST_SHARE, gap)
+                cut = _cut_off(cut[0], share, gap) + cut[1:]  # training, validation, any test
                 own = [Fingerprint.of([each.timeline], cell) for each in cut]
                 cuts[id(whole)] = kept = _without_repeats(cut, own)
                 if key == original:
@@ -137,14 +140,6 @@ def _reject_copies(fingerprints: Mapping[Key, Fingerprint]) -> None:
                 f"data.{'.'.join(key)} holds tracks that {other} has too, so the scores would be "
                 "too good. To test on the end of each training domain, leave out data.test"
             )
-
-
-def _cut(whole: SplitPart, share: float, gap: int | None, tested: bool) -> list[SplitPart]:
-    """Return the training and validation parts, and a test part after them if `tested`."""
-    if not tested:
-        return _cut_off(whole, share, gap)
-    early, late = _cut_off(whole, TEST_SHARE, gap)
-    return [*_cut_off(early, share, gap), late]
 
 
 def _cut_off(whole: SplitPart, share: float, gap: int | None) -> list[SplitPart]:
