@@ -1,16 +1,16 @@
-"""The one array form that every source yields."""
+"""Scenes as NumPy arrays, which is the form that every source yields."""
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shiftlab.core.errors import DataError
+from shiftlab.core.fields import Record, by_agent, by_scene, join, sha256, shared
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
@@ -23,7 +23,7 @@ def offsets_of(sizes: Ints) -> Ints:
 
 
 def members_of(sizes: Ints) -> tuple[Ints, Ints]:
-    """For groups of these sizes, laid end to end, return each member's group and its place in it.
+    """For groups of these sizes, laid end to end, return each member's group and its index in it.
 
     >>> [each.tolist() for each in members_of(np.array([2, 0, 3]))]
     [[0, 0, 2, 2, 2], [0, 1, 0, 1, 2]]
@@ -42,34 +42,37 @@ def rows_of(sizes: Ints, chosen: Ints) -> Ints:
     return np.arange(after[-1]) + np.repeat(before - after[:-1], sizes[chosen])
 
 
-@dataclass(frozen=True, eq=False)
-class Scenes:
-    """S windows of equal length that hold A agents in all, stored scene after scene."""
+class Scenes(Record):
+    """S windows of equal length that hold A agents in all, stored scene after scene.
 
-    positions: Floats
+    To add a field, declare it last and with the default None, so that stored hashes stay valid.
+    Models see it once `Past` declares a field of the same name.
+    """
+
+    positions: Floats = by_agent(timed=True)
     """[A, observe + predict, 2]"""
-    features: Floats
+    features: Floats = by_agent()
     """[A, observe, C]: one channel for each name in `channels`."""
-    sizes: Ints
+    sizes: Ints = by_scene()
     """[S]: agents in each scene."""
-    recording: NDArray[np.str_]
-    """[S]: where each scene was cut from."""
-    start: Ints
+    recording: NDArray[np.str_] = by_scene(hashed=False)
+    """[S]: the recording that each scene comes from."""
+    start: Ints = by_scene(hashed=False)
     """[S]: each scene's first step within its recording."""
-    channels: tuple[str, ...] = ()
-    step: float = 0.4
+    channels: tuple[str, ...] = shared(default=())
+    step: float = shared(default=0.4)
     """Seconds between two positions."""
-    unit: str = "m"
-    anchored: bool = False
-    """Whether all scenes play in one arena, such as a court, so that a position has a meaning."""
-    velocities: Floats | None = None
+    unit: str = shared(default="m")
+    anchored: bool = shared(default=False)
+    """Whether all scenes share one arena, such as a court, so that absolute positions matter."""
+    velocities: Floats | None = by_agent(default=None, timed=True)
     """[A, observe + predict, 2], in units per step, if the source measures them."""
-    charges: Ints | None = None
+    charges: Ints | None = by_agent(default=None, hashed=False)
     """[A]: agents attract where their product is negative. For analysis; no model sees them."""
 
     @classmethod
     def episodes(cls, positions: Floats, sizes: Ints, observe: int, name: str) -> Scenes:
-        """Wrap scenes that have no moment in common, such as separate simulations."""
+        """Wrap scenes that do not overlap in time, such as separate simulations."""
         return cls(
             positions=positions,
             features=np.zeros((len(positions), observe, 0)),
@@ -81,19 +84,9 @@ class Scenes:
     @classmethod
     def concatenate(cls, parts: Sequence[Scenes]) -> Scenes:
         """Join scenes that agree in horizon, channels, step and unit."""
-        kinds = {
-            (p.observe, p.predict, p.channels, p.step, p.unit, p.anchored, *p._by_agent())
-            for p in parts
-        }
-        if len(kinds) != 1:
+        if len({part._layout() for part in parts}) != 1:
             raise DataError("Scenes that differ in horizon, channels, step or unit cannot be mixed")
-        if len(parts) == 1:
-            return parts[0]
-        joined: dict[str, Any] = {
-            name: np.concatenate([getattr(p, name) for p in parts])
-            for name in (*parts[0]._by_agent(), "sizes", "recording", "start")
-        }
-        return replace(parts[0], **joined)
+        return parts[0] if len(parts) == 1 else join(parts)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -112,14 +105,7 @@ class Scenes:
 
     def select(self, chosen: Ints) -> Scenes:
         """Return the scenes with these indices, in this order."""
-        rows = rows_of(self.sizes, chosen)
-        return replace(
-            self,
-            **{name: array[rows] for name, array in self._by_agent().items()},
-            sizes=self.sizes[chosen],
-            recording=self.recording[chosen],
-            start=self.start[chosen],
-        )
+        return self.take(rows_of(self.sizes, chosen), chosen)
 
     def thinned(self, agents: int) -> Scenes:
         """Return evenly spaced scenes that hold at most about this many agents."""
@@ -136,7 +122,7 @@ class Scenes:
         return replace(self, features=features, channels=(*self.channels, name))
 
     def overlaps(self, other: Scenes) -> Flags:
-        """Tell for each scene whether it shares a moment of its recording with one of `other`."""
+        """Tell for each scene whether it shares a step of its recording with one of `other`."""
         length = self.observe + self.predict
         _, recording = np.unique(np.append(self.recording, other.recording), return_inverse=True)
         start = np.append(self.start, other.start)
@@ -147,13 +133,10 @@ class Scenes:
 
     def digest(self) -> str:
         """Return a SHA-256 of everything that a model can see."""
-        digest = hashlib.sha256(repr((self.channels, self.observe, self.step)).encode())
-        features = self.features.astype(np.float32, copy=False)
-        for array in (self.positions, features, self.sizes, self.velocities):
-            if array is not None:
-                digest.update(array.ravel().data)
-        return digest.hexdigest()
+        single = replace(self, features=self.features.astype(np.float32, copy=False))
+        return sha256(single, repr((self.channels, self.observe, self.step)).encode())
 
-    def _by_agent(self) -> dict[str, Any]:
-        names = ("positions", "features", "velocities", "charges")
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+    def _layout(self) -> tuple[object, ...]:
+        """Return what must be equal for scenes to be concatenated."""
+        shapes = [(name, rows.shape[1:]) for name, rows in self.values_of("agent", "scene").items()]
+        return *shapes, *self.values_of("shared").items()

@@ -1,15 +1,13 @@
 """Scenes as tensors. A is the number of agents, S of scenes, O of observed and T of future steps.
 
-Agents are stored scene after scene, without padding. Scene sizes stay on the host, so cutting a
-batch never waits for the device.
+Agents are stored scene after scene, without padding. Fields by scene stay on the host, so slicing
+a batch never waits for the device.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -17,7 +15,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from shiftlab.core.devices import to_device
-from shiftlab.envs.scenes import Floats, Ints, Scenes, offsets_of, rows_of
+from shiftlab.core.fields import Record, by_agent, by_scene, nested, shared
+from shiftlab.envs.scenes import Ints, Scenes, offsets_of, rows_of
 from shiftlab.models.ops.blocks import Blocks
 from shiftlab.models.ops.neighbours import nearest
 
@@ -27,33 +26,26 @@ NEW_DOMAIN = -1
 
 Fill = Callable[[Tensor], Tensor]
 """Fills a tensor with random numbers, as `Tensor.normal_` and `Tensor.uniform_` do."""
+ShardRows = tuple[slice, int]
+"""A shard's rows within the whole batch, and the number of rows of the whole batch."""
 
 
-@dataclass(frozen=True)
-class Cut:
-    """Where one worker's rows lie among those of the whole batch."""
-
-    rows: slice
-    total: int
-
-
-@dataclass(frozen=True, eq=False)
-class Past:
+class Past(Record):
     """All that a model may see when it forecasts."""
 
-    positions: Tensor
-    """[A, O, 2], measured from the scene's centre at its last observed step."""
-    features: Tensor
+    positions: Tensor = by_agent()
+    """[A, O, 2], relative to the scene's centre at its last observed step."""
+    features: Tensor = by_agent()
     """[A, O, C]"""
-    neighbours: Tensor
+    neighbours: Tensor = by_agent()
     """[A, NEIGHBOURS]: how many rows away the nearest agents of the scene are; 0 for none."""
-    sizes: Ints
-    """[S]"""
-    origin: Tensor
+    sizes: Ints = by_scene()
+    """[S]: agents in each scene."""
+    origin: Tensor = by_agent()
     """[A, 2]: where that centre lies in the arena. It is zero unless the scenes are anchored."""
-    measured: Tensor | None
+    measured: Tensor | None = by_agent()
     """[A, O, 2]: velocities per step, if the source measures them."""
-    cuts: tuple[Cut, Cut] | None = None
+    shard_rows: tuple[ShardRows, ShardRows] | None = shared(default=None)
     """Of the agents and of the scenes, if this is a shard of a batch."""
 
     @cached_property
@@ -74,76 +66,104 @@ class Past:
         return Blocks(self.sizes, self.positions.device)
 
     @cached_property
-    def _counts(self) -> Tensor:
-        return self.from_host(self.sizes)
+    def counts(self) -> Tensor:
+        """[S, 1]: `sizes` on the device."""
+        return self.from_host(self.sizes)[:, None]
 
     def from_host(self, array: NDArray[np.generic]) -> Tensor:
         return to_device(array, self.positions.device)
 
     def agent_noise(self, *shape: int, fill: Fill = Tensor.normal_) -> Tensor:
-        """Draw [A, *shape]. An agent gets the same numbers however its batch is sharded."""
-        cut = self.cuts[0] if self.cuts else Cut(slice(None), len(self.positions))
-        return fill(self.positions.new_empty(cut.total, *shape))[cut.rows]
+        """Draw noise for each agent, which is the same however its batch is sharded.
+
+        Args:
+            shape: The shape of one agent's noise.
+            fill: Its distribution, such as `Tensor.uniform_`. By default it is standard normal.
+
+        Returns:
+            [A, *shape]
+        """
+        rows, total = self.shard_rows[0] if self.shard_rows else (slice(None), len(self.positions))
+        return fill(self.positions.new_empty(total, *shape))[rows]
 
     def scene_noise(self, *shape: int, fill: Fill = Tensor.normal_) -> Tensor:
-        """Draw [S, *shape] in the same way."""
-        cut = self.cuts[1] if self.cuts else Cut(slice(None), len(self.sizes))
-        return fill(self.positions.new_empty(cut.total, *shape))[cut.rows]
-
-    def take(self, rows: Tensor | slice, sizes: Ints) -> Past:
-        """Return these rows, which must make up whole scenes of these sizes."""
-        positions, features, origin = self.positions[rows], self.features[rows], self.origin[rows]
-        measured = None if self.measured is None else self.measured[rows]
-        return Past(positions, features, self.neighbours[rows], sizes, origin, measured)
-
-    def clone(self) -> Past:
-        """Return a copy that shares no memory with this one."""
-        return replace(self, sizes=self.sizes.copy(), **_clones(self))
+        """Draw noise [S, *shape] for each scene. The arguments are those of `agent_noise`."""
+        rows, total = self.shard_rows[1] if self.shard_rows else (slice(None), len(self.sizes))
+        return fill(self.positions.new_empty(total, *shape))[rows]
 
     def scene_mean(self, values: Tensor) -> Tensor:
-        """Average [A, ...] over the agents of each scene, to [S, ...]."""
+        """Average values [A, ...] over the agents of each scene, and return [S, ...]."""
         rows = values.reshape(len(values), -1)
         sums = rows.new_zeros(len(self.sizes), rows.shape[1]).index_add(0, self.scene, rows)
-        return (sums / self._counts[:, None]).view(-1, *values.shape[1:])
+        return (sums / self.counts).view(-1, *values.shape[1:])
+
+    def take(self, agents: Tensor | slice, scenes: Ints | slice) -> Self:
+        """As in `Record`. A part of a shard is no longer a shard, and draws its own noise."""
+        part = super().take(agents, scenes)
+        return replace(part, shard_rows=None) if self.shard_rows else part
 
 
-@dataclass(frozen=True, eq=False)
-class Batch:
+class Batch(Record):
     """Scenes with their futures, for training and scoring."""
 
-    past: Past
-    future: Tensor
-    """[A, T, 2], measured like `past.positions`."""
-    domain: Tensor
+    past: Past = nested()
+    future: Tensor = by_agent()
+    """[A, T, 2], in the coordinates of `past.positions`."""
+    domain: Tensor = by_agent()
     """[A]: the index of each agent's domain."""
-    measured: Tensor | None
+    measured: Tensor | None = by_agent()
     """[A, T, 2]: future velocities, if the source measures them."""
 
     @classmethod
-    def of(cls, domains: Sequence[Scenes], device: torch.device | str = "cpu") -> Batch:
-        """Put the scenes of one or more domains on a device."""
+    def of(cls, domains: Sequence[Scenes], device: torch.device | str = "cpu") -> Self:
+        """Convert scenes to a batch.
+
+        A field that is not computed here is copied from the field of `Scenes` with its name. Of a
+        `timed` one, `Past` gets the observed steps, and `Batch` the future ones.
+
+        Args:
+            domains: The scenes of each domain, in the order of the domains' indices.
+            device: Where to put the tensors.
+
+        Raises:
+            DataError: If the domains differ in horizon, channels, step or unit.
+        """
         scenes = Scenes.concatenate(domains)
-        sizes, observe = scenes.sizes, scenes.observe
+        sizes, before, after = scenes.sizes, slice(scenes.observe), slice(scenes.observe, None)
         # Centring in double precision keeps map coordinates exact to the millimetre.
-        here = scenes.positions[:, observe - 1].astype(np.float64)
-        totals = np.add.reduceat(here, offsets_of(sizes)[:-1])
+        last = scenes.positions[:, scenes.observe - 1].astype(np.float64)
+        totals = np.add.reduceat(last, offsets_of(sizes)[:-1])
         centre = np.repeat(totals / sizes[:, None], sizes, axis=0)
         positions = np.empty(scenes.positions.shape, np.float32)
         np.subtract(scenes.positions, centre[:, None], out=positions)
-        domain = np.repeat(np.arange(len(domains)), [part.agents for part in domains])
+        scenes = replace(scenes, positions=positions)
 
-        def single(array: Floats) -> Tensor:
-            return torch.tensor(array, dtype=torch.float32, device=device)
+        def tensor(array: NDArray[Any]) -> Tensor:
+            dtype = torch.float32 if array.dtype.kind == "f" else None
+            return torch.tensor(array, dtype=dtype, device=device)
 
-        def halves(array: Floats) -> list[Tensor]:
-            return [single(half) for half in np.split(array, [observe], axis=1)]
+        def copied(name: str, steps: slice) -> Any:
+            value, declaration = getattr(scenes, name), scenes.declared[name]
+            if value is None or declaration["kind"] != "agent":
+                return value
+            return tensor(value[:, steps] if declaration["timed"] else value)
 
-        seen, future = halves(positions)
-        before, after = (None, None) if scenes.velocities is None else halves(scenes.velocities)
-        neighbours = nearest(torch.from_numpy(here - centre), sizes, NEIGHBOURS).to(device)
-        origin = single(centre * scenes.anchored)
-        past = Past(seen, single(scenes.features), neighbours, sizes, origin, before)
-        return cls(past, future, torch.tensor(domain, device=device), after)
+        def build(record: Any, steps: slice, **computed: Any) -> Any:
+            others = record.declared.keys() - computed.keys()
+            return record(**computed, **{name: copied(name, steps) for name in others})
+
+        past = build(
+            Past,
+            before,
+            neighbours=nearest(torch.from_numpy(last - centre), sizes, NEIGHBOURS).to(device),
+            origin=tensor(centre * scenes.anchored),
+            measured=copied("velocities", before),
+            shard_rows=None,
+        )
+        domain = tensor(np.repeat(np.arange(len(domains)), [part.agents for part in domains]))
+        future, measured = copied("positions", after), copied("velocities", after)
+        batch: Self = build(cls, after, past=past, future=future, domain=domain, measured=measured)
+        return batch
 
     @cached_property
     def velocities(self) -> Tensor:
@@ -155,32 +175,35 @@ class Batch:
     def __len__(self) -> int:
         return len(self.past.sizes)
 
-    def clone(self) -> Batch:
-        return replace(self, past=self.past.clone(), **_clones(self))
+    def tensors(self) -> dict[str, Tensor]:
+        """Return what a model reads, uncopied, by names such as `past.scene` or `batch.future`."""
+        found = {"past.scene": self.past.scene}
+        for prefix, record in (("past", self.past), ("batch", self)):
+            arrays = record.values_of("agent", "scene") | {"velocities": record.velocities}
+            found |= {f"{prefix}.{name}": torch.as_tensor(each) for name, each in arrays.items()}
+        return found
 
-    def select(self, chosen: Ints) -> Batch:
-        """Copy the scenes with these indices, in this order."""
-        sizes = self.past.sizes
-        return self._take(self.past.from_host(rows_of(sizes, chosen)), sizes[chosen])
+    def select(self, chosen: Ints) -> Self:
+        """Return a copy of the scenes with these indices, in this order."""
+        return self.take(self.past.from_host(rows_of(self.past.sizes, chosen)), chosen)
 
-    def split(self, scenes: int) -> Iterator[Batch]:
+    def split(self, scenes: int) -> Iterator[Self]:
         """Yield slices of at most this many scenes."""
         return self._slices(np.arange(0, len(self), scenes))
 
-    def split_agents(self, agents: int) -> Iterator[Batch]:
+    def split_agents(self, agents: int) -> Iterator[Self]:
         """Yield slices of whole scenes with about this many agents."""
         _, firsts = np.unique(offsets_of(self.past.sizes)[:-1] // agents, return_index=True)
         return self._slices(firsts)
 
-    def shard(self, first: int, end: int) -> Batch:
-        """Return a slice of the scenes that draws its noise as a part of this batch."""
+    def shard(self, first: int, end: int) -> Self:
+        """Return the scenes `first:end`, which get the same noise as they would in this batch."""
         offsets = offsets_of(self.past.sizes)
         agents, scenes = slice(offsets[first], offsets[end]), slice(first, end)
-        part = self._take(agents, self.past.sizes[scenes])
-        cuts = Cut(agents, len(self.future)), Cut(scenes, len(self))
-        return replace(part, past=replace(part.past, cuts=cuts))
+        part, rows = self.take(agents, scenes), ((agents, len(self.future)), (scenes, len(self)))
+        return replace(part, past=replace(part.past, shard_rows=rows))
 
-    def shard_of(self, rank: int, world_size: int) -> tuple[Batch, float]:
+    def shard_of(self, rank: int, world_size: int) -> tuple[Self, float]:
         """Return one rank's scenes, and their share of all scenes. Ranks get equally many agents.
 
         A rank without scenes gets the first scene, with a share of zero. It thus draws the same
@@ -194,16 +217,7 @@ class Batch:
         part = self.shard(first, end) if end > first else self.shard(0, 1)
         return part, (end - first) / len(self)
 
-    def _slices(self, firsts: Ints) -> Iterator[Batch]:
-        sizes, offsets = self.past.sizes, offsets_of(self.past.sizes)
+    def _slices(self, firsts: Ints) -> Iterator[Self]:
+        offsets = offsets_of(self.past.sizes)
         for first, end in zip(firsts, [*firsts[1:], len(self)], strict=True):
-            yield self._take(slice(offsets[first], offsets[end]), sizes[first:end])
-
-    def _take(self, rows: Tensor | slice, sizes: Ints) -> Batch:
-        measured = None if self.measured is None else self.measured[rows]
-        return Batch(self.past.take(rows, sizes), self.future[rows], self.domain[rows], measured)
-
-
-def _clones(holder: Past | Batch) -> dict[str, Any]:
-    values = {each.name: getattr(holder, each.name) for each in fields(holder)}
-    return {name: value.clone() for name, value in values.items() if isinstance(value, Tensor)}
+            yield self.take(slice(offsets[first], offsets[end]), slice(first, end))

@@ -75,7 +75,7 @@ class Nri(Forecaster):
             gaps, cost = self._gaps(graph, truth.expand(-1, count, -1, -1), infer(count, draw))
             moves, log_sigma = gaps[..., None, :2] * step, self.log_sigma[:, :1] + step.log()
             bounds.append(self._surprise(moves, log_sigma) + cost)
-        return past.scene_mean(torch.cat(bounds, dim=1)) * past.from_host(past.sizes)[:, None]
+        return past.scene_mean(torch.cat(bounds, dim=1)) * past.counts
 
     def relations(self, past: Past) -> Relations:
         """Return each type's probability, at the last observed step."""

@@ -78,8 +78,7 @@ class Grin(LatentForecaster):
         if self.settings.deterministic != "none":
             return None
         terms = [self.networks.negative_elbo(leg, draws) for leg in self._legs(batch)]
-        past = batch.past
-        return past.scene_mean(torch.stack(terms).sum(0)) * past.from_host(past.sizes)[:, None]
+        return batch.past.scene_mean(torch.stack(terms).sum(0)) * batch.past.counts
 
     def adaptable(self) -> dict[str, list[nn.Parameter]]:
         """`default` keeps the mechanism, and tunes what is inferred about the agents."""
@@ -97,7 +96,7 @@ class Grin(LatentForecaster):
         agents, futures = first.shape[1], []
         for group in first.split(max(1, AGENTS_AT_ONCE // agents)):
             rows = torch.arange(agents, device=first.device).repeat(len(group))
-            past = encoded.past.take(rows, np.tile(encoded.past.sizes, len(group)))
+            past = encoded.past.take(rows, np.tile(np.arange(len(encoded.past.sizes)), len(group)))
             legs = [group.flatten(0, 1)]
             for _ in range(self.shape.predict // self.leg - 1):
                 past = _moved_on(past, *legs[-1].chunk(2, dim=-1))
@@ -111,7 +110,7 @@ class Grin(LatentForecaster):
         past = batch.past
         parts = batch.future.split(self.leg, dim=1), batch.velocities.split(self.leg, dim=1)
         for future, velocities in zip(*parts, strict=True):
-            yield Batch(past, future, batch.domain, velocities)
+            yield replace(batch, past=past, future=future, measured=velocities)
             past = _moved_on(past, future, velocities)
 
 

@@ -33,9 +33,27 @@ def test_select_keeps_each_scene_with_its_agents():
     assert np.array_equal(chosen.positions, scenes.positions[[3, 4, 5, 0, 1]])
 
 
-def test_unlike_scenes_are_not_mixed():
-    with pytest.raises(DataError, match="unit"):
-        Scenes.concatenate([walkers([1]), replace(walkers([1]), unit="ft")])
+def test_digests_are_those_that_stored_runs_hold():
+    positions = np.arange(36.0).reshape(3, 6, 2)
+    scenes = Scenes.episodes(positions, np.array([2, 1]), 4, "a")
+    scenes = scenes.with_channel("c", positions[:, :4, 0])
+    unseen = replace(scenes, charges=np.ones(3, int), start=scenes.start + 1, unit="ft")
+    assert scenes.digest()[:16] == unseen.digest()[:16] == "76a1ffdc660bbb51"
+    assert replace(scenes, velocities=positions / 2).digest()[:16] == "d2bd11a8377892e0"
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        replace(walkers([1]), unit="ft"),
+        replace(walkers([1]), charges=np.ones(1, int)),
+        walkers([1], predict=5),
+        walkers([1], observe=9, predict=11),
+    ],
+)
+def test_unlike_scenes_are_not_mixed(other):
+    with pytest.raises(DataError, match="horizon, channels, step or unit"):
+        Scenes.concatenate([walkers([1]), other])
 
 
 @given(
