@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from shiftlab.models.baselines import settings as rival
-from shiftlab.models.erm.settings import ErmSettings
+from shiftlab.models.baselines import settings as base
 from shiftlab.models.gcrl.settings import GcrlSettings
 from shiftlab.models.grin.settings import GrinSettings
 from shiftlab.models.settings import Settings
@@ -44,18 +43,18 @@ MODELS = {
     "gcrl-paper": Entry("gcrl.model:Gcrl", GcrlSettings, {"preset": "paper"}),
     "grin": Entry("grin.model:Grin", GrinSettings),
     "grin-paper": Entry("grin.model:Grin", GrinSettings, {"preset": "paper"}),
-    "erm": Entry("erm.model:Erm", ErmSettings),
-    "erm-screened": Entry("erm.model:Erm", ErmSettings, {"channels": "screened"}),
-    "blind": Entry("erm.model:Erm", ErmSettings, {"channels": "none"}),
-    "stgat": Entry("baselines.stgat:Stgat", rival.StgatSettings),
-    "counterfactual": Entry("baselines.stgat:Stgat", rival.StgatSettings, {"counterfactual": True}),
-    "invariant": Entry("baselines.stgat:Stgat", rival.StgatSettings, {"risk": "irm"}),
-    "vrex": Entry("baselines.stgat:Stgat", rival.StgatSettings, {"risk": "vrex"}),
-    "modular": Entry("baselines.modular:Modular", rival.ModularSettings),
-    "nri": Entry("baselines.nri:Nri", rival.NriSettings),
-    "dnri": Entry("baselines.dnri:Dnri", rival.DnriSettings),
-    "fqa": Entry("baselines.fqa:Fqa", rival.FqaSettings),
-    "social-gan": Entry("baselines.social_gan:SocialGan", rival.SocialGanSettings),
+    "erm": Entry("baselines.erm:Erm", base.ErmSettings),
+    "erm-screened": Entry("baselines.erm:Erm", base.ErmSettings, {"channels": "screened"}),
+    "blind": Entry("baselines.erm:Erm", base.ErmSettings, {"channels": "none"}),
+    "stgat": Entry("baselines.stgat:Stgat", base.StgatSettings),
+    "counterfactual": Entry("baselines.stgat:Stgat", base.StgatSettings, {"counterfactual": True}),
+    "invariant": Entry("baselines.stgat:Stgat", base.StgatSettings, {"risk": "irm"}),
+    "vrex": Entry("baselines.stgat:Stgat", base.StgatSettings, {"risk": "vrex"}),
+    "modular": Entry("baselines.modular:Modular", base.ModularSettings),
+    "nri": Entry("baselines.nri:Nri", base.NriSettings),
+    "dnri": Entry("baselines.dnri:Dnri", base.DnriSettings),
+    "fqa": Entry("baselines.fqa:Fqa", base.FqaSettings),
+    "social-gan": Entry("baselines.social_gan:SocialGan", base.SocialGanSettings),
     "constant-velocity": Entry("baselines.constant_velocity:ConstantVelocity", Settings),
 }
 

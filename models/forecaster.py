@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from shiftlab.envs.scenes import Scenes
 from shiftlab.models.batch import Batch, Past
-from shiftlab.models.layers.graph import Graph
+from shiftlab.models.forecast import Forecast
 from shiftlab.models.settings import Settings, Training
 
 
@@ -88,11 +88,6 @@ class Relations:
     head: str = "attention, head"
     """What to call a column of unsigned weights, before its number."""
 
-    @classmethod
-    def on(cls, graph: Graph, weights: Tensor, **meaning: Any) -> Relations:
-        real = graph.receiver != graph.sender
-        return cls(graph.receiver[real], graph.sender[real], weights[real], **meaning)
-
 
 class TuningBudget(NamedTuple):
     """How long and how fast an adaptation method tunes."""
@@ -151,10 +146,10 @@ class Forecaster(nn.Module, ABC):
         raise NotImplementedError(f"{type(self).__name__} is not trained, and has no loss")
 
     @abstractmethod
-    def sample(self, past: Past, k: int) -> Tensor:
+    def sample(self, past: Past, k: int) -> Tensor | Forecast:
         """Return k independent draws of the future, [k, A, T, 2], measured like the past."""
 
-    def diverse(self, past: Past, k: int) -> Tensor:
+    def diverse(self, past: Past, k: int) -> Tensor | Forecast:
         """Return k futures [k, A, T, 2] that are chosen to cover the likely ones together."""
         return self.sample(past, k)
 

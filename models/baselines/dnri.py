@@ -17,9 +17,9 @@ from torch import Tensor, nn
 from shiftlab.models.baselines.nri import Draw, Edges, Nri, divergence
 from shiftlab.models.baselines.settings import NriSettings
 from shiftlab.models.layers.graph import Graph, Reconsider
+from shiftlab.models.layers.mlp import Rectified
 from shiftlab.models.layers.normalizer import StateNormalizer
 from shiftlab.models.layers.recurrent import lstm_step
-from shiftlab.models.ops.fused import Rectified
 
 
 class Encoder(nn.Module):

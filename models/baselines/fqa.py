@@ -19,9 +19,9 @@ from shiftlab.models.baselines.settings import FqaSettings
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Forecaster, Loss, Shape
 from shiftlab.models.layers.graph import Graph, connect
+from shiftlab.models.layers.mlp import Rectified
 from shiftlab.models.layers.normalizer import StateNormalizer
 from shiftlab.models.losses import mean_square
-from shiftlab.models.ops.fused import Rectified
 
 KEY, RESPONSE = 4, 6
 """Dimensions, for each decision."""

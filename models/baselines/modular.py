@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from shiftlab.models.baselines.settings import ModularSettings
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Forecaster, Loss, Shape, TuningBudget
-from shiftlab.models.layers.backbone import mlp
+from shiftlab.models.layers.mlp import mlp
 from shiftlab.models.layers.normalizer import Normalizer
 from shiftlab.models.losses import mean_square
 

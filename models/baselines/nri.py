@@ -21,10 +21,9 @@ from torch import Tensor, nn
 from shiftlab.models.baselines.settings import NriSettings
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Forecaster, Loss, Relations, Shape
-from shiftlab.models.layers.backbone import mlp
 from shiftlab.models.layers.graph import Graph, Reconsider, connect
+from shiftlab.models.layers.mlp import Rectified, mlp
 from shiftlab.models.layers.normalizer import StateNormalizer
-from shiftlab.models.ops.fused import Rectified
 
 TEMPERATURE = 0.5
 
@@ -82,7 +81,7 @@ class Nri(Forecaster):
         graph, seen = connect(past, self.settings.neighbours), self.normalizer.seen(past)
         edges = self._infer(graph, seen, None)(1, lambda logits: logits.softmax(-1))
         chances = edges(self.burn_in, seen[:, -1:])[0][:, 0]
-        return Relations.on(graph, chances, signed=False, head="probability of type")
+        return graph.relations(chances, signed=False, head="probability of type")
 
     def _encoder(self) -> nn.Module:
         return Encoder(self.settings)

@@ -1,6 +1,13 @@
 """Settings of the baselines. They stand apart so that a sweep file is checked without torch."""
 
-from shiftlab.models.settings import Risk, Training, bounded
+from typing import Literal
+
+from shiftlab.models.settings import Backbone, Risk, Training, bounded
+
+
+class ErmSettings(Backbone):
+    channels: Literal["all", "screened", "none"] = "all"
+    """Which feature channels the model gets: all, those that pass GCRL's screen, or none."""
 
 
 class Baseline(Training):

@@ -14,11 +14,11 @@ from shiftlab.models.baselines.settings import SocialGanSettings
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Forecaster, Loss, Shape
 from shiftlab.models.layers.graph import connect
+from shiftlab.models.layers.mlp import Rectified
 from shiftlab.models.layers.normalizer import StateNormalizer
 from shiftlab.models.layers.recurrent import MoveDecoder, run_lstm
 from shiftlab.models.losses import best_noise, mean_square
 from shiftlab.models.ops.blocks import take
-from shiftlab.models.ops.fused import Rectified
 
 
 class SocialGan(Forecaster):

@@ -16,7 +16,8 @@ from shiftlab.models.baselines.settings import StgatSettings
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Forecaster, Loss, Shape
 from shiftlab.models.layers.normalizer import Normalizer
-from shiftlab.models.layers.recurrent import MoveDecoder, StgatEncoder
+from shiftlab.models.layers.recurrent import MoveDecoder
+from shiftlab.models.layers.stgat import StgatEncoder
 from shiftlab.models.losses import best_noise, mean_square
 
 

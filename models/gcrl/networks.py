@@ -15,7 +15,8 @@ from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Posterior, Shape
 from shiftlab.models.gcrl.settings import GcrlSettings
 from shiftlab.models.layers.agent_frame import AgentFrameTransform, View
-from shiftlab.models.layers.backbone import Heads, MotionEncoder, mlp
+from shiftlab.models.layers.backbone import Heads, MotionEncoder
+from shiftlab.models.layers.mlp import mlp
 from shiftlab.models.losses import summed_distance
 
 

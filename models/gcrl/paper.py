@@ -12,8 +12,9 @@ from shiftlab.models.forecaster import Posterior, Shape
 from shiftlab.models.gcrl.networks import Networks
 from shiftlab.models.gcrl.settings import GcrlSettings
 from shiftlab.models.layers.agent_frame import Frame, View
-from shiftlab.models.layers.backbone import mlp
-from shiftlab.models.layers.recurrent import MoveDecoder, StgatEncoder
+from shiftlab.models.layers.mlp import mlp
+from shiftlab.models.layers.recurrent import MoveDecoder
+from shiftlab.models.layers.stgat import StgatEncoder
 from shiftlab.models.losses import min_of_k, squared_moves
 
 

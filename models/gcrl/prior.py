@@ -8,15 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from shiftlab.models.batch import NEW_DOMAIN
+from shiftlab.models.layers.mlp import linear_on_columns
 
 
 def log_normal(noise: Tensor, log_std: Tensor, dim: int = -1) -> Tensor:
     """Return the log density of a diagonal Gaussian at `noise` deviations from its mean."""
     return -0.5 * (noise * noise).sum(dim) - (log_std + 0.5 * math.log(math.tau)).sum(dim)
-
-
-def _on_columns(layer: nn.Linear, points: Tensor) -> Tensor:
-    return torch.addmm(layer.bias[:, None], layer.weight, points)
 
 
 class Coupling(nn.Module):
@@ -29,8 +26,8 @@ class Coupling(nn.Module):
 
     def forward(self, kept: Tensor, changed: Tensor) -> tuple[Tensor, Tensor]:
         """Map halves [D / 2, N] to the changed half, and the log determinant [N] of the map."""
-        hidden = nn.functional.leaky_relu_(_on_columns(self.hidden, kept))
-        raw, shift = _on_columns(self.out, hidden).chunk(2)
+        hidden = nn.functional.leaky_relu_(linear_on_columns(self.hidden, kept))
+        raw, shift = linear_on_columns(self.out, hidden).chunk(2)
         log_scale = self.limit * raw.tanh()
         return (changed + shift) * log_scale.exp(), log_scale.sum(0)
 

@@ -22,8 +22,8 @@ from shiftlab.models.grin.encoders import Axes, IntentionEncoder, RelationEncode
 from shiftlab.models.grin.networks import Draws, Encoded, Gaussians, Networks
 from shiftlab.models.grin.settings import GrinSettings
 from shiftlab.models.layers.agent_frame import AgentFrameTransform, View
-from shiftlab.models.layers.backbone import mlp
 from shiftlab.models.layers.graph import Graph, connect
+from shiftlab.models.layers.mlp import mlp
 from shiftlab.models.losses import (
     nested_sets,
     student_surprise,

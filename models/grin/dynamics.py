@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftlab.models.layers.graph import Graph
+from shiftlab.models.layers.mlp import linear_on_columns
 
 SOFTENING = 1e-2
 """Added to squared lengths, so that agents on one spot have a finite effect on each other."""
@@ -52,9 +53,9 @@ class PairLaw(nn.Module):
             closing = (vectors[1] * vectors[2]).sum(0).mul_((middle * speed).rsqrt_())
             directions = vectors[1:] * torch.add(middle, speed, alpha=0.25).rsqrt_()
             inputs = torch.cat([squares.log_().mul_(0.5).sub_(1), closing[None]])
-        hidden = nn.functional.silu(_across(self.first, inputs))
-        hidden = nn.functional.silu(_across(self.second, hidden))
-        outputs = torch.addmm(_across(self.out, hidden), self.skip.weight, inputs)
+        hidden = nn.functional.silu(linear_on_columns(self.first, inputs))
+        hidden = nn.functional.silu(linear_on_columns(self.second, hidden))
+        outputs = torch.addmm(linear_on_columns(self.out, hidden), self.skip.weight, inputs)
         size, always, signed = outputs.split([1, 4, 3])
         signed = nn.functional.pad(signed, (0, 0, 1, 0), value=1.0)
         weights = (
@@ -125,8 +126,3 @@ class Arena(nn.Module):
         depth = torch.minimum(depth.clamp(min=0), outward)
         back = torch.stack([depth, outward], dim=1) * (1 + 3 * self.rebound)
         return torch.sub(state, (back[:, :, None] * normal[:, None]).flatten(1, 2))
-
-
-def _across(linear: nn.Linear, inputs: Tensor) -> Tensor:
-    """Apply a layer to inputs [I, N] whose features come first."""
-    return torch.addmm(linear.bias[:, None], linear.weight, inputs)

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from shiftlab.models.forecaster import Shape
 from shiftlab.models.grin.dynamics import SOFTENING
 from shiftlab.models.layers.agent_frame import EDGE_WIDTH, View, describe_edges
-from shiftlab.models.layers.backbone import mlp
 from shiftlab.models.layers.graph import Graph
+from shiftlab.models.layers.mlp import mlp
 from shiftlab.models.ops.blocks import take
 
 

@@ -71,7 +71,7 @@ class Grin(LatentForecaster):
         encoded = self.networks.encode(past)
         graph = encoded.graph
         weights = self.networks.relations(graph, encoded.prior["zg"].mean[:, None])[:, 0]
-        return Relations.on(graph, weights, signed=self.networks.signed)
+        return graph.relations(weights, signed=self.networks.signed)
 
     def negative_elbo(self, batch: Batch, draws: int) -> Tensor | None:
         """The ablations have none: a latent without a KL term is no part of an ELBO."""

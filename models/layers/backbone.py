@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
-
 import torch
 from torch import Tensor, nn
 
 from shiftlab.models.batch import Past
 from shiftlab.models.forecaster import Shape
 from shiftlab.models.layers.agent_frame import EDGE_WIDTH, View
+from shiftlab.models.layers.mlp import mlp
 from shiftlab.models.losses import min_of_k, nested_sets, summed_distance, weigh_sets
 from shiftlab.models.ops.extrapolation import extrapolate
 from shiftlab.models.settings import Backbone
-
-
-def mlp(*widths: int, activation: type[nn.Module] = nn.SiLU) -> nn.Sequential:
-    """Return linear layers of these widths with an activation between them."""
-    layers = [part for pair in pairwise(widths) for part in (activation(), nn.Linear(*pair))]
-    return nn.Sequential(*layers[1:])
 
 
 class MotionEncoder(nn.Module):

@@ -19,8 +19,9 @@ from torch import Tensor, nn
 from shiftlab.core.devices import to_device
 from shiftlab.envs.scenes import Ints, members_of, offsets_of
 from shiftlab.models.batch import Past
+from shiftlab.models.forecaster import Relations
+from shiftlab.models.layers.mlp import Rectified
 from shiftlab.models.ops.blocks import take
-from shiftlab.models.ops.fused import Rectified
 from shiftlab.models.ops.neighbours import nearest
 
 EDGES_AT_ONCE = 8192
@@ -105,6 +106,11 @@ class Graph(ABC):
         firsts = len(self._degrees) * torch.arange(copies, device=self._speakers.device)
         senders = (firsts[:, None] + self._speakers).flatten()
         return type(self)(np.tile(self._degrees, copies), senders)
+
+    def relations(self, weights: Tensor, **meaning: Any) -> Relations:
+        """Return the edges, without padding, with their weights [E, heads]."""
+        real = self.receiver != self.sender
+        return Relations(self.receiver[real], self.sender[real], weights[real], **meaning)
 
     def _tensor(self, array: Ints) -> Tensor:
         return to_device(array, self._speakers.device)

@@ -1,18 +1,17 @@
-"""A linear layer and its activation as one call, on the CPU's fastest matrix kernel."""
+"""When the fast CPU kernels apply, and a linear layer that is fused with its activation."""
 
 from __future__ import annotations
 
 from functools import cache
 from importlib.util import find_spec
-from itertools import pairwise
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 _ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-FEWEST_ROWS = 256
-"""Below this, setting up the kernel costs more than it saves."""
+MIN_ONEDNN_ROWS, MIN_NUMBA_ROWS = 256, 64
+"""With fewer rows, setting up a kernel costs more than it saves."""
 
 
 @cache
@@ -21,8 +20,13 @@ def installed(*packages: str) -> bool:
 
 
 def may_fuse(values: Tensor) -> bool:
-    """Tell whether the CPU's special kernels serve. Turning off oneDNN turns off all of them."""
+    """Tell whether the CPU's fast kernels apply. Turning off oneDNN turns off all of them."""
     return values.is_cpu and values.dtype == torch.float32 and bool(torch.backends.mkldnn.enabled)
+
+
+def use_numba(rows: Tensor) -> bool:
+    """Tell whether to run `kernels` on [N, ...]. Import them only then, as numba loads slowly."""
+    return len(rows) >= MIN_NUMBA_ROWS and may_fuse(rows) and installed("scipy", "threadpoolctl")
 
 
 def layer(
@@ -35,25 +39,11 @@ def layer(
 
     On some processors oneDNN is twice as fast as the library behind torch's own linear layer.
     """
-    if _ONEDNN and len(inputs) >= FEWEST_ROWS and may_fuse(inputs):
+    if _ONEDNN and len(inputs) >= MIN_ONEDNN_ROWS and may_fuse(inputs):
         fused: Tensor = _OneDnn.apply(inputs, weight, bias, activation)  # type: ignore[no-untyped-call]
         return fused
     outputs = nn.functional.linear(inputs, weight, bias)
     return outputs.relu_() if activation == "relu" else outputs
-
-
-class Rectified(nn.ModuleList):
-    """Linear layers of these widths over the last axis, each with a ReLU after it."""
-
-    def __init__(self, *widths: int) -> None:
-        super().__init__(nn.Linear(*pair) for pair in pairwise(widths))
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        rows = inputs.flatten(0, -2)
-        for linear in self.children():
-            assert isinstance(linear, nn.Linear)
-            rows = layer(rows, linear.weight, linear.bias, "relu")
-        return rows.view(*inputs.shape[:-1], rows.shape[1])
 
 
 class _OneDnn(torch.autograd.Function):

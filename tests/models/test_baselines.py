@@ -14,13 +14,15 @@ from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.evaluation.scoring import score
 from shiftlab.models.baselines.modular import TEMPERATURE, contrast
 from shiftlab.models.batch import Batch
+from shiftlab.models.layers import recurrent
 from shiftlab.testing import forecast
 
 SCENES = walkers([3, 1, 5])
 
 
 @pytest.mark.parametrize("kind", ["stgat", "counterfactual"])
-def test_the_decoder_is_that_of_the_equations_with_noise_that_a_scene_shares(kind):
+def test_the_decoder_is_that_of_the_equations_with_noise_that_a_scene_shares(kind, monkeypatch):
+    monkeypatch.setattr(recurrent, "CHUNK_ROWS", 8)
     model, past = prepared(kind, [SCENES]), Batch.of([SCENES]).past
     cell = torch.nn.LSTMCell(2, 80)
     cell.load_state_dict({k[:-3]: v for k, v in model.decoder.lstm.state_dict().items()})

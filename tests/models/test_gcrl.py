@@ -12,7 +12,6 @@ from shiftlab.envs.shifts import alpha_shift
 from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.models.batch import Batch
 from shiftlab.models.gcrl.prior import FlowPrior
-from shiftlab.models.layers import recurrent
 
 SIZES = [2, 5, 3, 9]
 
@@ -96,8 +95,7 @@ def plain_loss(model, positions, features, noise, more_noise):
 
 
 @pytest.mark.parametrize("objective", ["coupled", "decoupled"])
-def test_the_paper_preset_follows_its_equations_in_value_and_gradient(objective, monkeypatch):
-    monkeypatch.setattr(recurrent, "ROWS_AT_ONCE", 32)
+def test_the_paper_preset_follows_its_equations_in_value_and_gradient(objective):
     scenes = alpha_shift(walkers(SIZES), 2)
     model, batch = prepared("gcrl-paper", [scenes], objective=objective, k=4), Batch.of([scenes])
     with repeatable():

@@ -13,7 +13,7 @@ from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.models.batch import Batch
 from shiftlab.models.layers import graph as module
 from shiftlab.models.layers.graph import DenseGraph, DglGraph, connect
-from shiftlab.models.ops.fused import FEWEST_ROWS, layer
+from shiftlab.models.ops.fused import MIN_ONEDNN_ROWS, layer
 from shiftlab.models.ops.neighbours import by_blocks, by_tree
 
 needs_dgl = pytest.mark.skipif(module._dgl() is None, reason="DGL is not installed")
@@ -91,7 +91,7 @@ def test_a_crowd_has_as_many_edges_as_agents_times_neighbours():
 @pytest.mark.parametrize("activation", ["none", "relu"])
 @pytest.mark.parametrize("biased", [False, True])
 def test_the_fused_layer_is_a_linear_layer(activation, biased):
-    shapes = [(FEWEST_ROWS, 8), (16, 8), (16,)][: 2 + biased]
+    shapes = [(MIN_ONEDNN_ROWS, 8), (16, 8), (16,)][: 2 + biased]
     inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
     plain = torch.nn.functional.linear(*inputs)
     outputs = layer(*inputs, activation=activation), plain.relu() if activation == "relu" else plain
@@ -103,7 +103,8 @@ def test_the_fused_layer_is_a_linear_layer(activation, biased):
 def test_a_dgl_that_fails_on_import_leaves_the_work_to_torch(tmp_path):
     (tmp_path / "dgl.py").write_text("raise OSError('libcudart.so: cannot open shared object')")
     code = (
-        "from shiftlab.envs.simulators.walkers import walkers\nfrom shiftlab.models import batch, graph\n"
+        "from shiftlab.envs.simulators.walkers import walkers\n"
+        "from shiftlab.models import batch\nfrom shiftlab.models.layers import graph\n"
         "print(type(graph.connect(batch.Batch.of([walkers([2, 3])]).past)).__name__)"
     )
     done = subprocess.run(

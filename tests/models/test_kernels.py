@@ -8,12 +8,14 @@ from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.models.batch import Batch
 from shiftlab.models.kernels.lstm import _tanh
 from shiftlab.models.layers import recurrent
+from shiftlab.models.layers.stgat import GraphAttention
+from shiftlab.models.ops import fused
 
 
 def assert_same_both_ways(compute, inputs, monkeypatch):
     found = []
-    for fewest in (1, 10**9):
-        monkeypatch.setattr(recurrent, "FEWEST_ROWS", fewest)
+    for min_rows in (1, 10**9):
+        monkeypatch.setattr(fused, "MIN_NUMBA_ROWS", min_rows)
         output = compute()
         found.append([output, *torch.autograd.grad(output.sin().sum(), inputs)])
     for ours, theirs in zip(*found, strict=True):
@@ -43,7 +45,7 @@ def test_the_lstm_and_its_gradients(steps, count, hidden, read_out, monkeypatch)
 @pytest.mark.parametrize("sizes", [[1], [3, 1, 40, 2]])
 @pytest.mark.parametrize("sharpness", [1, 100])
 def test_attention_and_its_gradients(sizes, sharpness, monkeypatch):
-    attention, past = recurrent.GraphAttention(6, 3, 5), Batch.of([walkers(sizes)]).past
+    attention, past = GraphAttention(6, 3, 5), Batch.of([walkers(sizes)]).past
     attention.scorers.data *= sharpness
     states = torch.randn(sum(sizes), 4, 6, requires_grad=True)
     tensors = [states, *attention.parameters()]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
+from shiftlab.models.baselines.settings import ErmSettings
 from shiftlab.models.batch import Batch, Past
-from shiftlab.models.erm.settings import ErmSettings
 from shiftlab.models.forecaster import Forecaster, Loss, Shape
 from shiftlab.models.layers.agent_frame import AgentFrameTransform, View
 from shiftlab.models.layers.backbone import Heads, MotionEncoder

@@ -1,1 +1,0 @@
-"""The default backbone, trained plainly."""
