@@ -10,10 +10,12 @@ from torch import Tensor
 
 from shiftlab.models.batch import Past
 
-Error = Callable[[Tensor, Tensor], Tensor]
-"""Maps two sets of tracks [..., T, 2] to one number for each track."""
+Error = Callable[[Tensor], Tensor]
+"""Maps candidates [A, N, ...] to their errors [A, N]."""
+Decode = Callable[[Tensor], Tensor]
+"""Maps noise [A, K, D] to forecasts [A, K, T, 2]."""
 NESTED = (1, 5, 20)
-"""The first so many of K forecasts are also trained as sets of their own."""
+"""The first 1, 5 and 20 of K forecasts are also trained as sets of their own."""
 NESTED_WEIGHT = 0.1
 
 
@@ -38,57 +40,60 @@ def squared_moves(a: Tensor, b: Tensor) -> Tensor:
     return gap.diff(dim=-2, prepend=torch.zeros_like(gap[..., :1, :])).square().sum((-2, -1))
 
 
-def student_surprise(squares: Tensor, log_scale: Tensor, freedom: float) -> Tensor:
+def student_t_nll(squares: Tensor, log_scale: Tensor, df: float) -> Tensor:
     """Return -log of Student's t density in the plane, given squared distances from its centre."""
-    spread = freedom * (2 * log_scale).exp()
-    return math.log(math.tau) + 2 * log_scale + (freedom / 2 + 1) * (squares / spread).log1p()
+    spread = df * (2 * log_scale).exp()
+    return math.log(math.tau) + 2 * log_scale + (df / 2 + 1) * (squares / spread).log1p()
 
 
-def winners(errors: Tensor, past: Past, firsts: Sequence[int] = ()) -> tuple[Tensor, Tensor]:
+def winners(errors: Tensor, past: Past, subsets: Sequence[int] = ()) -> tuple[Tensor, Tensor]:
     """Given errors [A, K], return which forecast is best for each agent's scene, and for itself.
 
-    Each is [A, 1 + len(firsts)]: the best of all K, then of the first few.
+    Each is [A, 1 + len(subsets)]: the best of all K, then of the first n for each n in `subsets`.
     """
 
     def best(errors: Tensor) -> Tensor:
-        leaders = errors.cummin(1).indices  # a list as an index would wait for the device
-        return torch.stack([leaders[:, count - 1] for count in (errors.shape[1], *firsts)], dim=1)
+        running = errors.cummin(1).indices  # a list as an index would wait for the device
+        return torch.stack([running[:, count - 1] for count in (errors.shape[1], *subsets)], dim=1)
 
     return best(past.scene_mean(errors))[past.scene], best(errors)
 
 
-def best_noise(
-    decode: Callable[[Tensor], Tensor], noise: Tensor, target: Tensor, past: Past
-) -> Tensor:
+def best_noise(decode: Decode, noise: Tensor, target: Tensor, past: Past) -> Tensor:
     """Return the one [A, 1, D] of K draws whose forecast has the scene's least squared error."""
     with torch.no_grad():
         best, _ = winners(mean_square(decode(noise), target[:, None]), past)
     return noise.take_along_dim(best[..., None], dim=1)
 
 
-def nested_sets(k: int) -> list[int]:
-    return [count for count in NESTED if count < k]
-
-
-def weigh_sets(errors: Tensor, guess: float) -> Tensor:
-    """Add up errors [A, 1 + sets]: of all K, of the first (times `guess`) and of the rest."""
-    return errors[:, 0] + guess * errors[:, 1:2].sum(1) + NESTED_WEIGHT * errors[:, 2:].sum(1)
-
-
 def min_of_k(
-    forecasts: Tensor, target: Tensor, past: Past, error: Error, firsts: Sequence[int] = ()
+    candidates: Tensor, error: Error, past: Past, subsets: Sequence[int] = ()
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Compare forecasts [A, K, T, 2] with the target [A, T, 2].
+    """Find the least errors among candidates [A, K, ...], such as forecasts or latents.
 
-    Return the joint errors, from the forecast that is best for the agent's scene, and the marginal
-    errors, from the agent's own best. Each is [A, 1 + len(firsts)]: the best of all K, then of the
-    first few. Also return which of all K forecasts is each agent's best, [A].
+    Return the joint errors, of the candidate that is best for the agent's scene, and the marginal
+    errors, of the agent's own best. Both are laid out as in `winners`. Also return the index [A]
+    of each agent's best of all K.
 
     The winners are found without gradients, so the backward pass costs the same for any K.
     """
     with torch.no_grad():
-        shared, own = winners(error(forecasts, target[:, None]), past, firsts)
-    chosen = torch.cat([shared, own], dim=1)
-    best = forecasts.gather(1, chosen[..., None, None].expand(-1, -1, *target.shape[1:]))
-    joint, marginal = error(best, target[:, None]).chunk(2, dim=1)
+        shared, own = winners(error(candidates), past, subsets)
+    chosen = torch.cat([shared, own], dim=1).view(len(own), -1, *[1] * (candidates.dim() - 2))
+    best = candidates.gather(1, chosen.expand(-1, -1, *candidates.shape[2:]))
+    joint, marginal = error(best).chunk(2, dim=1)
     return joint, marginal, own[:, 0]
+
+
+def nested_min_of_k(
+    candidates: Tensor, error: Error, past: Past, guess: float, marginal_weight: float = 1.0
+) -> tuple[Tensor, Tensor]:
+    """Return a loss [A] over all K candidates and their `NESTED` subsets, and each agent's best.
+
+    Each set adds its joint and marginal `min_of_k`. The first candidate alone is weighted by
+    `guess`, and the other subsets by `NESTED_WEIGHT`.
+    """
+    subsets = [count for count in NESTED if count < candidates.shape[1]]
+    joint, marginal, best = min_of_k(candidates, error, past, subsets)
+    errors = joint + marginal_weight * marginal
+    return errors[:, 0] + guess * errors[:, 1:2].sum(1) + NESTED_WEIGHT * errors[:, 2:].sum(1), best

@@ -62,7 +62,7 @@ class Nri(Forecaster):
         given = seen[:, None, -1 - self.burn_in :]
         states = [
             self._roll_out(graph, given.expand(-1, count, -1, -1), infer(count, draw))[0]
-            for count in graph.groups(k)
+            for count in graph.chunks(k)
         ]
         return self.normalizer.positions(past, torch.cat(states, dim=1).transpose(0, 1))
 
@@ -70,7 +70,7 @@ class Nri(Forecaster):
         """The likelihood is that of the moves, in the data's unit."""
         past, (graph, track, infer), step = batch.past, self._read(batch), self.normalizer.step
         truth, draw, bounds = self._windows(track, 1), partial(self._draw, graph, past), []
-        for count in graph.groups(draws):
+        for count in graph.chunks(draws):
             gaps, cost = self._gaps(graph, truth.expand(-1, count, -1, -1), infer(count, draw))
             moves, log_sigma = gaps[..., None, :2] * step, self.log_sigma[:, :1] + step.log()
             bounds.append(self._surprise(moves, log_sigma) + cost)

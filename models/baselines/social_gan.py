@@ -7,6 +7,8 @@ discriminator, an LSTM with an optimiser of its own, tells true tracks from gene
 
 from __future__ import annotations
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
@@ -17,7 +19,7 @@ from shiftlab.models.layers.graph import connect
 from shiftlab.models.layers.mlp import Rectified
 from shiftlab.models.layers.normalizer import StateNormalizer
 from shiftlab.models.layers.recurrent import MoveDecoder, run_lstm
-from shiftlab.models.losses import best_noise, mean_square
+from shiftlab.models.losses import Decode, best_noise, mean_square
 from shiftlab.models.ops.blocks import take
 
 
@@ -41,12 +43,12 @@ class SocialGan(Forecaster):
 
     def loss(self, batch: Batch) -> Loss:
         """The squared error of the moves for each scene's best of K, and a free draw's verdict."""
-        past, settings, (code, last) = batch.past, self.settings, self._encode(batch.past)
+        past, settings, decode = batch.past, self.settings, self._conditioned(batch.past)
         true = self.normalizer.track(batch)[..., :2].diff(dim=1)
         seen, target = true.tensor_split([-self.shape.predict], dim=1)
         noise = past.scene_noise(settings.k, settings.noise)[past.scene]
-        best = best_noise(lambda each: self._decode(code, last, each), noise, target, past)
-        moves, free = self._decode(code, last, torch.cat([best, noise[:, :1]], dim=1)).unbind(1)
+        best = best_noise(decode, noise, target, past)
+        moves, free = decode(torch.cat([best, noise[:, :1]], dim=1)).unbind(1)
 
         real, fake = self.discriminator(torch.cat([true, torch.cat([seen, free], dim=1)])).chunk(2)
         fooling = nn.functional.softplus(-fake)
@@ -56,25 +58,19 @@ class SocialGan(Forecaster):
 
     def sample(self, past: Past, k: int) -> Tensor:
         noise = past.scene_noise(k, self.settings.noise)[past.scene]
-        moves = self._decode(*self._encode(past), noise) * self.normalizer.step
+        moves = self._conditioned(past)(noise) * self.normalizer.step
         return past.positions[:, -1:] + moves.cumsum(2).transpose(0, 1)
 
-    def _encode(self, past: Past) -> tuple[Tensor, Tensor]:
-        """Return the context [A, hidden] and the last velocity [A, 2]. Channels go in raw."""
-        graph = connect(past, self.settings.neighbours)
-        states = self.normalizer.seen(past)
-        steps = torch.cat(
-            [self.normalizer.own(states), past.features[:, -states.shape[1] :]], dim=-1
-        )
+    def _conditioned(self, past: Past) -> Decode:
+        """Encode the past, and return the decoder for it. Feature channels go in raw."""
+        graph, states = connect(past, self.settings.neighbours), self.normalizer.seen(past)
+        features = past.features[:, -states.shape[1] :]
+        steps = torch.cat([self.normalizer.own(states), features], dim=-1)
         memory = run_lstm(self.encoder, steps.transpose(0, 1))[-1]
-        pairs = torch.cat(
-            [self.normalizer.pairs(graph, states[:, -1]), take(memory, graph.sender)], 1
-        )
-        return self.context(torch.cat([memory, graph.max(self.pool(pairs))], 1)), states[:, -1, 2:]
-
-    def _decode(self, code: Tensor, last: Tensor, noise: Tensor) -> Tensor:
-        """Map noise [A, K, D] to moves [A, K, T, 2]."""
-        return self.decoder.forecast(code, noise, last, self.shape.predict)
+        pairs = self.normalizer.pairs(graph, states[:, -1])
+        pooled = graph.max(self.pool(torch.cat([pairs, take(memory, graph.sender)], dim=1)))
+        code = self.context(torch.cat([memory, pooled], dim=1))
+        return partial(self.decoder.forecast, code, states[:, -1, 2:], self.shape.predict)
 
 
 class Discriminator(nn.Module):

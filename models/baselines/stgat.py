@@ -9,6 +9,8 @@ would be forecast without the agent's history is thus taken away.
 
 from __future__ import annotations
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -18,7 +20,7 @@ from shiftlab.models.forecaster import Forecaster, Loss, Shape
 from shiftlab.models.layers.normalizer import Normalizer
 from shiftlab.models.layers.recurrent import MoveDecoder
 from shiftlab.models.layers.stgat import StgatEncoder
-from shiftlab.models.losses import best_noise, mean_square
+from shiftlab.models.losses import Decode, best_noise, mean_square
 
 
 class Stgat(Forecaster):
@@ -33,24 +35,20 @@ class Stgat(Forecaster):
     def loss(self, batch: Batch) -> Loss:
         """The squared error of the moves, for each scene's best of K. Only that one is derived."""
         past, settings = batch.past, self.settings
-        code, last = self._encode(past)
+        decode = self._conditioned(past)
         target = batch.future.diff(dim=1, prepend=past.positions[:, -1:]) / self.normalizer.unit
         noise = past.scene_noise(settings.k, settings.noise)[past.scene]
-        best = best_noise(lambda each: self._decode(code, last, each), noise, target, past)
-        moves = self._decode(code, last, best)
+        moves = decode(best_noise(decode, noise, target, past))
         return Loss(past.scene_mean(mean_square(moves[:, 0], target)), moves, target)
 
     def sample(self, past: Past, k: int) -> Tensor:
         noise = past.scene_noise(k, self.settings.noise)[past.scene]
-        moves = self._decode(*self._encode(past), noise) * self.normalizer.unit
+        moves = self._conditioned(past)(noise) * self.normalizer.unit
         return past.positions[:, -1:] + moves.cumsum(2).transpose(0, 1)
 
-    def _encode(self, past: Past) -> tuple[Tensor, Tensor]:
-        """Return [m, g] as [A, 64], and the last move [A, 2]. Feature channels go in raw."""
+    def _conditioned(self, past: Past) -> Decode:
+        """Encode the past as [m, g], and return the decoder for it. Feature channels go in raw."""
         moves = past.positions.diff(dim=1, prepend=past.positions[:, :1]) / self.normalizer.unit
-        return self.encoder(torch.cat([moves, past.features], dim=-1), past), moves[:, -1]
-
-    def _decode(self, code: Tensor, last: Tensor, noise: Tensor) -> Tensor:
-        """Map noise [A, K, D] to moves [A, K, T, 2]."""
+        code = self.encoder(torch.cat([moves, past.features], dim=-1), past)
         blank = StgatEncoder.WIDTH // 2 * self.settings.counterfactual
-        return self.decoder.forecast(code, noise, last, self.shape.predict, blank)
+        return partial(self.decoder.forecast, code, moves[:, -1], self.shape.predict, blank=blank)

@@ -49,7 +49,7 @@ class Gcrl(LatentForecaster):
 
     def loss(self, batch: Batch) -> Loss:
         settings, networks, past = self.settings, self.networks, batch.past
-        view, target = networks.training_view(batch)
+        view, target = networks.transform.augmented(batch)
         posterior = _joined(networks.encode(view))
         latent, noise = posterior.draw(settings.draws, past)
 
@@ -73,11 +73,11 @@ class Gcrl(LatentForecaster):
         return Loss(past.scene_mean(-objective), forecasts, target)
 
     def sample(self, past: Past, k: int) -> Tensor:
-        view = self.networks.view(past)
+        view = self.networks.transform.plain(past)
         return view.frame.leave(self.networks.draw(_joined(self.networks.encode(view)), view, k))
 
     def diverse(self, past: Past, k: int, swap: dict[str, Posterior] | None = None) -> Tensor:
-        view = self.networks.view(past)
+        view = self.networks.transform.plain(past)
         posteriors = {**self.networks.encode(view), **(swap or {})}
         return view.frame.leave(self.networks.cover(_joined(posteriors), view, k))
 
@@ -85,7 +85,7 @@ class Gcrl(LatentForecaster):
         return self.settings.preset != "paper"
 
     def posteriors(self, past: Past) -> dict[str, Posterior]:
-        return self.networks.encode(self.networks.view(past))
+        return self.networks.encode(self.networks.transform.plain(past))
 
     def adaptable(self) -> dict[str, list[nn.Parameter]]:
         """Z's encoder and prior stay frozen in every method but `full`."""

@@ -11,10 +11,10 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from shiftlab.models.batch import Batch, Past
+from shiftlab.models.batch import Past
 from shiftlab.models.forecaster import Posterior, Shape
 from shiftlab.models.gcrl.settings import GcrlSettings
-from shiftlab.models.layers.agent_frame import AgentFrameTransform, View
+from shiftlab.models.layers.agent_frame import AgentFrameTransform, Translation, View
 from shiftlab.models.layers.backbone import Heads, MotionEncoder
 from shiftlab.models.layers.mlp import mlp
 from shiftlab.models.losses import summed_distance
@@ -23,20 +23,13 @@ from shiftlab.models.losses import summed_distance
 class Networks(nn.Module, ABC):
     """Two encoders and two decoders, with the likelihoods that go with them."""
 
+    transform: AgentFrameTransform | Translation
     z_encoder: nn.Module
     s_encoder: nn.Module
     past_decoder: nn.Module
     future_decoder: nn.Module
     heads: int
     """How many futures one latent decodes to."""
-
-    @abstractmethod
-    def view(self, past: Past) -> View:
-        """Return the input of the networks."""
-
-    @abstractmethod
-    def training_view(self, batch: Batch) -> tuple[View, Tensor]:
-        """Return the input for training, and the future [A, T, 2] in its frames."""
 
     @abstractmethod
     def encode(self, view: View) -> dict[str, Posterior]:
@@ -85,12 +78,6 @@ class DefaultNetworks(Networks):
         for encoder in (self.z_encoder, self.s_encoder):
             # Posteriors start narrow, so that the decoders learn to listen to the latents.
             encoder.get_parameter("out.2.bias").data.chunk(2)[1].fill_(-3)
-
-    def view(self, past: Past) -> View:
-        return self.transform.plain(past)
-
-    def training_view(self, batch: Batch) -> tuple[View, Tensor]:
-        return self.transform.augmented(batch)
 
     def encode(self, view: View) -> dict[str, Posterior]:
         both = torch.cat([view.stable, view.shifting], dim=1)

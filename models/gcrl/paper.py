@@ -7,11 +7,11 @@ import math
 import torch
 from torch import Tensor, nn
 
-from shiftlab.models.batch import Batch, Past
+from shiftlab.models.batch import Past
 from shiftlab.models.forecaster import Posterior, Shape
 from shiftlab.models.gcrl.networks import Networks
 from shiftlab.models.gcrl.settings import GcrlSettings
-from shiftlab.models.layers.agent_frame import Frame, View
+from shiftlab.models.layers.agent_frame import Translation, View
 from shiftlab.models.layers.mlp import mlp
 from shiftlab.models.layers.recurrent import MoveDecoder
 from shiftlab.models.layers.stgat import StgatEncoder
@@ -44,20 +44,11 @@ class PaperNetworks(Networks):
     def __init__(self, settings: GcrlSettings, shape: Shape) -> None:
         super().__init__()
         inputs, latent = 2 + len(shape.channels), settings.z_dim + settings.s_dim
-        self.heads, self.predict = 1, shape.predict
+        self.heads, self.predict, self.transform = 1, shape.predict, Translation()
         self.z_encoder = Encoder(inputs, settings.z_dim)
         self.s_encoder = Encoder(inputs, settings.s_dim)
         self.past_decoder = Decoder(latent)
         self.future_decoder = Decoder(latent)
-
-    def view(self, past: Past) -> View:
-        here = torch.view_as_complex(past.positions)[:, -1]
-        frame, unused = Frame(here, torch.ones_like(here)), past.features[:, 0, :0]
-        return View(past, frame, frame.enter(past.positions), unused, unused, unused)
-
-    def training_view(self, batch: Batch) -> tuple[View, Tensor]:
-        view = self.view(batch.past)
-        return view, view.frame.enter(batch.future)
 
     def encode(self, view: View) -> dict[str, Posterior]:
         steps = torch.cat([view.moves, view.past.features], dim=-1)
@@ -81,5 +72,5 @@ class PaperNetworks(Networks):
         return -squared_moves(forecasts, target[:, None]) - self.predict * math.log(math.pi)
 
     def min_of_k(self, forecasts: Tensor, target: Tensor, past: Past) -> Tensor:
-        joint, _, _ = min_of_k(forecasts, target, past, squared_moves)
+        joint, _, _ = min_of_k(forecasts, lambda each: squared_moves(each, target[:, None]), past)
         return joint[:, 0]

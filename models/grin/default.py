@@ -24,13 +24,7 @@ from shiftlab.models.grin.settings import GrinSettings
 from shiftlab.models.layers.agent_frame import AgentFrameTransform, View
 from shiftlab.models.layers.graph import Graph, connect
 from shiftlab.models.layers.mlp import mlp
-from shiftlab.models.losses import (
-    nested_sets,
-    student_surprise,
-    summed_distance,
-    weigh_sets,
-    winners,
-)
+from shiftlab.models.losses import nested_min_of_k, student_t_nll, summed_distance, winners
 from shiftlab.models.ops.extrapolation import extrapolate
 
 MARGINAL_WEIGHT = 0.2
@@ -38,8 +32,7 @@ POSTERIOR_DRAWS = 4
 """The ELBO takes each scene's best of so many (Eq. 11)."""
 DOUBTS = (0.005, 0.25)
 """The noise on z_G in the first and in the hundredth future of a diverse set."""
-EDGES_AT_ONCE = 12_000
-"""A CPU rolls out draws in groups that stay in its cache."""
+CHUNK_EDGES = 12_000
 
 
 @dataclass(frozen=True)
@@ -107,9 +100,8 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         relations = self.relations(graph, z["zg"])[..., 0]
         plans = nn.functional.pad(self._plans(encoded, z["za"]) / self._unit, (0, 0, 2, 0))
         pushes = plans.diff(n=2, dim=2).permute(2, 0, 3, 1).repeat(1, 1, 2, 1)  # [T, A, 4, K]
-        group = max(16, EDGES_AT_ONCE // len(relations)) if start.is_cpu else relations.shape[1]
-        rollouts = []
-        for relation, own in zip(relations.split(group, 1), pushes.split(group, 3), strict=True):
+        chunks, rollouts = graph.chunks(relations.shape[1], CHUNK_EDGES, min_copies=16), []
+        for relation, own in zip(relations.split(chunks, 1), pushes.split(chunks, 3), strict=True):
             states, relation = [start.expand_as(own[0])], relation.contiguous()
             for push in own:
                 states.append(self._advance(graph, states[-1], relation, push))
@@ -135,7 +127,7 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         """Each position has Student's t density, with a learned scale for each step."""
         scale = encoded.axes.length[..., None] * self._unit * self.ahead / 2
         squares = (forecasts - future[:, None]).square().sum(-1)
-        return student_surprise(squares, self.log_scale + scale.log(), freedom=4).sum(-1)
+        return student_t_nll(squares, self.log_scale + scale.log(), df=4).sum(-1)
 
     def loss(self, batch: Batch) -> Loss:
         """Add up the min-of-K distance of the codes, β times -ELBO, and the law's one-step loss."""
@@ -212,11 +204,7 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         def errors(codes: Tensor) -> Tensor:
             return summed_distance(self._plans(encoded, codes) / unit, target)
 
-        with torch.no_grad():
-            firsts = nested_sets(codes.shape[1])
-            chosen = torch.cat(winners(errors(codes), encoded.past, firsts), dim=1)
-        joint, marginal = errors(codes.take_along_dim(chosen[..., None], dim=1)).chunk(2, dim=1)
-        return weigh_sets(joint + MARGINAL_WEIGHT * marginal, self.settings.guess)
+        return nested_min_of_k(codes, errors, encoded.past, self.settings.guess, MARGINAL_WEIGHT)[0]
 
     def _step_loss(self, encoded: DefaultEncoded) -> Tensor:
         """Return -log p(next state | state), [A], at a few observed steps.
@@ -228,4 +216,4 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         relation = self.relations(graph, encoded.prior["zg"].mean[:, None])[..., 0]
         predicted = self._advance(graph, states[..., steps], relation.expand(-1, len(steps)), 0)
         squares = (predicted - states[..., steps + 1]).square().unflatten(1, (2, 2)).sum(2)
-        return student_surprise(squares, 3 * self.log_step_scale - 3, freedom=1).mean((1, 2))
+        return student_t_nll(squares, 3 * self.log_step_scale - 3, df=1).mean((1, 2))

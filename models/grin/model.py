@@ -21,6 +21,7 @@ from shiftlab.models.grin.default import DefaultNetworks
 from shiftlab.models.grin.networks import Draws, Encoded, Networks
 from shiftlab.models.grin.paper import PaperNetworks
 from shiftlab.models.grin.settings import GrinSettings
+from shiftlab.models.layers.graph import Graph
 
 AGENTS_AT_ONCE = 500
 """After a refresh each draw is a scene of its own. They go on in groups, so memory stays flat."""
@@ -69,7 +70,7 @@ class Grin(LatentForecaster):
 
     def relations(self, past: Past) -> Relations:
         encoded = self.networks.encode(past)
-        graph = encoded.graph
+        graph: Graph = encoded.graph
         weights = self.networks.relations(graph, encoded.prior["zg"].mean[:, None])[:, 0]
         return graph.relations(weights, signed=self.networks.signed)
 

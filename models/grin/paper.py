@@ -28,8 +28,7 @@ from shiftlab.models.ops.blocks import take
 from shiftlab.models.ops.fused import layer
 
 HEADS = 2
-EDGES_AT_ONCE = 4096
-"""A CPU rolls out copies of the scenes in groups that stay in its cache."""
+CHUNK_EDGES = 4096
 
 
 @dataclass(frozen=True)
@@ -144,10 +143,8 @@ class Decoder(nn.Module):
         """Roll out each of K draws from each of R states [A, R, 4], to [A, K, R * steps, 4]."""
         hidden, (agents, restarts, _), k = self.hidden, starts.shape, z["za"].shape[1]
         ends = self.f_g1.weight.unflatten(1, (2, hidden))
-        edge_weight, edge_bias = (
-            (ends @ self.embed.weight).flatten(1),
-            ends.sum(1) @ self.embed.bias,
-        )
+        edge_weight = (ends @ self.embed.weight).flatten(1)
+        edge_bias = ends.sum(1) @ self.embed.bias
         mixing = (self.f_h1.weight.unflatten(1, (HEADS, hidden)) @ self.f_g2.weight).flatten(1)
         social, private = self.f_x1.weight.split([hidden, z["za"].shape[2]], dim=1)
         social = social @ self.f_h2.weight
@@ -157,14 +154,11 @@ class Decoder(nn.Module):
 
         alphas = copies(self.attention(graph, z["zg"]) * graph.share[graph.receiver, None, None])
         intentions = copies(nn.functional.linear(z["za"], private, self.f_x1.bias))
-        firsts = starts.transpose(0, 1).repeat(k, 1, 1)
-        group = max(1, EDGES_AT_ONCE // alphas.shape[1]) if starts.is_cpu else len(firsts)
-        rollouts = []
-        for parts in zip(
-            *(each.split(group) for each in (alphas, intentions, firsts)), strict=True
-        ):
-            alpha, intention, x = (part.flatten(0, 1) for part in parts)
-            tiled = graph.repeat(len(parts[0]))
+        starts = starts.transpose(0, 1).repeat(k, 1, 1)
+        chunks, rollouts = graph.chunks(len(starts), CHUNK_EDGES), []
+        for part in zip(*(v.split(chunks) for v in (alphas, intentions, starts)), strict=True):
+            alpha, intention, x = (each.flatten(0, 1) for each in part)
+            tiled = graph.repeat(len(part[0]))
             pairs = torch.stack([tiled.sender, tiled.receiver], dim=1).flatten()
             states = []
             for _ in range(steps):

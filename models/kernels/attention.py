@@ -146,12 +146,8 @@ def _attend_backward(
             np.dot(d_outputs[layer, a:b], values[layer, a:b].T, d_weights.reshape(n, n))
             d_speaking = d_scores[1, layer, a:b]
             for i in range(n):
-                row, d_row, mean, total = (
-                    weights[i],
-                    d_weights[i * n :],
-                    np.float32(0),
-                    np.float32(0),
-                )
+                row, d_row = weights[i], d_weights[i * n :]
+                mean = total = np.float32(0)
                 for j in range(n):
                     mean += row[j] * d_row[j]
                 for j in range(n):

@@ -121,6 +121,19 @@ class AgentFrameTransform(Statistics):
         return View(past, frame, own, describe_edges(relative), *inputs)
 
 
+class Translation:
+    """Makes views that only move each agent's last position to the origin, also for training."""
+
+    def plain(self, past: Past) -> View:
+        last = torch.view_as_complex(past.positions)[:, -1]
+        frame, unused = Frame(last, torch.ones_like(last)), past.features[:, 0, :0]
+        return View(past, frame, frame.enter(past.positions), unused, unused, unused)
+
+    def augmented(self, batch: Batch) -> tuple[View, Tensor]:
+        view = self.plain(batch.past)
+        return view, view.frame.enter(batch.future)
+
+
 def describe_edges(relative: Tensor) -> Tensor:
     """Turn a neighbour's offset and N relative moves, complex [..., 1 + N], into [..., 6 + 2N]."""
     offset, motion = relative[..., 0], torch.view_as_real(relative[..., 1:]).flatten(-2)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
@@ -9,7 +11,7 @@ from shiftlab.models.batch import Past
 from shiftlab.models.forecaster import Shape
 from shiftlab.models.layers.agent_frame import EDGE_WIDTH, View
 from shiftlab.models.layers.mlp import mlp
-from shiftlab.models.losses import min_of_k, nested_sets, summed_distance, weigh_sets
+from shiftlab.models.losses import nested_min_of_k, summed_distance
 from shiftlab.models.ops.extrapolation import extrapolate
 from shiftlab.models.settings import Backbone
 
@@ -69,11 +71,10 @@ class Heads(nn.Module):
         return self._place(self.net(code), view)
 
     def loss(self, forecasts: Tensor, target: Tensor, past: Past) -> Tensor:
-        """Return each agent's joint and marginal min-of-K error, [A]."""
-        firsts = nested_sets(self.k)
-        joint, marginal, winner = min_of_k(forecasts, target, past, summed_distance, firsts)
-        surprise = -self.odds.log_softmax(0)[winner % self.k]
-        return weigh_sets(joint + marginal, self.guess) + surprise
+        """Return each agent's joint and marginal min-of-K error plus its best head's NLL, [A]."""
+        error = partial(summed_distance, b=target[:, None])
+        loss, best = nested_min_of_k(forecasts, error, past, self.guess)
+        return loss - self.odds.log_softmax(0)[best]
 
     def draw(self, code: Tensor, view: View, k: int) -> Tensor:
         """Map one code or k codes, [A, 1 or k, D], to k independent futures [A, k, T, 2].

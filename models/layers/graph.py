@@ -24,9 +24,6 @@ from shiftlab.models.layers.mlp import Rectified
 from shiftlab.models.ops.blocks import take
 from shiftlab.models.ops.neighbours import nearest
 
-EDGES_AT_ONCE = 8192
-"""A CPU works on copies of a graph in groups that stay in its cache."""
-
 
 def connect(past: Past, neighbours: int | None = None) -> Graph:
     """Let each agent listen to all others of its scene, or only to the nearest few."""
@@ -85,9 +82,9 @@ class Graph(ABC):
         """Return the values of each edge's receiver, and of its sender."""
         return take(values, self.receiver), take(values, self.sender)
 
-    def groups(self, copies: int) -> list[int]:
-        """Divide so many copies of the graph into groups to work on at once."""
-        size = max(1, EDGES_AT_ONCE // len(self.receiver)) if self.receiver.is_cpu else copies
+    def chunks(self, copies: int, max_edges: int = 8192, min_copies: int = 1) -> list[int]:
+        """Split copies of the graph into chunks that stay in a CPU's cache. Return their sizes."""
+        size = max(min_copies, max_edges // len(self.receiver)) if self.receiver.is_cpu else copies
         return [min(size, copies - done) for done in range(0, copies, size)]
 
     def dot(self, listening: Tensor, speaking: Tensor) -> Tensor:

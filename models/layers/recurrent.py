@@ -25,7 +25,7 @@ def run_lstm(
         on_input, on_state, bias = _weights(lstm, overrides)
         weight = torch.cat([on_state, on_input, bias[:, None]], dim=1)
         matrix = torch.eye(lstm.hidden_size) if readout is None else readout.weight
-        outputs: Tensor = Lstm.apply(inputs.mT, state.T, weight, matrix).mT
+        outputs: Tensor = Lstm.apply(inputs.mT, state.T, weight, matrix).mT  # type: ignore[no-untyped-call]
         return outputs if readout is None else outputs + readout.bias
     start = state[None].contiguous(), torch.zeros_like(state[None])
     outputs = torch.func.functional_call(lstm, overrides or {}, (inputs, start))[0]
@@ -60,11 +60,11 @@ class MoveDecoder(nn.Module):
         return run_lstm(self.lstm, inputs, state, readout=self.out)
 
     def forecast(
-        self, code: Tensor, noise: Tensor, last: Tensor, steps: int, blank: int = 0
+        self, code: Tensor, last: Tensor, steps: int, noise: Tensor, blank: int = 0
     ) -> Tensor:
-        """Start from codes [A, C], noise [A, K, D] and the last moves, to moves [A, K, steps, 2].
+        """Map codes [A, C], the last moves [A, 2] and noise [A, K, D] to moves [A, K, steps, 2].
 
-        With `blank`, the state for a code whose first so many numbers are zero is subtracted.
+        With `blank` = n, subtract the LSTM's state for a code whose first n numbers are zero.
         """
         agents, k, _ = noise.shape
         state = torch.cat([code[:, None].expand(-1, k, -1), noise], dim=-1).flatten(0, 1)

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -71,7 +72,8 @@ def test_independent_draws_take_heads_by_their_odds_and_apart_in_each_scene():
 def test_min_of_k_matches_a_plain_minimum_in_value_and_gradient():
     batch = Batch.of([walkers([3, 2])])
     forecasts = torch.randn(5, 4, 12, 2, requires_grad=True)
-    joint, marginal, _ = min_of_k(forecasts, batch.future, batch.past, summed_distance, [2])
+    error = partial(summed_distance, b=batch.future[:, None])
+    joint, marginal, _ = min_of_k(forecasts, error, batch.past, [2])
     errors = (forecasts - batch.future[:, None]).norm(dim=-1).sum(-1)
     plain = sum(scene.sum(0)[:k].min() for scene in errors.split([3, 2]) for k in (2, 4))
     plain = plain + 2 * (errors.amin(1) + errors[:, :2].amin(1)).sum()

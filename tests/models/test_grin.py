@@ -16,7 +16,7 @@ from shiftlab.evaluation.evaluator import Evaluator
 from shiftlab.models.batch import Batch
 from shiftlab.models.grin.dynamics import Arena, PairLaw
 from shiftlab.models.layers import graph
-from shiftlab.models.losses import student_surprise
+from shiftlab.models.losses import student_t_nll
 
 both_presets = pytest.mark.parametrize("kind", ["grin", "grin-paper"])
 SIZES = [4, 1, 13, 2]
@@ -159,7 +159,7 @@ def test_an_elastic_arena_reflects_like_a_mirror():
 def test_the_likelihood_is_students_density():
     point = np.array([0.3, -1.2])
     expected = -multivariate_t(np.zeros(2), 0.25 * np.eye(2), df=4).logpdf(point)
-    found = student_surprise(torch.tensor(point @ point), torch.tensor(0.5).log(), freedom=4)
+    found = student_t_nll(torch.tensor(point @ point), torch.tensor(0.5).log(), df=4)
     assert found.item() == pytest.approx(expected)
 
 

@@ -85,7 +85,7 @@ def setting(sizes, **settings):
 
 @pytest.fixture(params=[[3, 3], [4, 1, 2], [9, 9]], ids=["dense", "ragged", "fused"])
 def sizes(request, monkeypatch):
-    monkeypatch.setattr(paper, "EDGES_AT_ONCE", 300 if 9 in request.param else 40)
+    monkeypatch.setattr(paper, "CHUNK_EDGES", 300 if 9 in request.param else 40)
     return request.param
 
 
