@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shiftlab.core.errors import DataError
-from shiftlab.core.fields import Record, by_agent, by_scene, join, sha256, shared
+from shiftlab.core.fields import Record, by_agent, by_scene, shared
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
@@ -86,7 +86,7 @@ class Scenes(Record):
         """Join scenes that agree in horizon, channels, step and unit."""
         if len({part._layout() for part in parts}) != 1:
             raise DataError("Scenes that differ in horizon, channels, step or unit cannot be mixed")
-        return parts[0] if len(parts) == 1 else join(parts)
+        return parts[0] if len(parts) == 1 else cls.join(parts)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -134,7 +134,7 @@ class Scenes(Record):
     def digest(self) -> str:
         """Return a SHA-256 of everything that a model can see."""
         single = replace(self, features=self.features.astype(np.float32, copy=False))
-        return sha256(single, repr((self.channels, self.observe, self.step)).encode())
+        return single.sha256(repr((self.channels, self.observe, self.step)).encode())
 
     def _layout(self) -> tuple[object, ...]:
         """Return what must be equal for scenes to be concatenated."""

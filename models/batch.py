@@ -149,17 +149,12 @@ class Batch(Record):
             return tensor(value[:, steps] if declaration["timed"] else value)
 
         def build(record: Any, steps: slice, **computed: Any) -> Any:
-            others = record.declared.keys() - computed.keys()
+            others = record.declared.keys() - {*computed, "shard_rows"}
             return record(**computed, **{name: copied(name, steps) for name in others})
 
-        past = build(
-            Past,
-            before,
-            neighbours=nearest(torch.from_numpy(last - centre), sizes, NEIGHBOURS).to(device),
-            origin=tensor(centre * scenes.anchored),
-            measured=copied("velocities", before),
-            shard_rows=None,
-        )
+        neighbours = nearest(torch.from_numpy(last - centre), sizes, NEIGHBOURS).to(device)
+        origin, measured = tensor(centre * scenes.anchored), copied("velocities", before)
+        past = build(Past, before, neighbours=neighbours, origin=origin, measured=measured)
         domain = tensor(np.repeat(np.arange(len(domains)), [part.agents for part in domains]))
         future, measured = copied("positions", after), copied("velocities", after)
         batch: Self = build(cls, after, past=past, future=future, domain=domain, measured=measured)

@@ -21,7 +21,7 @@ class Entry:
     forecaster: str | type[Forecaster]
     """The class, or `module:name` within this package."""
     declared: type[Settings] | None = None
-    """Its settings, if they can be had without the class, and so without loading torch."""
+    """Its settings, if they can be imported without the class, and so without torch."""
     implied: Mapping[str, Any] = field(default_factory=dict)
     """Settings that the name stands for."""
 

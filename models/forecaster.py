@@ -1,12 +1,10 @@
 """The interface that every model implements."""
 
-from __future__ import annotations
-
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 from torch import Tensor, nn
 
@@ -21,29 +19,32 @@ class Shape:
     """The sizes of the data that a model is built for."""
 
     observe: int
+    """O, the observed steps."""
     predict: int
+    """T, the future steps."""
     channels: tuple[str, ...]
+    """The names of the feature channels."""
     domains: int
     """How many training domains there are."""
     step: float = 0.4
     """Seconds between two positions."""
     anchored: bool = False
-    """Whether all scenes play in one arena."""
+    """Whether all scenes share one arena."""
 
     @classmethod
-    def of(cls, domains: Sequence[Scenes]) -> Shape:
+    def of(cls, domains: Sequence[Scenes]) -> Self:
         one = domains[0]
         return cls(one.observe, one.predict, one.channels, len(domains), one.step, one.anchored)
 
 
 @dataclass(frozen=True)
 class Loss:
-    """A loss before it is averaged, so that an objective can weigh scenes and domains."""
+    """A loss before it is averaged, so that an objective can weight scenes and domains."""
 
     per_scene: Tensor
-    """[S]"""
+    """[S]: what training minimises."""
     forecasts: Tensor | None = None
-    """[A, K, T, 2], in whatever frame the model works in."""
+    """[A, K, T, 2], in any frame. IRM needs these and `target`."""
     target: Tensor | None = None
     """[A, T, 2]: the true future in that frame."""
     adversaries: Mapping[str, Tensor] = field(default_factory=dict)
@@ -64,12 +65,10 @@ class Posterior:
         noise = past.agent_noise(count, self.mean.shape[1])
         return self.mean[:, None] + self.log_std.exp()[:, None] * noise, noise
 
-    def divergence(self, prior: Posterior) -> Tensor:
+    def kl_divergence(self, prior: Self) -> Tensor:
         """Return KL(self ‖ prior), [A]."""
-        log_ratio, shift = (
-            self.log_std - prior.log_std,
-            (self.mean - prior.mean) / prior.log_std.exp(),
-        )
+        log_ratio = self.log_std - prior.log_std
+        shift = (self.mean - prior.mean) / prior.log_std.exp()
         return (((2 * log_ratio).exp() + shift * shift - 1) / 2 - log_ratio).sum(1)
 
 
@@ -98,7 +97,7 @@ class TuningBudget(NamedTuple):
 
 
 class Statistics(nn.Module, ABC):
-    """A part that is fitted to data rather than trained. Its forecaster finds and calls it."""
+    """A submodule that is fitted to data rather than trained. Its forecaster calls it."""
 
     @abstractmethod
     def fit(self, train: Batch) -> None:
@@ -113,10 +112,15 @@ class Statistics(nn.Module, ABC):
 
 
 class Forecaster(nn.Module, ABC):
-    """A model of where agents go next. It needs `sample`, and `loss` if it is trained."""
+    """The base class of all models. A subclass implements `sample`, and `loss` if it is trained.
+
+    Args:
+        settings: An instance of `settings_class()`.
+        shape: The sizes of the data.
+    """
 
     default_among: ClassVar[tuple[str, ...]] = ("default", "full")
-    """The methods of `adaptable` that adapting by `default` tries, before it keeps the best."""
+    """The adaptation method `default` tries these methods of `adaptable`, and keeps the best."""
     tuning_budgets: ClassVar[Mapping[str, TuningBudget]] = {
         "default": TuningBudget(40, 0.05),
         "full": TuningBudget(120, 0.3),
@@ -142,15 +146,33 @@ class Forecaster(nn.Module, ABC):
         return Settings if cls.loss is Forecaster.loss else Training
 
     def loss(self, batch: Batch) -> Loss:
-        """Return what training minimises. Noise should come from `batch.past`."""
+        """Compute the training loss.
+
+        Args:
+            batch: Scenes with their futures. Draw noise through `batch.past`.
+
+        Returns:
+            A `Loss` with one value for each scene.
+
+        Raises:
+            NotImplementedError: If the model is not trained.
+        """
         raise NotImplementedError(f"{type(self).__name__} is not trained, and has no loss")
 
     @abstractmethod
     def sample(self, past: Past, k: int) -> Tensor | Forecast:
-        """Return k independent draws of the future, [k, A, T, 2], measured like the past."""
+        """Draw independent futures.
+
+        Args:
+            past: The observed scenes. Draw noise through it.
+            k: How many futures to draw.
+
+        Returns:
+            Paths [k, A, T, 2] in the coordinates of `past.positions`, or a `Forecast` with them.
+        """
 
     def diverse(self, past: Past, k: int) -> Tensor | Forecast:
-        """Return k futures [k, A, T, 2] that are chosen to cover the likely ones together."""
+        """As `sample`, but the k futures are chosen to cover the likely ones together."""
         return self.sample(past, k)
 
     def has_diverse_sets(self) -> bool:
@@ -166,11 +188,11 @@ class Forecaster(nn.Module, ABC):
         return None
 
     def adversaries(self) -> dict[str, nn.Module]:
-        """Name the parts that have an optimiser and a loss of their own, as a discriminator has."""
+        """Return the parts with their own optimiser and loss, such as a discriminator, by name."""
         return {}
 
     def prepare(self, train: Batch) -> None:
-        """Fit statistics to all training scenes, once, before the first step."""
+        """Fit statistics to `train`, the batch of all training scenes, before the first step."""
         for part in self._statistics():
             part.fit(train)
 

@@ -1,7 +1,5 @@
 """Errors between tracks, and the min-of-K loss."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 
@@ -10,8 +8,8 @@ from torch import Tensor
 
 from shiftlab.models.batch import Past
 
-Error = Callable[[Tensor], Tensor]
-"""Maps candidates [A, N, ...] to their errors [A, N]."""
+Error = Callable[[Tensor, Tensor], Tensor]
+"""Maps candidates [A, N, ...] and a target [A, 1, T, 2] to errors [A, N]."""
 Decode = Callable[[Tensor], Tensor]
 """Maps noise [A, K, D] to forecasts [A, K, T, 2]."""
 NESTED = (1, 5, 20)
@@ -67,9 +65,9 @@ def best_noise(decode: Decode, noise: Tensor, target: Tensor, past: Past) -> Ten
 
 
 def min_of_k(
-    candidates: Tensor, error: Error, past: Past, subsets: Sequence[int] = ()
+    candidates: Tensor, target: Tensor, past: Past, error: Error, subsets: Sequence[int] = ()
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Find the least errors among candidates [A, K, ...], such as forecasts or latents.
+    """Compare candidates [A, K, ...], such as forecasts or latents, with the target [A, T, 2].
 
     Return the joint errors, of the candidate that is best for the agent's scene, and the marginal
     errors, of the agent's own best. Both are laid out as in `winners`. Also return the index [A]
@@ -78,22 +76,22 @@ def min_of_k(
     The winners are found without gradients, so the backward pass costs the same for any K.
     """
     with torch.no_grad():
-        shared, own = winners(error(candidates), past, subsets)
+        shared, own = winners(error(candidates, target[:, None]), past, subsets)
     chosen = torch.cat([shared, own], dim=1).view(len(own), -1, *[1] * (candidates.dim() - 2))
     best = candidates.gather(1, chosen.expand(-1, -1, *candidates.shape[2:]))
-    joint, marginal = error(best).chunk(2, dim=1)
+    joint, marginal = error(best, target[:, None]).chunk(2, dim=1)
     return joint, marginal, own[:, 0]
 
 
 def nested_min_of_k(
-    candidates: Tensor, error: Error, past: Past, guess: float, marginal_weight: float = 1.0
+    candidates: Tensor, target: Tensor, past: Past, error: Error, guess: float, weight: float = 1
 ) -> tuple[Tensor, Tensor]:
     """Return a loss [A] over all K candidates and their `NESTED` subsets, and each agent's best.
 
-    Each set adds its joint and marginal `min_of_k`. The first candidate alone is weighted by
-    `guess`, and the other subsets by `NESTED_WEIGHT`.
+    Each set adds its joint `min_of_k`, plus `weight` times its marginal one. The set of the first
+    candidate alone is multiplied by `guess`, and the other subsets by `NESTED_WEIGHT`.
     """
     subsets = [count for count in NESTED if count < candidates.shape[1]]
-    joint, marginal, best = min_of_k(candidates, error, past, subsets)
-    errors = joint + marginal_weight * marginal
+    joint, marginal, best = min_of_k(candidates, target, past, error, subsets)
+    errors = joint + weight * marginal
     return errors[:, 0] + guess * errors[:, 1:2].sum(1) + NESTED_WEIGHT * errors[:, 2:].sum(1), best

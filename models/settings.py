@@ -4,8 +4,6 @@ They are plain dataclasses. So a sweep file is checked without torch, and models
 library that checks it.
 """
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Mapping
@@ -22,7 +20,16 @@ def bounded(default: T, **bounds: float) -> T:
 
 @dataclass(frozen=True)
 class Range:
-    """An interval to search, with both ends included."""
+    """An interval to search.
+
+    Args:
+        low: The least value.
+        high: The greatest value.
+        log: Whether to search on a logarithmic scale.
+
+    Raises:
+        ValueError: If `low` is not less than `high`, or not positive on a logarithmic scale.
+    """
 
     low: int | float
     high: int | float
@@ -35,7 +42,9 @@ class Range:
             raise ValueError("a log range must start above zero")
 
 
+ChannelMode = Literal["all", "screened", "none"]
 Risk = Literal["erm", "irm", "vrex", "groupdro"]
+Presets = Mapping[str, Mapping[str, Any]]
 Space = Mapping[str, Range | list[Any]]
 """Settings to search, each with its range or its choices."""
 
@@ -43,9 +52,16 @@ Space = Mapping[str, Range | list[Any]]
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 @dataclass(frozen=True, init=False)
 class Settings:
-    """What a sweep file can set for a model. Every subclass is a frozen dataclass."""
+    """What a sweep file can set for a model. Every subclass is a frozen dataclass.
 
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    Args:
+        given: Values by name. They override those of a preset, which override the defaults.
+
+    Raises:
+        TypeError: If a setting is unknown or has no value, or a subclass gives one no type.
+    """
+
+    presets: ClassVar[Presets] = {}
     """For each value of a `preset` setting, the defaults that it replaces."""
     searched: ClassVar[Space] = {}
     """The ranges of a search. A preset has none, as it stands for published values."""
@@ -58,7 +74,7 @@ class Settings:
         if taken := inspect.get_annotations(cls).keys() & {"names", "space", "with_preset"}:
             raise TypeError(f"a setting cannot be named {taken.pop()}")
         dataclass(frozen=True, init=False, kw_only=True)(cls)
-        # Without methods of its own that freeze it, it can also be decorated as a frozen dataclass.
+        # `@dataclass(frozen=True)` on a subclass would raise if it had these methods of its own.
         del cls.__setattr__, cls.__delattr__
 
     def __init__(self, **given: Any) -> None:
@@ -72,7 +88,7 @@ class Settings:
 
     @classmethod
     def with_preset(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Add the values of the preset that they name."""
+        """Return the given values, completed by those of the preset that they name."""
         preset = dict(cls.presets.get(str(given.get("preset")), {}))
         if "steps" in given:
             preset.pop("epochs", None)
@@ -116,7 +132,7 @@ class Training(Settings):
         return self.epochs * math.ceil(scenes / self.batch) if self.epochs else self.steps
 
 
-class Backbone(Training):
+class BackboneSettings(Training):
     """Settings of the default network, which GCRL, GRIN and their baselines share."""
 
     hidden: int = bounded(96, ge=8, le=4096)
@@ -124,7 +140,7 @@ class Backbone(Training):
     k: int = bounded(20, ge=1, le=1000)
     """The K of the min-of-K loss."""
     guess: float = bounded(0.1, ge=0)
-    """The weight of the first forecast's own error beside it. More sharpens the single guess."""
+    """The weight of the first forecast's error in that loss. More improves the single forecast."""
     mirror: bool = True
     """Train on mirrored scenes too."""
     zoom: float = bounded(2.0, ge=1)

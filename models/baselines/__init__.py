@@ -1,1 +1,1 @@
-"""The rivals in the papers of GCRL and GRIN, one file each."""
+"""ERM, and the baselines of the papers on GCRL and GRIN, one file each."""

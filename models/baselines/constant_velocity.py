@@ -1,7 +1,5 @@
 """Every agent repeats its last move."""
 
-from __future__ import annotations
-
 from torch import Tensor
 
 from shiftlab.models.batch import Past

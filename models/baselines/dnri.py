@@ -8,16 +8,12 @@ The prior reads the rollout's own states, in training too. From true ones it wou
 the future at no cost in KL.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable
-
 from torch import Tensor, nn
 
-from shiftlab.models.baselines.nri import Draw, Edges, Nri, divergence
+from shiftlab.models.baselines.nri import ChooseEdges, Draw, Edges, Nri, kl_divergence
 from shiftlab.models.baselines.settings import NriSettings
-from shiftlab.models.layers.graph import Graph, Reconsider
-from shiftlab.models.layers.mlp import Rectified
+from shiftlab.models.layers.graph import EdgeUpdate, Graph
+from shiftlab.models.layers.mlp import ReluMlp
 from shiftlab.models.layers.normalizer import StateNormalizer
 from shiftlab.models.layers.recurrent import lstm_step
 
@@ -26,50 +22,47 @@ class Encoder(nn.Module):
     def __init__(self, settings: NriSettings) -> None:
         super().__init__()
         hidden, memory = settings.hidden, settings.hidden // 2
-        self.embed, self.reconsider = Rectified(StateNormalizer.PAIR, hidden), Reconsider(hidden)
-        self.forwards, self.backwards = (nn.LSTM(hidden, memory, batch_first=True) for _ in "fb")
+        self.embed, self.edge_update = ReluMlp(StateNormalizer.PAIR, hidden), EdgeUpdate(hidden)
+        self.forward_lstm = nn.LSTM(hidden, memory, batch_first=True)
+        self.backward_lstm = nn.LSTM(hidden, memory, batch_first=True)
         self.logits = nn.Linear(memory, 2 * settings.types)
-        """The prior's, and the posterior's but for what the backward LSTM adds."""
+        """Of the prior and of the posterior. The backward LSTM adds to the latter."""
         self.posterior = nn.Linear(memory, settings.types, bias=False)
 
 
 class Dnri(Nri):
     encoder: Encoder
-
-    def _encoder(self) -> Encoder:
-        return Encoder(self.settings)
+    encoder_class = Encoder
 
     def _embed(self, graph: Graph, states: Tensor) -> Tensor:
         """Map [A, N, 4] to [E, N, hidden]."""
         pairs = self.encoder.embed(self.normalizer.pairs(graph, states))
-        embedded: Tensor = self.encoder.reconsider(graph, pairs)
+        embedded: Tensor = self.encoder.edge_update(graph, pairs)
         return embedded
 
-    def _infer(
-        self, graph: Graph, seen: Tensor, track: Tensor | None
-    ) -> Callable[[int, Draw], Edges]:
+    def _infer(self, graph: Graph, observed: Tensor, track: Tensor | None) -> ChooseEdges:
         encoder, steps = self.encoder, self.burn_in + self.shape.predict
-        known, remembered = encoder.forwards(self._embed(graph, seen))
+        known, last_state = encoder.forward_lstm(self._embed(graph, observed))
         if track is not None:
             later = self._embed(graph, track[:, -1 - steps :])
-            after = encoder.posterior(encoder.backwards(later.flip(1))[0].flip(1))
+            after = encoder.posterior(encoder.backward_lstm(later.flip(1))[0].flip(1))
 
         def choose(count: int, draw: Draw) -> Edges:
-            hidden, cell = (each[0].repeat_interleave(count, dim=0) for each in remembered)
+            hidden, cell = (each[0].repeat_interleave(count, dim=0) for each in last_state)
 
             def edges(step: int, states: Tensor) -> tuple[Tensor, Tensor | float]:
                 nonlocal hidden, cell
                 if step <= self.burn_in:
                     before = known[:, step - 1 - self.burn_in, None].expand(-1, count, -1)
                 else:
-                    embedded = self._embed(graph, states)
-                    hidden, cell = lstm_step(encoder.forwards, embedded.flatten(0, 1), hidden, cell)
+                    embedded = self._embed(graph, states).flatten(0, 1)
+                    hidden, cell = lstm_step(encoder.forward_lstm, embedded, hidden, cell)
                     before = hidden.view(len(known), count, -1)
                 prior, posterior = encoder.logits(before).chunk(2, dim=-1)
                 if track is None:
                     return draw(prior), 0.0
                 posterior = posterior + after[:, step, None]
-                return draw(posterior), divergence(posterior, prior)
+                return draw(posterior), kl_divergence(posterior, prior)
 
             return edges
 

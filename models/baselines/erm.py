@@ -1,7 +1,5 @@
 """Empirical risk minimisation: the default backbone with no split into S and Z."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor, nn
 
@@ -27,18 +25,18 @@ class Erm(Forecaster):
         return dict(reversed(methods.items())) if self.transform.channels.screens else methods
 
     def loss(self, batch: Batch) -> Loss:
-        view, target = self.transform.augmented(batch)
+        view, target = self.transform.training_view(batch)
         forecasts = self.decoder(self._encode(view), view)
         error = self.decoder.loss(forecasts, target, batch.past)
         return Loss(batch.past.scene_mean(error), forecasts, target)
 
     def sample(self, past: Past, k: int) -> Tensor:
-        view = self.transform.plain(past)
-        return view.frame.leave(self.decoder.draw(self._encode(view), view, k))
+        view = self.transform.view(past)
+        return view.frame.to_scene(self.decoder.sample(self._encode(view), view, k))
 
     def diverse(self, past: Past, k: int) -> Tensor:
-        view = self.transform.plain(past)
-        return view.frame.leave(self.decoder.cover(self._encode(view), view, k))
+        view = self.transform.view(past)
+        return view.frame.to_scene(self.decoder.diverse(self._encode(view), view, k))
 
     def _encode(self, view: View) -> Tensor:
         code: Tensor = self.encoder(view, torch.cat([view.stable, view.shifting], dim=1))

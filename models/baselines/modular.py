@@ -5,10 +5,8 @@ their mean code is the domain's style; a contrastive loss keeps the domains' cod
 residual blocks, the modulator, mix the style into the decoder. Adaptation tunes only those.
 
 A test domain has no examples, as they would be its futures. So a draw takes a random blend of the
-training domains' styles, until `calibrate` has brought examples of the domain at hand.
+training domains' styles, until `calibrate` has brought examples of the new domain.
 """
-
-from __future__ import annotations
 
 import torch
 from torch import Tensor, nn
@@ -21,10 +19,10 @@ from shiftlab.models.layers.normalizer import Normalizer
 from shiftlab.models.losses import mean_square
 
 EXAMPLES = 64
-"""Tracks that stand for a domain."""
+"""How many tracks represent a domain."""
 TEMPERATURE = 0.1
 SPAN = 4
-"""Positions go in and come out in so many of the normalizer's units, which brings them near 1."""
+"""Positions are divided by this many normalizer units, which brings them near 1."""
 
 
 class Modular(Forecaster):
@@ -42,19 +40,17 @@ class Modular(Forecaster):
         self.style_encoder = mlp(4 * track, hidden, style)
         self.projection = mlp(style, style, style)
         self.modulator = nn.ModuleList(mlp(hidden + style, hidden, hidden) for _ in range(2))
-        self.decoder = nn.ModuleList(
-            [mlp(hidden, hidden, hidden), mlp(hidden, hidden, 2 * shape.predict)]
-        )
+        self.decoder = nn.ModuleList(mlp(hidden, hidden, n) for n in (hidden, 2 * shape.predict))
         self.register_buffer("examples", torch.zeros(shape.domains, EXAMPLES, 4 * track))
 
     def prepare(self, train: Batch) -> None:
         super().prepare(train)
         tracks = self._whole_tracks(train)
         for domain in range(self.shape.domains):
-            self.examples[domain] = _evenly(tracks[train.domain == domain])
+            self.examples[domain] = _examples_of(tracks[train.domain == domain])
 
     def calibrate(self, scenes: Batch) -> None:
-        self.examples[:] = _evenly(self._whole_tracks(scenes))
+        self.examples[:] = _examples_of(self._whole_tracks(scenes))
 
     def adaptable(self) -> dict[str, list[nn.Parameter]]:
         own = list(self.modulator.parameters())
@@ -65,45 +61,44 @@ class Modular(Forecaster):
         forecasts = self._decode(past, codes.mean(1)[batch.domain, None])
         target = (batch.future - past.positions[:, -1:]) / (SPAN * self.normalizer.unit)
         error = past.scene_mean(mean_square(forecasts[:, 0], target))
-        return Loss(
-            error + self.settings.contrast * contrast(self.projection(codes)), forecasts, target
-        )
+        contrast = self.settings.contrast * contrastive_loss(self.projection(codes))
+        return Loss(error + contrast, forecasts, target)
 
     def sample(self, past: Past, k: int) -> Tensor:
-        shares = past.scene_noise(k, self.shape.domains, fill=Tensor.exponential_) ** 2
-        styles = (shares / shares.sum(-1, keepdim=True)) @ self.style_encoder(self.examples).mean(1)
+        weights = past.scene_noise(k, self.shape.domains, fill=Tensor.exponential_) ** 2
+        weights = weights / weights.sum(-1, keepdim=True)
+        styles = weights @ self.style_encoder(self.examples).mean(1)
         offsets = self._decode(past, styles[past.scene]) * (SPAN * self.normalizer.unit)
         return past.positions[:, -1:] + offsets.transpose(0, 1)
 
     def _decode(self, past: Past, styles: Tensor) -> Tensor:
-        """Map styles [A, K, D] to futures [A, K, T, 2], measured from each agent's last place."""
+        """Map styles [A, K, D] to futures [A, K, T, 2], relative to each agent's last position."""
         seen = torch.cat([self._with_neighbour(past.positions, past), past.features.flatten(1)], 1)
         state = self.encoder(seen)[:, None].expand(-1, styles.shape[1], -1)
         for modulate, decode in zip(self.modulator, self.decoder, strict=True):
             state = decode(state + modulate(torch.cat([state, styles], dim=-1)))
-        futures: Tensor = state.unflatten(-1, (-1, 2))
-        return futures
+        return torch.unflatten(state, -1, (-1, 2))
 
     def _whole_tracks(self, batch: Batch) -> Tensor:
         return self._with_neighbour(torch.cat([batch.past.positions, batch.future], 1), batch.past)
 
     def _with_neighbour(self, tracks: Tensor, past: Past) -> Tensor:
-        """Put tracks [A, N, 2] beside the nearest neighbour's, from the agent's place: [A, 4N]."""
-        away = past.neighbours[:, 0]
-        nearest = tracks[torch.arange(len(away), device=away.device) + away]
+        """Join tracks [A, N, 2] and the nearest neighbour's, relative to the agent: [A, 4N]."""
+        offsets = past.neighbours[:, 0]
+        nearest = tracks[torch.arange(len(offsets), device=offsets.device) + offsets]
         pair = torch.cat([tracks, nearest], dim=1) - past.positions[:, -1:]
         return pair.flatten(1) / (SPAN * self.normalizer.unit)
 
 
-def contrast(codes: Tensor) -> Tensor:
+def contrastive_loss(codes: Tensor) -> Tensor:
     """Return the supervised contrastive loss of codes [domains, N, D] (Khosla et al., 2020)."""
     domains, count, _ = codes.shape
     points = nn.functional.normalize(codes.flatten(0, 1), dim=1)
     itself = torch.eye(len(points), dtype=torch.bool, device=codes.device)
-    chances = (points @ points.T / TEMPERATURE).masked_fill(itself, -1e9).log_softmax(1)
-    alike = chances.masked_fill(itself, 0).view(domains, count, domains, count).diagonal(0, 0, 2)
-    return -alike.sum() / (domains * count * (count - 1))
+    log_p = (points @ points.T / TEMPERATURE).masked_fill(itself, -1e9).log_softmax(1)
+    positives = log_p.masked_fill(itself, 0).view(domains, count, domains, count).diagonal(0, 0, 2)
+    return -positives.sum() / (domains * count * (count - 1))
 
 
-def _evenly(tracks: Tensor) -> Tensor:
+def _examples_of(tracks: Tensor) -> Tensor:
     return tracks[torch.arange(EXAMPLES, device=tracks.device) * len(tracks) // EXAMPLES]

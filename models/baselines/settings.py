@@ -1,12 +1,10 @@
-"""Settings of the baselines. They stand apart so that a sweep file is checked without torch."""
+"""Settings of the baselines, in a module of their own so that checking them needs no torch."""
 
-from typing import Literal
-
-from shiftlab.models.settings import Backbone, Risk, Training, bounded
+from shiftlab.models.settings import BackboneSettings, ChannelMode, Risk, Training, bounded
 
 
-class ErmSettings(Backbone):
-    channels: Literal["all", "screened", "none"] = "all"
+class ErmSettings(BackboneSettings):
+    channels: ChannelMode = "all"
     """Which feature channels the model gets: all, those that pass GCRL's screen, or none."""
 
 
@@ -37,7 +35,7 @@ class ModularSettings(Baseline):
 class GraphBaseline(Baseline):
     hidden: int = bounded(32, ge=8, le=4096)
     neighbours: int = bounded(10, ge=1, le=1000)
-    """An agent listens to at most this many nearest others."""
+    """An agent gets messages from at most this many nearest others."""
     history: int = bounded(100, ge=2)
     """The model reads at most this many observed steps."""
     batch: int = bounded(16, ge=1)
@@ -49,7 +47,7 @@ class NriSettings(GraphBaseline):
     burn_in: int = bounded(0, ge=0)
     """Observed steps that a recurrent decoder reads first. With none, the decoder has no memory."""
     windows: int = bounded(2, ge=1)
-    """Stretches of `predict` steps on which the decoder trains: the future, and those before it."""
+    """Windows of `predict` steps on which the decoder trains: the future, and those before it."""
 
 
 class DnriSettings(NriSettings):
@@ -70,4 +68,4 @@ class SocialGanSettings(GraphBaseline):
     noise: int = bounded(8, ge=1, le=1024)
     """Dimensions of the noise, which all agents of a scene share."""
     adversarial: float = bounded(0.1, ge=0)
-    """The weight of the discriminator's verdict in the generator's loss."""
+    """The weight of the adversarial term in the generator's loss."""

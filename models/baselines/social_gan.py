@@ -5,8 +5,6 @@ relative states. An LSTM decoder starts from both, and from noise that the scene
 discriminator, an LSTM with an optimiser of its own, tells true tracks from generated ones.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 import torch
@@ -16,11 +14,11 @@ from shiftlab.models.baselines.settings import SocialGanSettings
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Forecaster, Loss, Shape
 from shiftlab.models.layers.graph import connect
-from shiftlab.models.layers.mlp import Rectified
+from shiftlab.models.layers.mlp import ReluMlp
 from shiftlab.models.layers.normalizer import StateNormalizer
 from shiftlab.models.layers.recurrent import MoveDecoder, run_lstm
 from shiftlab.models.losses import Decode, best_noise, mean_square
-from shiftlab.models.ops.blocks import take
+from shiftlab.models.ops.blocks import gather_rows
 
 
 class SocialGan(Forecaster):
@@ -31,10 +29,8 @@ class SocialGan(Forecaster):
         hidden = settings.hidden
         self.normalizer = StateNormalizer(settings.history)
         self.encoder = nn.LSTM(4 + len(shape.channels), hidden)
-        self.pool = Rectified(StateNormalizer.PAIR + hidden, 2 * hidden, hidden)
-        self.context = nn.Sequential(
-            Rectified(2 * hidden, 2 * hidden), nn.Linear(2 * hidden, hidden)
-        )
+        self.pool = ReluMlp(StateNormalizer.PAIR + hidden, 2 * hidden, hidden)
+        self.context = nn.Sequential(ReluMlp(2 * hidden, 2 * hidden), nn.Linear(2 * hidden, hidden))
         self.decoder = MoveDecoder(hidden + settings.noise)
         self.discriminator = Discriminator(hidden)
 
@@ -42,19 +38,19 @@ class SocialGan(Forecaster):
         return {"discriminator": self.discriminator}
 
     def loss(self, batch: Batch) -> Loss:
-        """The squared error of the moves for each scene's best of K, and a free draw's verdict."""
+        """The squared error of each scene's best of K, plus the adversarial loss of one draw."""
         past, settings, decode = batch.past, self.settings, self._conditioned(batch.past)
         true = self.normalizer.track(batch)[..., :2].diff(dim=1)
         seen, target = true.tensor_split([-self.shape.predict], dim=1)
         noise = past.scene_noise(settings.k, settings.noise)[past.scene]
         best = best_noise(decode, noise, target, past)
-        moves, free = decode(torch.cat([best, noise[:, :1]], dim=1)).unbind(1)
+        moves, drawn = decode(torch.cat([best, noise[:, :1]], dim=1)).unbind(1)
 
-        real, fake = self.discriminator(torch.cat([true, torch.cat([seen, free], dim=1)])).chunk(2)
-        fooling = nn.functional.softplus(-fake)
-        telling = nn.functional.softplus(-real) + nn.functional.softplus(fake)
-        own = past.scene_mean(mean_square(moves, target) + settings.adversarial * fooling)
-        return Loss(own, moves[:, None], target, {"discriminator": past.scene_mean(telling)})
+        real, fake = self.discriminator(torch.cat([true, torch.cat([seen, drawn], dim=1)])).chunk(2)
+        g_loss = nn.functional.softplus(-fake)
+        d_loss = nn.functional.softplus(-real) + nn.functional.softplus(fake)
+        own = past.scene_mean(mean_square(moves, target) + settings.adversarial * g_loss)
+        return Loss(own, moves[:, None], target, {"discriminator": past.scene_mean(d_loss)})
 
     def sample(self, past: Past, k: int) -> Tensor:
         noise = past.scene_noise(k, self.settings.noise)[past.scene]
@@ -63,12 +59,12 @@ class SocialGan(Forecaster):
 
     def _conditioned(self, past: Past) -> Decode:
         """Encode the past, and return the decoder for it. Feature channels go in raw."""
-        graph, states = connect(past, self.settings.neighbours), self.normalizer.seen(past)
+        graph, states = connect(past, self.settings.neighbours), self.normalizer.observed(past)
         features = past.features[:, -states.shape[1] :]
-        steps = torch.cat([self.normalizer.own(states), features], dim=-1)
+        steps = torch.cat([self.normalizer.scaled(states), features], dim=-1)
         memory = run_lstm(self.encoder, steps.transpose(0, 1))[-1]
         pairs = self.normalizer.pairs(graph, states[:, -1])
-        pooled = graph.max(self.pool(torch.cat([pairs, take(memory, graph.sender)], dim=1)))
+        pooled = graph.max(self.pool(torch.cat([pairs, gather_rows(memory, graph.sender)], dim=1)))
         code = self.context(torch.cat([memory, pooled], dim=1))
         return partial(self.decoder.forecast, code, states[:, -1, 2:], self.shape.predict)
 
@@ -77,9 +73,9 @@ class Discriminator(nn.Module):
     def __init__(self, hidden: int) -> None:
         super().__init__()
         self.lstm = nn.LSTM(2, hidden)
-        self.judge = nn.Sequential(Rectified(hidden, 2 * hidden), nn.Linear(2 * hidden, 1))
+        self.classifier = nn.Sequential(ReluMlp(hidden, 2 * hidden), nn.Linear(2 * hidden, 1))
 
     def forward(self, moves: Tensor) -> Tensor:
-        """Map whole tracks [A, N, 2] to the log odds [A] that they are real."""
-        odds: Tensor = self.judge(run_lstm(self.lstm, moves.transpose(0, 1))[-1])
-        return odds[:, 0]
+        """Map whole tracks [A, N, 2] to the logits [A] that they are real."""
+        logits: Tensor = self.classifier(run_lstm(self.lstm, moves.transpose(0, 1))[-1])
+        return logits[:, 0]

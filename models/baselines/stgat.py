@@ -7,8 +7,6 @@ The counterfactual decoder also runs from [0, g, z], on the same inputs, and rea
 would be forecast without the agent's history is thus taken away.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 import torch
@@ -33,9 +31,8 @@ class Stgat(Forecaster):
         self.decoder = MoveDecoder(StgatEncoder.WIDTH + settings.noise)
 
     def loss(self, batch: Batch) -> Loss:
-        """The squared error of the moves, for each scene's best of K. Only that one is derived."""
-        past, settings = batch.past, self.settings
-        decode = self._conditioned(past)
+        """The squared error of the moves, for each scene's best of K. Only that has gradients."""
+        past, settings, decode = batch.past, self.settings, self._conditioned(batch.past)
         target = batch.future.diff(dim=1, prepend=past.positions[:, -1:]) / self.normalizer.unit
         noise = past.scene_noise(settings.k, settings.noise)[past.scene]
         moves = decode(best_noise(decode, noise, target, past))

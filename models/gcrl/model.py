@@ -1,18 +1,16 @@
 """GCRL: the past x and the future y come from an invariant latent z and a variant latent s.
 
-With M draws from q(z|x) q(s|x), the bracket of draw m is
+With M draws from q(z|x) q(s|x), the reconstruction and prior terms of draw m are
 
     b_m = log p(x|s_m, z_m) + log p(s_m) / q(s_m|x) + log p(z_m) / q(z_m|x).
 
-The coupled objective weighs the brackets by w_m = softmax_m log p(y|x, s_m, z_m):
+The coupled objective weights them by w_m = softmax_m log p(y|x, s_m, z_m):
 
     log mean_m p(y|x, s_m, z_m) + β Σ_m w_m b_m.
 
-The decoupled one is β mean_m b_m, less a min-of-K prediction loss. The paper has β = 1.
-With `style`, either also rewards an s that tells its training domain.
+The decoupled one is β mean_m b_m minus a min-of-K prediction loss. The paper has β = 1.
+With `style`, either also rewards an s that identifies its training domain.
 """
-
-from __future__ import annotations
 
 import math
 
@@ -20,14 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftlab.models.batch import Batch, Past
-from shiftlab.models.forecaster import (
-    Forecaster,
-    LatentForecaster,
-    Loss,
-    Posterior,
-    Shape,
-    TuningBudget,
-)
+from shiftlab.models.forecaster import LatentForecaster, Loss, Posterior, Shape, TuningBudget
 from shiftlab.models.gcrl.networks import DefaultNetworks, Networks
 from shiftlab.models.gcrl.paper import PaperNetworks
 from shiftlab.models.gcrl.prior import DomainCentres, FlowPrior, log_normal
@@ -36,7 +27,7 @@ from shiftlab.models.gcrl.settings import GcrlSettings
 
 class Gcrl(LatentForecaster):
     settings: GcrlSettings
-    tuning_budgets = {**Forecaster.tuning_budgets, "mixture": TuningBudget(40, 0.05)}  # noqa: RUF012
+    tuning_budgets = {**LatentForecaster.tuning_budgets, "mixture": TuningBudget(40, 0.05)}  # noqa: RUF012
     default_among = ("default", "all")
 
     def __init__(self, settings: GcrlSettings, shape: Shape) -> None:
@@ -49,43 +40,44 @@ class Gcrl(LatentForecaster):
 
     def loss(self, batch: Batch) -> Loss:
         settings, networks, past = self.settings, self.networks, batch.past
-        view, target = networks.transform.augmented(batch)
+        view, target = networks.transform.training_view(batch)
         posterior = _joined(networks.encode(view))
         latent, noise = posterior.draw(settings.draws, past)
 
         z, s = latent.split([settings.z_dim, settings.s_dim], dim=-1)
-        miss = networks.rebuild(latent, view) - view.moves[:, None]
-        log_past = -miss.square().sum((2, 3)) - self.shape.observe * math.log(math.pi)
+        error = networks.reconstruct(latent, view) - view.moves[:, None]
+        log_past = -error.square().sum((2, 3)) - self.shape.observe * math.log(math.pi)
         log_q = log_normal(noise, posterior.log_std[:, None])
-        bracket = log_past + self.s_prior(s) + self.z_prior(z) - log_q
+        terms = log_past + self.s_prior(s) + self.z_prior(z) - log_q
 
         if settings.objective == "coupled":
             forecasts = networks.forecast(latent, view)
-            log_future = networks.log_future(forecasts, target)
-            fit = log_future.logsumexp(1) - math.log(settings.draws)
-            objective = fit + settings.beta * (log_future.softmax(1) * bracket).sum(1)
+            log_likelihood = networks.log_likelihood(forecasts, target)
+            fit = log_likelihood.logsumexp(1) - math.log(settings.draws)
+            objective = fit + settings.beta * (log_likelihood.softmax(1) * terms).sum(1)
         else:
             drawn, _ = posterior.draw(settings.k // networks.heads, past)
             forecasts = networks.forecast(drawn, view)
-            objective = settings.beta * bracket.mean(1) - networks.min_of_k(forecasts, target, past)
+            objective = settings.beta * terms.mean(1) - networks.min_of_k(forecasts, target, past)
         if self.styles is not None:
             objective = objective + settings.style * self.styles(s, batch.domain).mean(1)
         return Loss(past.scene_mean(-objective), forecasts, target)
 
     def sample(self, past: Past, k: int) -> Tensor:
-        view = self.networks.transform.plain(past)
-        return view.frame.leave(self.networks.draw(_joined(self.networks.encode(view)), view, k))
+        view = self.networks.transform.view(past)
+        posterior = _joined(self.networks.encode(view))
+        return view.frame.to_scene(self.networks.sample(posterior, view, k))
 
     def diverse(self, past: Past, k: int, swap: dict[str, Posterior] | None = None) -> Tensor:
-        view = self.networks.transform.plain(past)
+        view = self.networks.transform.view(past)
         posteriors = {**self.networks.encode(view), **(swap or {})}
-        return view.frame.leave(self.networks.cover(_joined(posteriors), view, k))
+        return view.frame.to_scene(self.networks.diverse(_joined(posteriors), view, k))
 
     def has_diverse_sets(self) -> bool:
         return self.settings.preset != "paper"
 
     def posteriors(self, past: Past) -> dict[str, Posterior]:
-        return self.networks.encode(self.networks.transform.plain(past))
+        return self.networks.encode(self.networks.transform.view(past))
 
     def adaptable(self) -> dict[str, list[nn.Parameter]]:
         """Z's encoder and prior stay frozen in every method but `full`."""

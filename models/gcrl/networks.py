@@ -3,8 +3,6 @@
 A latent [A, M, D] is M draws of z and s, side by side, for each agent.
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 
@@ -36,28 +34,28 @@ class Networks(nn.Module, ABC):
         """Return q(z|x) and q(s|x), named `z` and `s`."""
 
     @abstractmethod
-    def rebuild(self, latent: Tensor, view: View) -> Tensor:
-        """Return the observed moves [A, M, O, 2] as the past decoder rebuilds them."""
+    def reconstruct(self, latent: Tensor, view: View) -> Tensor:
+        """Return the observed moves [A, M, O, 2] as the past decoder reconstructs them."""
 
     @abstractmethod
     def forecast(self, latent: Tensor, view: View) -> Tensor:
         """Return futures [A, M * heads, T, 2]."""
 
     @abstractmethod
-    def log_future(self, forecasts: Tensor, target: Tensor) -> Tensor:
+    def log_likelihood(self, forecasts: Tensor, target: Tensor) -> Tensor:
         """Return log p(y|x, s, z), [A, M]."""
 
     @abstractmethod
     def min_of_k(self, forecasts: Tensor, target: Tensor, past: Past) -> Tensor:
         """Return the prediction loss [A] of the decoupled objective."""
 
-    def draw(self, posterior: Posterior, view: View, k: int) -> Tensor:
+    def sample(self, posterior: Posterior, view: View, k: int) -> Tensor:
         """Return k independent futures [A, k, T, 2]."""
         return self.forecast(posterior.draw(k, view.past)[0], view)
 
-    def cover(self, posterior: Posterior, view: View, k: int) -> Tensor:
+    def diverse(self, posterior: Posterior, view: View, k: int) -> Tensor:
         """Return k diverse futures [A, k, T, 2]."""
-        return self.draw(posterior, view, k)
+        return self.sample(posterior, view, k)
 
 
 class DefaultNetworks(Networks):
@@ -76,7 +74,7 @@ class DefaultNetworks(Networks):
         self.past_decoder = mlp(latent, hidden, 2 * shape.observe)
         self.future_decoder = Heads(settings, shape, latent)
         for encoder in (self.z_encoder, self.s_encoder):
-            # Posteriors start narrow, so that the decoders learn to listen to the latents.
+            # Posteriors start narrow, so that the decoders learn to use the latents.
             encoder.get_parameter("out.2.bias").data.chunk(2)[1].fill_(-3)
 
     def encode(self, view: View) -> dict[str, Posterior]:
@@ -84,31 +82,30 @@ class DefaultNetworks(Networks):
         z, s = self.z_encoder(view, view.stable), self.s_encoder(view, both)
         return {"z": _bounded(z), "s": _bounded(s)}
 
-    def rebuild(self, latent: Tensor, view: View) -> Tensor:
-        moves: Tensor = self.past_decoder(latent)
-        return moves.view(*latent.shape[:2], -1, 2)
+    def reconstruct(self, latent: Tensor, view: View) -> Tensor:
+        return torch.unflatten(self.past_decoder(latent), -1, (-1, 2))
 
     def forecast(self, latent: Tensor, view: View) -> Tensor:
         forecasts: Tensor = self.future_decoder(latent, view)
         return forecasts
 
-    def log_future(self, forecasts: Tensor, target: Tensor) -> Tensor:
+    def log_likelihood(self, forecasts: Tensor, target: Tensor) -> Tensor:
         """A mixture over the heads, in which each step has the density exp(-distance) / 2π."""
         errors = summed_distance(forecasts, target[:, None]) + target.shape[1] * math.log(math.tau)
-        odds = self.future_decoder.odds.log_softmax(0)
-        return (odds - errors.view(len(errors), -1, self.heads)).logsumexp(-1)
+        log_weights = self.future_decoder.head_logits.log_softmax(0)
+        return (log_weights - errors.view(len(errors), -1, self.heads)).logsumexp(-1)
 
     def min_of_k(self, forecasts: Tensor, target: Tensor, past: Past) -> Tensor:
         return self.future_decoder.loss(forecasts, target, past)
 
-    def draw(self, posterior: Posterior, view: View, k: int) -> Tensor:
-        return self.future_decoder.draw(posterior.draw(k, view.past)[0], view, k)
+    def sample(self, posterior: Posterior, view: View, k: int) -> Tensor:
+        return self.future_decoder.sample(posterior.draw(k, view.past)[0], view, k)
 
-    def cover(self, posterior: Posterior, view: View, k: int) -> Tensor:
-        return self.future_decoder.cover(posterior.mean[:, None], view, k)
+    def diverse(self, posterior: Posterior, view: View, k: int) -> Tensor:
+        return self.future_decoder.diverse(posterior.mean[:, None], view, k)
 
 
 def _bounded(encoded: Tensor) -> Posterior:
-    """Keep deviations under 1. Else one odd agent can draw a latent that blows up the loss."""
+    """Keep standard deviations under 1, or one outlier's latent could make the loss explode."""
     mean, raw = encoded.chunk(2, dim=1)
     return Posterior(mean, nn.functional.logsigmoid(raw))

@@ -1,7 +1,5 @@
 """The networks that GCRL was published with on pedestrians: STGAT encoders and LSTM decoders."""
 
-from __future__ import annotations
-
 import math
 
 import torch
@@ -54,8 +52,8 @@ class PaperNetworks(Networks):
         steps = torch.cat([view.moves, view.past.features], dim=-1)
         return {"z": self.z_encoder(steps, view.past), "s": self.s_encoder(steps, view.past)}
 
-    def rebuild(self, latent: Tensor, view: View) -> Tensor:
-        before = nn.functional.pad(view.moves, (0, 0, 1, -1))  # each step is told the true last one
+    def reconstruct(self, latent: Tensor, view: View) -> Tensor:
+        before = nn.functional.pad(view.moves, (0, 0, 1, -1))  # teacher forcing
         inputs = before.transpose(0, 1).repeat_interleave(latent.shape[1], dim=1)
         decoder = self.past_decoder
         moves: Tensor = decoder.moves(decoder.start(latent.flatten(0, 1)), inputs)
@@ -67,10 +65,10 @@ class PaperNetworks(Networks):
         moves = decoder.moves.roll_out(decoder.start(latent.flatten(0, 1)), last, self.predict)
         return moves.cumsum(0).transpose(0, 1).view(*latent.shape[:2], -1, 2)
 
-    def log_future(self, forecasts: Tensor, target: Tensor) -> Tensor:
+    def log_likelihood(self, forecasts: Tensor, target: Tensor) -> Tensor:
         """Each move is Gaussian with variance 0.5."""
         return -squared_moves(forecasts, target[:, None]) - self.predict * math.log(math.pi)
 
     def min_of_k(self, forecasts: Tensor, target: Tensor, past: Past) -> Tensor:
-        joint, _, _ = min_of_k(forecasts, lambda each: squared_moves(each, target[:, None]), past)
+        joint, _, _ = min_of_k(forecasts, target, past, squared_moves)
         return joint[:, 0]

@@ -1,7 +1,5 @@
 """The priors of GCRL: Gaussians or mixtures of them, behind a normalising flow."""
 
-from __future__ import annotations
-
 import math
 
 import torch
@@ -22,13 +20,13 @@ class Coupling(nn.Module):
     def __init__(self, kept: int, changed: int) -> None:
         super().__init__()
         self.hidden, self.out = nn.Linear(kept, 32), nn.Linear(32, 2 * changed)
-        self.limit = nn.Parameter(torch.ones(changed, 1))
+        self.max_log_scale = nn.Parameter(torch.ones(changed, 1))
 
     def forward(self, kept: Tensor, changed: Tensor) -> tuple[Tensor, Tensor]:
         """Map halves [D / 2, N] to the changed half, and the log determinant [N] of the map."""
         hidden = nn.functional.leaky_relu_(linear_on_columns(self.hidden, kept))
         raw, shift = linear_on_columns(self.out, hidden).chunk(2)
-        log_scale = self.limit * raw.tanh()
+        log_scale = self.max_log_scale * raw.tanh()
         return (changed + shift) * log_scale.exp(), log_scale.sum(0)
 
 
@@ -45,9 +43,8 @@ class FlowPrior(nn.Module):
     def __init__(self, dim: int, components: int = 1, learn_components: bool = False) -> None:
         super().__init__()
         self.halves = first, second = dim // 2, dim - dim // 2
-        self.flow = nn.ModuleList(
-            [Coupling(second, first), Coupling(first, second), Coupling(second, first)]
-        )
+        alternating = (second, first), (first, second), (second, first)
+        self.flow = nn.ModuleList(Coupling(*halves) for halves in alternating)
         self.logits = nn.Parameter(torch.zeros(components))
         if learn_components:
             self.means = nn.Parameter(0.5 * torch.randn(components, dim))
@@ -79,10 +76,10 @@ class DomainCentres(nn.Module):
         self.centres = nn.Parameter(torch.randn(domains, dim) * dim**-0.5)
 
     def forward(self, s: Tensor, domain: Tensor) -> Tensor:
-        """Return log p(s | e) + log p(e | s) for draws [A, M, D], but for a constant, as [A, M].
+        """Return log p(s | e) + log p(e | s) for draws [A, M, D], up to a constant, as [A, M].
 
-        The first term gathers each domain, and the second keeps them apart. A new domain gets 0.
+        The first term clusters each domain, and the second separates them. A new domain gets 0.
         """
-        closeness = -(s[:, :, None] - (self.centres - self.centres.mean(0))).square().sum(-1) / 2
-        own = closeness.take_along_dim(domain.clamp(min=0)[:, None, None], dim=2)[..., 0]
-        return (2 * own - closeness.logsumexp(-1)) * (domain != NEW_DOMAIN)[:, None]
+        log_density = -(s[:, :, None] - (self.centres - self.centres.mean(0))).square().sum(-1) / 2
+        own = log_density.take_along_dim(domain.clamp(min=0)[:, None, None], dim=2)[..., 0]
+        return (2 * own - log_density.logsumexp(-1)) * (domain != NEW_DOMAIN)[:, None]

@@ -1,12 +1,11 @@
 """Settings of GCRL, with the published ones as a preset."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
-from shiftlab.models.settings import Backbone, Range, Space, bounded
+from shiftlab.models.settings import BackboneSettings, Presets, Range, Space, bounded
 
 
-class GcrlSettings(Backbone):
+class GcrlSettings(BackboneSettings):
     preset: Literal["default", "paper"] = "default"
     """`paper` has the published networks, and changes the defaults below to the published ones."""
     z_dim: int = bounded(16, ge=2, le=1024)
@@ -21,9 +20,9 @@ class GcrlSettings(Backbone):
     beta: float = bounded(0.01, ge=0)
     """The weight of the reconstruction and prior terms. At 1, the latents tend to collapse."""
     style: float = bounded(0.0, ge=0)
-    """The weight of a term that gathers S by training domain. The paper uses no domain labels."""
+    """The weight of a term that clusters S by training domain. The paper uses no domain labels."""
 
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar[Presets] = {
         "paper": {
             "z_dim": 8,
             "s_dim": 8,

@@ -1,14 +1,12 @@
-"""The default GRIN. With i listening to j, each step of its decoder is
+"""The default GRIN. For a receiver i and a sender j, each step of its decoder is
 
     r_ij = <F_d(z_G,i), F_s(z_G,j)>                                                         (5)
     h_i  = Σ_j F_0(x_j - x_i) + r_ij F_1(x_j - x_i)                                         (6)
     Δx_i = velocity_i + h_i + F_x(z_A,i)[t]                                                 (7)
 
-and then a rebound from the arena's edge, if there is one. The relation r is signed and has no
-softmax, as forces add up. F_x lays out an agent's own plan for all steps t at once.
+and then a rebound from the arena's wall, if there is one. The relation r is signed and has no
+softmax, as forces add up. F_x gives an agent's own plan for all steps t at once.
 """
-
-from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
@@ -17,8 +15,8 @@ from torch import Tensor, nn
 
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Loss, Posterior, Shape, Statistics
-from shiftlab.models.grin.dynamics import MOMENTS, Arena, PairLaw
-from shiftlab.models.grin.encoders import Axes, IntentionEncoder, RelationEncoder
+from shiftlab.models.grin.dynamics import MAX_STEPS, Arena, PairDynamics
+from shiftlab.models.grin.encoders import IntentionEncoder, RelationEncoder, VectorFrame
 from shiftlab.models.grin.networks import Draws, Encoded, Gaussians, Networks
 from shiftlab.models.grin.settings import GrinSettings
 from shiftlab.models.layers.agent_frame import AgentFrameTransform, View
@@ -29,15 +27,15 @@ from shiftlab.models.ops.extrapolation import extrapolate
 
 MARGINAL_WEIGHT = 0.2
 POSTERIOR_DRAWS = 4
-"""The ELBO takes each scene's best of so many (Eq. 11)."""
-DOUBTS = (0.005, 0.25)
+"""The ELBO takes each scene's best of this many draws (Eq. 11)."""
+MIN_NOISE, MAX_NOISE = 0.005, 0.25
 """The noise on z_G in the first and in the hundredth future of a diverse set."""
 CHUNK_EDGES = 12_000
 
 
 @dataclass(frozen=True)
 class DefaultEncoded(Encoded):
-    axes: Axes
+    frame: VectorFrame
     states: Tensor
     """[A, 4, O]"""
     summary: Tensor
@@ -46,15 +44,14 @@ class DefaultEncoded(Encoded):
 
 class DefaultNetworks(Networks[DefaultEncoded], Statistics):
     signed = True
-    ahead: Tensor
+    ramp: Tensor
 
     def __init__(self, settings: GrinSettings, shape: Shape) -> None:
         super().__init__(settings, shape)
         hidden, za, zg, steps = settings.hidden, settings.za_dim, settings.zg_dim, shape.predict
-        unscaled = replace(settings, zoom=1, jitter=0)  # an arena has one size
-        self.transform = AgentFrameTransform(
-            unscaled if shape.anchored else settings, shape, "screened"
-        )
+        if shape.anchored:  # an arena has one size
+            settings = replace(settings, zoom=1, jitter=0)
+        self.transform = AgentFrameTransform(settings, shape, "screened")
         self.intention = IntentionEncoder(shape, 2 * self.transform.channels.width, hidden)
         self.relation = RelationEncoder(hidden, zg)
         self.prior = nn.Linear(hidden, 2 * za + zg)
@@ -62,28 +59,29 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         self.codes = nn.Linear(hidden, (settings.k if "za" in self.random else 1) * za)
 
         self.f_d, self.f_s = nn.Parameter(torch.eye(zg)), nn.Parameter(self.relation.signs.diag())
-        self.law = PairLaw()
+        self.dynamics = PairDynamics()
         self.plan = mlp(za, hidden, 2 * steps)
         self.arena = Arena() if shape.anchored else None
         self.log_scale = nn.Parameter(torch.zeros(steps))
         self.log_step_scale = nn.Parameter(torch.zeros(2, 1))
-        self.register_buffer("ahead", torch.arange(1, steps + 1) / 4, persistent=False)
+        self.register_buffer("ramp", torch.arange(1, steps + 1) / 4, persistent=False)
 
     def fit(self, train: Batch) -> None:
         if self.arena is not None:
-            self.transform.fit(train)  # its own turn comes later, and the unit is needed now
+            self.transform.fit(train)  # it is fitted after this module, which needs its unit
             points = (train.past.positions + train.past.origin[:, None]).div_(self._unit)
             self.arena.fit(points.flatten(0, 1))
 
     def encode(self, past: Past) -> DefaultEncoded:
-        return self._encode(self.transform.plain(past))
+        return self._encode(self.transform.view(past))
 
     def infer(self, encoded: DefaultEncoded, batch: Batch) -> Gaussians:
-        """The posterior shifts and narrows the prior, by how the future departs from the plan."""
+        """The posterior shifts and narrows the prior, by how the future differs from the plan."""
         straight = extrapolate(encoded.past.positions, self.shape.predict)
         plan = self._plans(encoded, encoded.prior["za"].mean.detach()[:, None])[:, 0].detach()
-        miss = torch.view_as_real(encoded.axes.enter((batch.future - straight - plan) / self._unit))
-        outputs = self.posterior(torch.cat([encoded.summary, (2 * miss).asinh().flatten(1)], 1))
+        error = encoded.frame.to_local((batch.future - straight - plan) / self._unit)
+        error = (2 * torch.view_as_real(error)).asinh().flatten(1)
+        outputs = self.posterior(torch.cat([encoded.summary, error], dim=1))
         parts = outputs.split([2 * self.settings.za_dim, 2 * self.settings.zg_dim], dim=1)
         posterior = {}
         for (name, prior), part in zip(encoded.prior.items(), parts, strict=True):
@@ -99,54 +97,54 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         graph, start = encoded.graph, encoded.states[..., -1:]
         relations = self.relations(graph, z["zg"])[..., 0]
         plans = nn.functional.pad(self._plans(encoded, z["za"]) / self._unit, (0, 0, 2, 0))
-        pushes = plans.diff(n=2, dim=2).permute(2, 0, 3, 1).repeat(1, 1, 2, 1)  # [T, A, 4, K]
+        forces = plans.diff(n=2, dim=2).permute(2, 0, 3, 1).repeat(1, 1, 2, 1)  # [T, A, 4, K]
         chunks, rollouts = graph.chunks(relations.shape[1], CHUNK_EDGES, min_copies=16), []
-        for relation, own in zip(relations.split(chunks, 1), pushes.split(chunks, 3), strict=True):
+        for relation, own in zip(relations.split(chunks, 1), forces.split(chunks, 3), strict=True):
             states, relation = [start.expand_as(own[0])], relation.contiguous()
-            for push in own:
-                states.append(self._advance(graph, states[-1], relation, push))
+            for force in own:
+                states.append(self._advance(graph, states[-1], relation, force))
             rollouts.append(torch.stack(states[1:]).permute(1, 3, 0, 2))
         origin = nn.functional.pad(encoded.past.origin, (0, 2))
         return torch.cat(rollouts, dim=1) * self._unit - origin[:, None, None]
 
-    def cover(self, encoded: DefaultEncoded, k: int) -> Draws:
-        """Return the learned codes for z_A, with ever more noise on z_G. The first has none.
+    def diverse(self, encoded: DefaultEncoded, k: int) -> Draws:
+        """Return the learned codes for z_A, with growing noise on z_G. The first has none.
 
         Where motion is chaotic, slightly different relations lead to quite different futures.
         """
-        z, codes = self.draw(encoded, encoded.prior, k), self._codes(encoded)[:, :k]
+        z, codes = self.draw(encoded, k), self._codes(encoded)[:, :k]
         z["za"] = torch.cat([codes, z["za"][:, codes.shape[1] :]], dim=1)
         if "zg" in self.random:
             rank = torch.arange(k, device=codes.device)[:, None]
-            doubt = DOUBTS[0] * (DOUBTS[1] / DOUBTS[0]) ** (rank / 100).clamp(max=1) * (rank > 0)
+            scale = MIN_NOISE * (MAX_NOISE / MIN_NOISE) ** (rank / 100).clamp(max=1) * (rank > 0)
             noise = encoded.past.agent_noise(k, self.settings.zg_dim)
-            z["zg"] = encoded.prior["zg"].mean[:, None] + doubt * noise
+            z["zg"] = encoded.prior["zg"].mean[:, None] + scale * noise
         return z
 
-    def surprise(self, encoded: DefaultEncoded, forecasts: Tensor, future: Tensor) -> Tensor:
+    def nll(self, encoded: DefaultEncoded, forecasts: Tensor, future: Tensor) -> Tensor:
         """Each position has Student's t density, with a learned scale for each step."""
-        scale = encoded.axes.length[..., None] * self._unit * self.ahead / 2
+        scale = encoded.frame.length[..., None] * self._unit * self.ramp / 2
         squares = (forecasts - future[:, None]).square().sum(-1)
         return student_t_nll(squares, self.log_scale + scale.log(), df=4).sum(-1)
 
     def loss(self, batch: Batch) -> Loss:
-        """Add up the min-of-K distance of the codes, β times -ELBO, and the law's one-step loss."""
-        encoded, past = self._encode(self.transform.augmented(batch)[0]), batch.past
+        """Add up the min-of-K distance of the codes, β times -ELBO, and the one-step loss."""
+        encoded, past = self._encode(self.transform.training_view(batch)[0]), batch.past
         posterior = self.infer(encoded, batch)
-        z = self.draw(encoded, posterior, POSTERIOR_DRAWS)
+        z = self.draw(encoded, POSTERIOR_DRAWS, posterior)
         z = {name: torch.cat([mean, z[name]], dim=1) for name, mean in encoded.means(1).items()}
         guess, drawn = self.decode(encoded, z)[..., :2].tensor_split([1], dim=1)
 
-        surprise = self.surprise(encoded, drawn, batch.future)
-        surprise = surprise.gather(1, winners(surprise.detach(), past)[0])[:, 0]
+        nll = self.nll(encoded, drawn, batch.future)
+        nll = nll.gather(1, winners(nll.detach(), past)[0])[:, 0]
         loss = self._code_loss(encoded, batch.future[:, None] - guess)
-        loss = loss + self.settings.beta * (surprise + self.divergence(encoded, posterior))
+        loss = loss + self.settings.beta * (nll + self.kl_divergence(encoded, posterior))
         if self.settings.loss == "sequence" and self.shape.observe > 2:
             loss = loss + self.shape.predict * self._step_loss(encoded)
         return Loss(past.scene_mean(loss))
 
     def mechanism(self) -> list[nn.Module]:
-        return [part for part in (self.law, self.plan, self.arena) if part is not None]
+        return [part for part in (self.dynamics, self.plan, self.arena) if part is not None]
 
     @property
     def _unit(self) -> Tensor:
@@ -157,23 +155,22 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         if stretch is None:
             stretch = torch.ones_like(past.origin[:, None])
         else:  # the rollout starts from the jittered positions that the encoders see
-            past = replace(past, positions=view.frame.leave(view.track[:, None])[0] / stretch)
+            past = replace(past, positions=view.frame.to_scene(view.track[:, None])[0] / stretch)
         graph = connect(past, self.settings.neighbours)
-        axes = Axes(view.frame.axis[:, None] / self._unit, stretch)
+        frame = VectorFrame(view.frame.axis[:, None] / self._unit, stretch)
         states = torch.cat([past.positions + past.origin[:, None], past.velocities], dim=-1)
         states = (states / self._unit).mT.contiguous()
 
-        place = None if self.arena is None else self.arena.place(states[:, :2, -1])
-        summary = self.intention(graph, view, axes, states, place)
-        za, za_width, zg_width = self.prior(summary).tensor_split(
-            [self.settings.za_dim, 2 * self.settings.za_dim], dim=1
-        )
+        position = None if self.arena is None else self.arena.normalize(states[:, :2, -1])
+        summary = self.intention(graph, view, frame, states, position)
+        dim = self.settings.za_dim
+        za, za_width, zg_width = self.prior(summary).tensor_split([dim, 2 * dim], dim=1)
         zg, bounded = self.relation(graph, states, summary), nn.functional.logsigmoid
         relation = self.relations(graph, zg[:, None])[..., 0]
-        response = self.law.response(graph, states, relation.detach())
+        response = self.dynamics.response(graph, states, relation.detach())
         zg = zg * response.abs().sqrt().copysign(response)  # a relation is a product of two
         prior = {"za": Posterior(za, bounded(za_width)), "zg": Posterior(zg, bounded(zg_width - 3))}
-        return DefaultEncoded(past, graph, prior, axes, states, summary)
+        return DefaultEncoded(past, graph, prior, frame, states, summary)
 
     def _codes(self, encoded: DefaultEncoded) -> Tensor:
         """Return K values of z_A, [A, K, D]. The first is the prior's mean."""
@@ -182,37 +179,37 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         return mean + nn.functional.pad(offsets[:, 1:], (0, 0, 1, 0)) / 2
 
     def _plans(self, encoded: DefaultEncoded, za: Tensor) -> Tensor:
-        """Map z_A [A, K, D] to departures [A, K, T, 2] from a straight line, in the data's unit."""
-        plans = encoded.axes.leave(self.plan(za).view(len(za), -1, 2))
-        return plans.view(*za.shape[:2], -1, 2) * (self.ahead * self._unit)[:, None]
+        """Map z_A [A, K, D] to residuals [A, K, T, 2] to a straight line, in the data's unit."""
+        plans = encoded.frame.to_scene(self.plan(za).view(len(za), -1, 2))
+        return plans.view(*za.shape[:2], -1, 2) * (self.ramp * self._unit)[:, None]
 
     def _advance(self, graph: Graph, state: Tensor, relation: Tensor, own: Tensor | int) -> Tensor:
         drift = nn.functional.pad(state[:, 2:], (0, 0, 0, 2))
-        moved: Tensor = state + drift + own + self.law(graph, state, relation)
+        moved: Tensor = state + drift + own + self.dynamics(graph, state, relation)
         return moved if self.arena is None else self.arena(moved)
 
-    def _code_loss(self, encoded: DefaultEncoded, miss: Tensor) -> Tensor:
-        """Return the joint plus the marginal min-of-K distance [A], over nested sets as in `Heads`.
+    def _code_loss(self, encoded: DefaultEncoded, residual: Tensor) -> Tensor:
+        """Return the nested min-of-K distance [A] of the learned codes.
 
-        `miss` [A, 1, T, 2] is what the first code's rollout leaves to explain. The other codes
-        are judged by how their plans differ from the first's, which spares K - 1 rollouts.
+        `residual` [A, 1, T, 2] is the future minus the first code's rollout. The other codes are
+        scored by how their plans differ from the first's, which saves K - 1 rollouts.
         """
-        codes = self._codes(encoded)
-        unit = self._unit * (1 if self.shape.anchored else encoded.axes.length[..., None, None])
-        target = (miss + self._plans(encoded, codes[:, :1])) / unit
+        codes, past, guess = self._codes(encoded), encoded.past, self.settings.guess
+        unit = self._unit * (1 if self.shape.anchored else encoded.frame.length[..., None, None])
+        target = (residual + self._plans(encoded, codes[:, :1])) / unit
 
-        def errors(codes: Tensor) -> Tensor:
+        def error(codes: Tensor, target: Tensor) -> Tensor:
             return summed_distance(self._plans(encoded, codes) / unit, target)
 
-        return nested_min_of_k(codes, errors, encoded.past, self.settings.guess, MARGINAL_WEIGHT)[0]
+        return nested_min_of_k(codes, target[:, 0], past, error, guess, MARGINAL_WEIGHT)[0]
 
     def _step_loss(self, encoded: DefaultEncoded) -> Tensor:
         """Return -log p(next state | state), [A], at a few observed steps.
 
-        The density has very heavy tails, so the law gets exact wherever it can be.
+        The density has very heavy tails, so unpredictable steps barely disturb the fit to the rest.
         """
         states, graph = encoded.states, encoded.graph
-        steps = 1 + torch.randperm(self.shape.observe - 2, device=states.device)[:MOMENTS]
+        steps = 1 + torch.randperm(self.shape.observe - 2, device=states.device)[:MAX_STEPS]
         relation = self.relations(graph, encoded.prior["zg"].mean[:, None])[..., 0]
         predicted = self._advance(graph, states[..., steps], relation.expand(-1, len(steps)), 0)
         squares = (predicted - states[..., steps + 1]).square().unflatten(1, (2, 2)).sum(2)

@@ -5,8 +5,6 @@ z_A is its private intention, and enters only its own update. Training infers bo
 track. Forecasts draw them from a prior that sees only the past.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -21,14 +19,13 @@ from shiftlab.models.grin.default import DefaultNetworks
 from shiftlab.models.grin.networks import Draws, Encoded, Networks
 from shiftlab.models.grin.paper import PaperNetworks
 from shiftlab.models.grin.settings import GrinSettings
-from shiftlab.models.layers.graph import Graph
 
-AGENTS_AT_ONCE = 500
-"""After a refresh each draw is a scene of its own. They go on in groups, so memory stays flat."""
+CHUNK_AGENTS = 500
+"""After a refresh each draw is a scene of its own. They run in chunks, which bounds memory."""
 
 
 class Grin(LatentForecaster):
-    """With `refresh`, the networks forecast one short leg, which then joins the next leg's past."""
+    """With `refresh`, the networks forecast one segment at a time, which then joins the past."""
 
     settings: GrinSettings
     default_among = ("default",)
@@ -36,21 +33,21 @@ class Grin(LatentForecaster):
     def __init__(self, settings: GrinSettings, shape: Shape) -> None:
         super().__init__(settings, shape)
         longest = min(settings.refresh or shape.predict, shape.predict)
-        self.leg = max(steps for steps in range(1, longest + 1) if shape.predict % steps == 0)
+        self.segment = max(steps for steps in range(1, longest + 1) if shape.predict % steps == 0)
         networks = PaperNetworks if settings.preset == "paper" else DefaultNetworks
-        self.networks: Networks[Any] = networks(settings, replace(shape, predict=self.leg))
+        self.networks: Networks[Any] = networks(settings, replace(shape, predict=self.segment))
 
     def loss(self, batch: Batch) -> Loss:
-        losses = [self.networks.loss(leg).per_scene for leg in self._legs(batch)]
+        losses = [self.networks.loss(segment).per_scene for segment in self._segments(batch)]
         return Loss(torch.stack(losses).sum(0))
 
     def sample(self, past: Past, k: int) -> Tensor:
-        return self._forecast(self.networks.encode(past), k, self._draw)
+        return self._forecast(self.networks.encode(past), k, self.networks.draw)
 
     def diverse(self, past: Past, k: int, swap: dict[str, Posterior] | None = None) -> Tensor:
         encoded = self.networks.encode(past)
         swapped = replace(encoded, prior=encoded.prior | (swap or {}))
-        return self._forecast(swapped, k, self.networks.cover)
+        return self._forecast(swapped, k, self.networks.diverse)
 
     def has_diverse_sets(self) -> bool:
         return self.settings.preset != "paper"
@@ -59,26 +56,24 @@ class Grin(LatentForecaster):
         """Return k futures that differ only in the latent `name`. The other stays at its mean."""
 
         def choose(encoded: Encoded, count: int) -> Draws:
-            return encoded.means(count) | {name: self._draw(encoded, count)[name]}
+            return encoded.means(count) | {name: self.networks.draw(encoded, count)[name]}
 
         return self._forecast(self.networks.encode(past), k, choose)
 
     def posteriors(self, past: Past) -> dict[str, Posterior]:
         """Return the priors, which are all that a forecast knows of the latents."""
-        encoded: Encoded = self.networks.encode(past)
-        return encoded.prior
+        return dict(self.networks.encode(past).prior)
 
     def relations(self, past: Past) -> Relations:
-        encoded = self.networks.encode(past)
-        graph: Graph = encoded.graph
-        weights = self.networks.relations(graph, encoded.prior["zg"].mean[:, None])[:, 0]
-        return graph.relations(weights, signed=self.networks.signed)
+        encoded: Encoded = self.networks.encode(past)
+        weights = self.networks.relations(encoded.graph, encoded.prior["zg"].mean[:, None])[:, 0]
+        return encoded.graph.relations(weights, signed=self.networks.signed)
 
     def negative_elbo(self, batch: Batch, draws: int) -> Tensor | None:
         """The ablations have none: a latent without a KL term is no part of an ELBO."""
         if self.settings.deterministic != "none":
             return None
-        terms = [self.networks.negative_elbo(leg, draws) for leg in self._legs(batch)]
+        terms = [self.networks.negative_elbo(segment, draws) for segment in self._segments(batch)]
         return batch.past.scene_mean(torch.stack(terms).sum(0)) * batch.past.counts
 
     def adaptable(self) -> dict[str, list[nn.Parameter]]:
@@ -87,39 +82,36 @@ class Grin(LatentForecaster):
         everything = list(self.parameters())
         return {"default": [p for p in everything if id(p) not in frozen], "full": everything}
 
-    def _draw(self, encoded: Encoded, k: int) -> Draws:
-        return self.networks.draw(encoded, encoded.prior, k)
-
     def _forecast(self, encoded: Encoded, k: int, choose: Callable[[Any, int], Draws]) -> Tensor:
         first = self.networks.decode(encoded, choose(encoded, k)).transpose(0, 1)
-        if self.leg == self.shape.predict:
+        if self.segment == self.shape.predict:
             return first[..., :2]
         agents, futures = first.shape[1], []
-        for group in first.split(max(1, AGENTS_AT_ONCE // agents)):
-            rows = torch.arange(agents, device=first.device).repeat(len(group))
-            past = encoded.past.take(rows, np.tile(np.arange(len(encoded.past.sizes)), len(group)))
-            legs = [group.flatten(0, 1)]
-            for _ in range(self.shape.predict // self.leg - 1):
-                past = _moved_on(past, *legs[-1].chunk(2, dim=-1))
+        for chunk in first.split(max(1, CHUNK_AGENTS // agents)):
+            rows = torch.arange(agents, device=first.device).repeat(len(chunk))
+            past = encoded.past.take(rows, np.tile(np.arange(len(encoded.past.sizes)), len(chunk)))
+            segments = [chunk.flatten(0, 1)]
+            for _ in range(self.shape.predict // self.segment - 1):
+                past = _slide(past, *segments[-1].chunk(2, dim=-1))
                 later = self.networks.encode(past)
-                legs.append(self.networks.decode(later, choose(later, 1))[:, 0])
-            futures.append(torch.cat(legs, dim=1)[..., :2].unflatten(0, (-1, agents)))
+                segments.append(self.networks.decode(later, choose(later, 1))[:, 0])
+            futures.append(torch.cat(segments, dim=1)[..., :2].unflatten(0, (-1, agents)))
         return torch.cat(futures)
 
-    def _legs(self, batch: Batch) -> Iterator[Batch]:
-        """Yield each leg of the future, with the true past before it."""
+    def _segments(self, batch: Batch) -> Iterator[Batch]:
+        """Yield each segment of the future, with the true past before it."""
         past = batch.past
-        parts = batch.future.split(self.leg, dim=1), batch.velocities.split(self.leg, dim=1)
+        parts = batch.future.split(self.segment, dim=1), batch.velocities.split(self.segment, dim=1)
         for future, velocities in zip(*parts, strict=True):
             yield replace(batch, past=past, future=future, measured=velocities)
-            past = _moved_on(past, future, velocities)
+            past = _slide(past, future, velocities)
 
 
-def _moved_on(past: Past, positions: Tensor, velocities: Tensor) -> Past:
+def _slide(past: Past, positions: Tensor, velocities: Tensor) -> Past:
     """Slide the observed window over these further steps. Feature channels stay as they were."""
 
-    def slid(old: Tensor, new: Tensor) -> Tensor:
+    def window(old: Tensor, new: Tensor) -> Tensor:
         return torch.cat([old, new], dim=1)[:, -old.shape[1] :].contiguous()
 
-    measured = None if past.measured is None else slid(past.measured, velocities)
-    return replace(past, positions=slid(past.positions, positions), measured=measured)
+    measured = None if past.measured is None else window(past.measured, velocities)
+    return replace(past, positions=window(past.positions, positions), measured=measured)

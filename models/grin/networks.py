@@ -1,7 +1,5 @@
 """What GRIN needs of its networks, and the part of the conditional VAE that all of them share."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -22,7 +20,7 @@ Draws = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Encoded:
-    """What the networks have made of a past."""
+    """An encoded past, with all that the decoder needs."""
 
     past: Past
     graph: Graph
@@ -51,7 +49,7 @@ class Networks(nn.Module, ABC, Generic[E]):
 
     @abstractmethod
     def encode(self, past: Past) -> E:
-        """Return the prior (Eq. 4), with all that the decoder needs of the past."""
+        """Encode the past, and compute the prior (Eq. 4)."""
 
     @abstractmethod
     def infer(self, encoded: E, batch: Batch) -> Gaussians:
@@ -63,10 +61,10 @@ class Networks(nn.Module, ABC, Generic[E]):
 
     @abstractmethod
     def decode(self, encoded: E, z: Draws) -> Tensor:
-        """Roll out positions and velocities [A, K, T, 4], measured like the past (Eq. 6, 7, 12)."""
+        """Roll out positions and velocities [A, K, T, 4], in the past's frame (Eq. 6, 7, 12)."""
 
     @abstractmethod
-    def surprise(self, encoded: E, forecasts: Tensor, future: Tensor) -> Tensor:
+    def nll(self, encoded: E, forecasts: Tensor, future: Tensor) -> Tensor:
         """Return -log p(future | z, past), [A, K], given positions [A, K, T, 2] (Eq. 9)."""
 
     @abstractmethod
@@ -77,24 +75,25 @@ class Networks(nn.Module, ABC, Generic[E]):
     def mechanism(self) -> list[nn.Module]:
         """Return the parts that turn latents into motion, which hold in every domain."""
 
-    def cover(self, encoded: E, k: int) -> Draws:
+    def diverse(self, encoded: E, k: int) -> Draws:
         """Return k values of the latents whose futures are a diverse set."""
-        return self.draw(encoded, encoded.prior, k)
+        return self.draw(encoded, k)
 
-    def draw(self, encoded: E, gaussians: Gaussians, k: int) -> Draws:
-        """Draw k values. A deterministic latent is its prior's mean: it never sees the future."""
+    def draw(self, encoded: E, k: int, posterior: Gaussians | None = None) -> Draws:
+        """Draw k values, by default from the prior. A deterministic latent is the prior's mean."""
+        gaussians = posterior or encoded.prior
         drawn = {name: gaussians[name].draw(k, encoded.past)[0] for name in self.random}
         return encoded.means(k) | drawn
 
-    def divergence(self, encoded: E, posterior: Gaussians) -> Tensor:
+    def kl_divergence(self, encoded: E, posterior: Gaussians) -> Tensor:
         """Return KL(q ‖ p) for each agent, [A] (Eq. 10)."""
-        terms = (posterior[name].divergence(encoded.prior[name]) for name in self.random)
+        terms = (posterior[name].kl_divergence(encoded.prior[name]) for name in self.random)
         return sum(terms, torch.zeros_like(encoded.past.origin[:, 0]))
 
     def negative_elbo(self, batch: Batch, k: int) -> Tensor:
         """Return k estimates for each agent, [A, k] (Eq. 8)."""
         encoded = self.encode(batch.past)
         posterior = self.infer(encoded, batch)
-        forecasts = self.decode(encoded, self.draw(encoded, posterior, k))[..., :2]
-        kl = self.divergence(encoded, posterior)
-        return self.surprise(encoded, forecasts, batch.future) + kl[:, None]
+        forecasts = self.decode(encoded, self.draw(encoded, k, posterior))[..., :2]
+        kl = self.kl_divergence(encoded, posterior)
+        return self.nll(encoded, forecasts, batch.future) + kl[:, None]

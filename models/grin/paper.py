@@ -1,6 +1,6 @@
 """GRIN as published: Eq. 1-12 of Li et al., with the layers of the authors' code.
 
-A state x is an agent's position and its velocity per second. With i listening to j, the decoder is
+A state x is an agent's position and its velocity per second. For a receiver i and a sender j:
 
     α_ij = softmax_j <F_d(z_G,i), F_s(z_G,j)>                      for each of two heads    (5)
     h_i  = F_h([mean_j α_ij F_g([embed(x_j), embed(x_i)])]_heads)                           (6)
@@ -9,8 +9,6 @@ A state x is an agent's position and its velocity per second. With i listening t
 where F_g, F_h and F_x have two layers each. Wherever two linear maps meet, even across the weighted
 sum, their product is formed once before a rollout. That leaves one narrow layer for each edge.
 """
-
-from __future__ import annotations
 
 import math
 from dataclasses import dataclass
@@ -24,8 +22,8 @@ from shiftlab.models.grin.networks import Draws, Encoded, Gaussians, Networks
 from shiftlab.models.grin.settings import GrinSettings
 from shiftlab.models.layers.graph import Graph, connect
 from shiftlab.models.losses import winners
-from shiftlab.models.ops.blocks import take
-from shiftlab.models.ops.fused import layer
+from shiftlab.models.ops.blocks import gather_rows
+from shiftlab.models.ops.fused import fused_linear
 
 HEADS = 2
 CHUNK_EDGES = 4096
@@ -36,7 +34,7 @@ class PaperEncoded(Encoded):
     states: Tensor
     """[A, O, 4]"""
     memory: Tensor
-    """[A, hidden]: the RNN after the past. The posterior goes on from it."""
+    """[A, hidden]: the RNN after the past. The posterior continues from it."""
 
 
 class PaperNetworks(Networks[PaperEncoded]):
@@ -55,12 +53,12 @@ class PaperNetworks(Networks[PaperEncoded]):
     def encode(self, past: Past) -> PaperEncoded:
         graph = connect(past, self.settings.neighbours)
         states = self._states(past, past.positions, past.velocities)
-        memory = self._read(states, states.new_zeros(len(states), self.settings.hidden))
+        memory = self._run_rnn(states, states.new_zeros(len(states), self.settings.hidden))
         return PaperEncoded(past, graph, self._gaussians(graph, memory), states, memory)
 
     def infer(self, encoded: PaperEncoded, batch: Batch) -> Gaussians:
         future = self._states(batch.past, batch.future, batch.velocities)
-        return self._gaussians(encoded.graph, self._read(future, encoded.memory))
+        return self._gaussians(encoded.graph, self._run_rnn(future, encoded.memory))
 
     def mechanism(self) -> list[nn.Module]:
         return [self.decoder]
@@ -73,47 +71,47 @@ class PaperNetworks(Networks[PaperEncoded]):
         positions = states[..., :2] - encoded.past.origin[:, None, None]
         return torch.cat([positions, states[..., 2:] * self.shape.step], dim=-1)
 
-    def surprise(self, encoded: PaperEncoded, forecasts: Tensor, future: Tensor) -> Tensor:
-        return self._gaussian(forecasts - future[:, None])
+    def nll(self, encoded: PaperEncoded, forecasts: Tensor, future: Tensor) -> Tensor:
+        return self._gaussian_nll(forecasts - future[:, None])
 
     def loss(self, batch: Batch) -> Loss:
         """The K draws are rolled out without gradients, and each scene's best again with them."""
         past, encoded = batch.past, self.encode(batch.past)
         posterior = self.infer(encoded, batch)
-        z = self.draw(encoded, posterior, self.settings.k if self.random else 1)
+        z = self.draw(encoded, self.settings.k if self.random else 1, posterior)
 
         future = self._states(past, batch.future, batch.velocities)
         given = encoded.states if self.settings.loss == "sequence" else encoded.states[:, -1:]
         truth, steps = torch.cat([given, future], dim=1), self.shape.predict
 
-        def surprise(z: Draws) -> Tensor:
+        def nll(z: Draws) -> Tensor:
             states = self.decoder(encoded.graph, z, truth[:, :-1:steps], steps)
-            return self._gaussian(states[:, :, : truth.shape[1] - 1] - truth[:, None, 1:])
+            return self._gaussian_nll(states[:, :, : truth.shape[1] - 1] - truth[:, None, 1:])
 
         if z["za"].shape[1] > 1:
             with torch.no_grad():
-                best = winners(surprise(z), past)[0]
+                best = winners(nll(z), past)[0]
             z = {name: draws.take_along_dim(best[..., None], dim=1) for name, draws in z.items()}
-        return Loss(past.scene_mean(surprise(z)[:, 0] + self.divergence(encoded, posterior)))
+        return Loss(past.scene_mean(nll(z)[:, 0] + self.kl_divergence(encoded, posterior)))
 
-    def _gaussian(self, gaps: Tensor) -> Tensor:
-        """Sum -log N(gap; 0, σ) over [A, K, T, n]. Eq. 9 compares moves; `sequence`, states."""
+    def _gaussian_nll(self, errors: Tensor) -> Tensor:
+        """Sum -log N(error; 0, σ) over T and n of [A, K, T, n]: of moves (Eq. 9), or of states."""
         if self.settings.loss == "future":
-            gaps = gaps.diff(dim=2, prepend=torch.zeros_like(gaps[:, :, :1]))
-        constant = gaps[0, 0].numel() * (self.log_sigma + math.log(math.tau) / 2)
-        return gaps.square().sum((2, 3)) / (2 * (2 * self.log_sigma).exp()) + constant
+            errors = errors.diff(dim=2, prepend=torch.zeros_like(errors[:, :, :1]))
+        constant = errors[0, 0].numel() * (self.log_sigma + math.log(math.tau) / 2)
+        return errors.square().sum((2, 3)) / (2 * (2 * self.log_sigma).exp()) + constant
 
     def _states(self, past: Past, positions: Tensor, velocities: Tensor) -> Tensor:
         return torch.cat([positions + past.origin[:, None], velocities / self.shape.step], dim=-1)
 
-    def _read(self, states: Tensor, memory: Tensor) -> Tensor:
+    def _run_rnn(self, states: Tensor, memory: Tensor) -> Tensor:
         for state in states.unbind(1):
             memory = self.rnn(state, memory)
         return memory
 
     def _gaussians(self, graph: Graph, memory: Tensor) -> Gaussians:
         """The prior and the posterior share these weights."""
-        mixed = self.gcn(graph.mean(take(memory, graph.sender)))
+        mixed = self.gcn(graph.mean(gather_rows(memory, graph.sender)))
         log_std = (nn.functional.softplus(self.f_std(mixed)) + 1e-8).log()
         sizes = [self.settings.za_dim, self.settings.zg_dim]
         parts = zip(self.f_mean(mixed).split(sizes, 1), log_std.split(sizes, 1), strict=True)
@@ -136,15 +134,15 @@ class Decoder(nn.Module):
 
     def attention(self, graph: Graph, zg: Tensor) -> Tensor:
         f_d, f_s = (f.weight.unflatten(0, (HEADS, -1)) for f in (self.f_d, self.f_s))
-        listening = torch.einsum("aki,hij->akhj", zg, f_d.mT @ f_s)
-        return graph.softmax(graph.dot(listening, zg[:, :, None].expand_as(listening)))
+        queries = torch.einsum("aki,hij->akhj", zg, f_d.mT @ f_s)
+        return graph.softmax(graph.dot(queries, zg[:, :, None].expand_as(queries)))
 
     def forward(self, graph: Graph, z: Draws, starts: Tensor, steps: int) -> Tensor:
         """Roll out each of K draws from each of R states [A, R, 4], to [A, K, R * steps, 4]."""
         hidden, (agents, restarts, _), k = self.hidden, starts.shape, z["za"].shape[1]
         ends = self.f_g1.weight.unflatten(1, (2, hidden))
-        edge_weight = (ends @ self.embed.weight).flatten(1)
-        edge_bias = ends.sum(1) @ self.embed.bias
+        weight = (ends @ self.embed.weight).flatten(1)
+        bias = ends.sum(1) @ self.embed.bias
         mixing = (self.f_h1.weight.unflatten(1, (HEADS, hidden)) @ self.f_g2.weight).flatten(1)
         social, private = self.f_x1.weight.split([hidden, z["za"].shape[2]], dim=1)
         social = social @ self.f_h2.weight
@@ -152,7 +150,8 @@ class Decoder(nn.Module):
         def copies(values: Tensor) -> Tensor:
             return values.transpose(0, 1).repeat_interleave(restarts, dim=0)
 
-        alphas = copies(self.attention(graph, z["zg"]) * graph.share[graph.receiver, None, None])
+        scale = graph.inverse_degree[graph.receiver, None, None]
+        alphas = copies(self.attention(graph, z["zg"]) * scale)
         intentions = copies(nn.functional.linear(z["za"], private, self.f_x1.bias))
         starts = starts.transpose(0, 1).repeat(k, 1, 1)
         chunks, rollouts = graph.chunks(len(starts), CHUNK_EDGES), []
@@ -162,9 +161,9 @@ class Decoder(nn.Module):
             pairs = torch.stack([tiled.sender, tiled.receiver], dim=1).flatten()
             states = []
             for _ in range(steps):
-                messages = layer(take(x, pairs).view(-1, 8), edge_weight, edge_bias, "relu")
-                h = layer(tiled.weigh(alpha, messages).flatten(1), mixing, None, "relu")
-                x = x + self.f_x2(layer(h, social).add_(intention).relu_())
+                messages = fused_linear(gather_rows(x, pairs).view(-1, 8), weight, bias, relu=True)
+                h = fused_linear(tiled.weighted_sum(alpha, messages).flatten(1), mixing, relu=True)
+                x = x + self.f_x2(fused_linear(h, social).add_(intention).relu_())
                 states.append(x)
             rollouts.append(torch.stack(states, dim=1))
         rollout = torch.cat(rollouts).view(k, restarts, agents, steps, 4)

@@ -1,12 +1,11 @@
 """Settings of GRIN, with the published ones as a preset."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
-from shiftlab.models.settings import Backbone, Range, Space, bounded
+from shiftlab.models.settings import BackboneSettings, Presets, Range, Space, bounded
 
 
-class GrinSettings(Backbone):
+class GrinSettings(BackboneSettings):
     preset: Literal["default", "paper"] = "default"
     """`paper` has the published networks, and changes the defaults below to the published ones."""
     steps: int = bounded(1500, ge=1)
@@ -22,11 +21,11 @@ class GrinSettings(Backbone):
     beta: float = bounded(0.1, ge=0)
     """The weight of the ELBO beside the default's min-of-K distance."""
     neighbours: int | None = bounded(10, ge=1)
-    """An agent listens to at most this many nearest others. With none, it listens to all."""
+    """An agent gets messages from at most this many nearest others. With None, from all."""
     refresh: int | None = bounded(None, ge=1)
     """Infer the latents and the graph anew after this many forecast steps."""
 
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar[Presets] = {
         "paper": {
             "za_dim": 2,
             "zg_dim": 2,

@@ -1,9 +1,7 @@
 """Compiled loops for the two layers on which a CPU spends most of a recurrent model's time.
 
-They work on pieces that stay in the cache, and their backward passes compute the forward one again.
+They work on chunks that stay in the cache, and their backward passes recompute the forward pass.
 """
-
-from __future__ import annotations
 
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """An LSTM over many short sequences. Torch's own is built for wide layers."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -19,26 +17,26 @@ compiled = njit(cache=True, error_model="numpy", fastmath={"contract"})
 
 
 def _lambert() -> tuple[tuple[np.float32, ...], ...]:
-    """Cut tanh(x) / x = 1 / (1 + x² / (3 + x² / (5 + ...))) to two polynomials in x²."""
-    above, below = Polynomial([0]), Polynomial([1])
+    """Truncate tanh(x) / x = 1 / (1 + x² / (3 + x² / (5 + ...))) to two polynomials in x²."""
+    top, bottom = Polynomial([0]), Polynomial([1])
     for odd in range(21, 0, -2):
-        above, below = below, odd * below + Polynomial([0, 1]) * above
-    return tuple(tuple(np.float32(each.coef[::-1] / below.coef[0])) for each in (above, below))  # type: ignore[arg-type]
+        top, bottom = bottom, odd * bottom + Polynomial([0, 1]) * top
+    return tuple(tuple(np.float32(each.coef[::-1] / bottom.coef[0])) for each in (top, bottom))  # type: ignore[arg-type]
 
 
-ABOVE, BELOW = _lambert()
+NUMERATOR, DENOMINATOR = _lambert()
 
 
 @compiled
 def _tanh(x: np.float32) -> np.float32:
-    """Within 1e-6. Unlike the library's, it is vectorised."""
+    """Approximate tanh to within 1e-6. Unlike `math.tanh`, this can be vectorised."""
     x = SATURATED if x > SATURATED else -SATURATED if x < -SATURATED else x
-    above, below = ABOVE[0], BELOW[0]
-    for index in range(1, len(ABOVE)):
-        above = above * (x * x) + ABOVE[index]
-    for index in range(1, len(BELOW)):
-        below = below * (x * x) + BELOW[index]
-    return x * above / below
+    top, bottom = NUMERATOR[0], DENOMINATOR[0]
+    for index in range(1, len(NUMERATOR)):
+        top = top * (x * x) + NUMERATOR[index]
+    for index in range(1, len(DENOMINATOR)):
+        bottom = bottom * (x * x) + DENOMINATOR[index]
+    return x * top / bottom
 
 
 class Lstm(torch.autograd.Function):
@@ -58,14 +56,14 @@ class Lstm(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, ...]:
-        found = [each.new_zeros(each.shape) for each in ctx.saved_tensors]
-        run(_lstm_backward, *ctx.saved_tensors, *gradients, *found)
-        return tuple(found)
+        grads = [each.new_zeros(each.shape) for each in ctx.saved_tensors]
+        run(_lstm_backward, *ctx.saved_tensors, *gradients, *grads)
+        return tuple(grads)
 
 
 @compiled
 def _copy(source: Singles, first: int, target: Singles, to: int, count: int) -> None:
-    """Copy so many columns."""
+    """Copy `count` columns, from column `first` on to column `to` on."""
     for row in range(len(source)):
         old, new = source[row, first:], target[row, to:]
         for lane in range(count):
@@ -81,7 +79,7 @@ def _add(source: Singles, target: Singles) -> None:
 
 @compiled
 def _scratch(steps: int, weight: Singles) -> tuple[Singles, Singles, Singles]:
-    """Return, for each step, [state, input, 1], the four gates, and the cell before it."""
+    """Return, for each step, [state, input, 1], the gates i, f, g and o, and the cell before it."""
     hidden = len(weight) // 4
     return (
         np.ones((steps + 1, weight.shape[1], LANES), np.float32),
@@ -95,21 +93,21 @@ def _unroll(
     inputs: Singles, start: Singles, weight: Singles, first: int, scratch: tuple[Singles, ...]
 ) -> int:
     """Fill the scratch for the sequences from `first` on, and return how many they are."""
-    (seen, gates, cells), hidden, count = scratch, len(start), min(LANES, start.shape[1] - first)
-    _copy(start, first, seen[0], 0, count)
+    (joined, gates, cells), hidden, count = scratch, len(start), min(LANES, start.shape[1] - first)
+    _copy(start, first, joined[0], 0, count)
     for step in range(len(inputs)):
-        _copy(inputs[step], first, seen[step, hidden:], 0, count)
-        np.dot(weight, seen[step], gates[step].reshape(-1, LANES))
-        enter, keep, new, show = gates[step, 0], gates[step, 1], gates[step, 2], gates[step, 3]
-        for gate in (enter, keep, show):
+        _copy(inputs[step], first, joined[step, hidden:], 0, count)
+        np.dot(weight, joined[step], gates[step].reshape(-1, LANES))
+        i, f, g, o = gates[step, 0], gates[step, 1], gates[step, 2], gates[step, 3]
+        for gate in (i, f, o):
             for n in range(len(gate)):
                 gate[n] = HALF + HALF * _tanh(HALF * gate[n])
-        for n in range(len(new)):
-            new[n] = _tanh(new[n])
-        before, cell, state = cells[step], cells[step + 1], seen[step + 1].reshape(-1)
+        for n in range(len(g)):
+            g[n] = _tanh(g[n])
+        before, cell, state = cells[step], cells[step + 1], joined[step + 1].reshape(-1)
         for n in range(len(cell)):
-            cell[n] = keep[n] * before[n] + enter[n] * new[n]
-            state[n] = show[n] * _tanh(cell[n])
+            cell[n] = f[n] * before[n] + i[n] * g[n]
+            state[n] = o[n] * _tanh(cell[n])
     return count
 
 
@@ -137,39 +135,39 @@ def _lstm_backward(
     d_weight: Singles,
     d_readout: Singles,
 ) -> None:
-    seen, gates, cells = scratch = _scratch(len(inputs), weight)
+    joined, gates, cells = scratch = _scratch(len(inputs), weight)
     hidden, transposed = len(start), weight.T.copy()
-    more_weight, more_readout = np.empty_like(weight), np.empty_like(readout)
-    d_shown, d_gates = np.empty((hidden, LANES), np.float32), np.empty_like(gates[0])
+    step_weight, step_readout = np.empty_like(weight), np.empty_like(readout)
+    d_state, d_gates = np.empty((hidden, LANES), np.float32), np.empty_like(gates[0])
     for first in range(0, start.shape[1], LANES):
         count = _unroll(inputs, start, weight, first, scratch)
-        d_seen, d_cell = np.zeros_like(seen[0]), np.zeros_like(cells[0])
+        d_joined, d_cell = np.zeros_like(joined[0]), np.zeros_like(cells[0])
         d_read = np.zeros((len(readout), LANES), np.float32)
         for step in range(len(inputs) - 1, -1, -1):
             _copy(d_outputs[step], first, d_read, 0, count)
-            _add(np.dot(d_read, seen[step + 1, :hidden].T, more_readout), d_readout)
-            _add(d_seen[:hidden], np.dot(readout.T, d_read, d_shown))
-            _through_gates(gates[step], cells[step], cells[step + 1], d_shown, d_cell, d_gates)
-            _add(np.dot(d_gates.reshape(-1, LANES), seen[step].T, more_weight), d_weight)
-            np.dot(transposed, d_gates.reshape(-1, LANES), d_seen)
-            _copy(d_seen[hidden:-1], 0, d_inputs[step], first, count)
-        _copy(d_seen[:hidden], 0, d_start, first, count)
+            _add(np.dot(d_read, joined[step + 1, :hidden].T, step_readout), d_readout)
+            _add(d_joined[:hidden], np.dot(readout.T, d_read, d_state))
+            _gates_backward(gates[step], cells[step], cells[step + 1], d_state, d_cell, d_gates)
+            _add(np.dot(d_gates.reshape(-1, LANES), joined[step].T, step_weight), d_weight)
+            np.dot(transposed, d_gates.reshape(-1, LANES), d_joined)
+            _copy(d_joined[hidden:-1], 0, d_inputs[step], first, count)
+        _copy(d_joined[:hidden], 0, d_start, first, count)
 
 
 @compiled
-def _through_gates(
+def _gates_backward(
     gates: Singles, before: Singles, cell: Singles, d_state: Singles, d_cell: Singles, out: Singles
 ) -> None:
     """Write the gradient of the gates' inputs, and move `d_cell` a step back."""
-    enter, keep, new, show, d_h = gates[0], gates[1], gates[2], gates[3], d_state.reshape(-1)
-    d_enter, d_keep, d_new, d_show = out[0], out[1], out[2], out[3]
+    i, f, g, o, d_h = gates[0], gates[1], gates[2], gates[3], d_state.reshape(-1)
+    d_i, d_f, d_g, d_o = out[0], out[1], out[2], out[3]
     for n in range(len(cell)):
-        squashed = _tanh(cell[n])
-        d_show[n] = d_h[n] * squashed * show[n] * (ONE - show[n])
-        d_cell[n] += d_h[n] * show[n] * (ONE - squashed * squashed)
+        tanh_cell = _tanh(cell[n])
+        d_o[n] = d_h[n] * tanh_cell * o[n] * (ONE - o[n])
+        d_cell[n] += d_h[n] * o[n] * (ONE - tanh_cell * tanh_cell)
     for n in range(len(cell)):
-        d_enter[n] = d_cell[n] * new[n] * enter[n] * (ONE - enter[n])
-        d_new[n] = d_cell[n] * enter[n] * (ONE - new[n] * new[n])
+        d_i[n] = d_cell[n] * g[n] * i[n] * (ONE - i[n])
+        d_g[n] = d_cell[n] * i[n] * (ONE - g[n] * g[n])
     for n in range(len(cell)):
-        d_cell[n] *= keep[n]
-        d_keep[n] = d_cell[n] * before[n] * (ONE - keep[n])
+        d_cell[n] *= f[n]
+        d_f[n] = d_cell[n] * before[n] * (ONE - f[n])

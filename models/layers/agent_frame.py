@@ -1,15 +1,12 @@
-"""What the default network sees: each agent's scene from where it stands, facing where it goes.
+"""Agent-centric inputs: each agent's scene, relative to its last position and its heading.
 
 The unit of length is halfway between the agent's own step and the mean step of the training data.
 So metres, feet and pixels train alike, and a fast walker looks much like a slow one.
 Points in the plane are complex numbers here, which makes a change of frame one multiplication.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
 
 import torch
 from torch import Tensor
@@ -18,7 +15,7 @@ from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Shape, Statistics
 from shiftlab.models.layers.channels import Channels
 from shiftlab.models.layers.normalizer import mean_step
-from shiftlab.models.settings import Backbone
+from shiftlab.models.settings import BackboneSettings, ChannelMode
 
 EDGE_WIDTH = 10
 
@@ -32,12 +29,12 @@ class Frame:
     axis: Tensor
     """[A], complex: the frame's unit of length and the direction of its first axis."""
 
-    def enter(self, points: Tensor) -> Tensor:
+    def to_local(self, points: Tensor) -> Tensor:
         """Express points [A, N, 2] in each agent's frame."""
         moved = torch.view_as_complex(points) - self.origin[:, None]
         return torch.view_as_real(moved * self.axis.reciprocal()[:, None])
 
-    def leave(self, forecasts: Tensor) -> Tensor:
+    def to_scene(self, forecasts: Tensor) -> Tensor:
         """Turn forecasts [A, K, T, 2] in the frames into [K, A, T, 2] in the scene's axes."""
         turned = torch.view_as_complex(forecasts.contiguous()) * self.axis[:, None, None]
         return torch.view_as_real(turned + self.origin[:, None, None]).transpose(0, 1)
@@ -45,7 +42,7 @@ class Frame:
 
 @dataclass(frozen=True)
 class View:
-    """The past as a network takes it."""
+    """The past in each agent's own frame, as input to a network."""
 
     past: Past
     frame: Frame
@@ -58,7 +55,7 @@ class View:
     shifting: Tensor
     """[A, W]: feature channels that vary with the domain."""
     stretch: Tensor | None = None
-    """[A, 1, 2]: the factors on both axes by which augmentation has mirrored and scaled them."""
+    """[A, 1, 2]: the factors by which augmentation has scaled x and y. A negative one mirrors."""
 
     @cached_property
     def moves(self) -> Tensor:
@@ -71,9 +68,7 @@ class AgentFrameTransform(Statistics):
 
     step_length: Tensor
 
-    def __init__(
-        self, settings: Backbone, shape: Shape, channels: Literal["all", "screened", "none"]
-    ) -> None:
+    def __init__(self, settings: BackboneSettings, shape: Shape, channels: ChannelMode) -> None:
         super().__init__()
         self.settings = settings
         self.channels = Channels(shape, channels)
@@ -82,59 +77,59 @@ class AgentFrameTransform(Statistics):
     def fit(self, train: Batch) -> None:
         self.step_length.copy_(mean_step(train))
 
-    def plain(self, past: Past) -> View:
-        return self._view(past, torch.view_as_complex(past.positions), None, None)
+    def view(self, past: Past) -> View:
+        return self._of(past, torch.view_as_complex(past.positions), None, None)
 
-    def augmented(self, batch: Batch) -> tuple[View, Tensor]:
-        """Return a view of randomly altered scenes, and their future [A, T, 2] in its frames.
+    def training_view(self, batch: Batch) -> tuple[View, Tensor]:
+        """Return a view of augmented scenes, and their future [A, T, 2] in its frames.
 
-        Half of the scenes are mirrored or scaled. Nothing says what that does to a feature
-        channel, so those scenes are seen without their channels.
+        Half of the scenes are mirrored or scaled. How that would change a feature channel is
+        unknown, so the channels of those scenes are hidden.
         """
         settings, past = self.settings, batch.past
         draws = past.scene_noise(5, fill=Tensor.uniform_)[past.scene]
-        altered, flip, zoom, noise, hide = draws.unbind(1)
-        altered = altered < 0.5
-        scale = torch.where(altered, settings.zoom ** (2 * zoom - 1), 1)
-        sign = torch.where(altered & (flip < 0.5) & settings.mirror, -1, 1)
+        augmented, flip, zoom, noise, hide = draws.unbind(1)
+        augmented = augmented < 0.5
+        scale = torch.where(augmented, settings.zoom ** (2 * zoom - 1), 1)
+        sign = torch.where(augmented & (flip < 0.5) & settings.mirror, -1, 1)
         stretch = torch.stack([scale, scale * sign], dim=1)[:, None]
         noise = (2 * noise - 1).clamp(min=0) * settings.jitter * self.step_length
         positions = past.positions * stretch
         positions = positions + noise[:, None, None] * past.agent_noise(*positions.shape[1:])
-        shown = torch.stack([~altered, hide < 0.5], dim=1)
-        view = self._view(past, torch.view_as_complex(positions), batch.domain, shown)
-        return replace(view, stretch=stretch), view.frame.enter(batch.future * stretch)
+        visible = torch.stack([~augmented, hide < 0.5], dim=1)
+        view = self._of(past, torch.view_as_complex(positions), batch.domain, visible)
+        return replace(view, stretch=stretch), view.frame.to_local(batch.future * stretch)
 
-    def _view(self, past: Past, track: Tensor, domain: Tensor | None, shown: Tensor | None) -> View:
+    def _of(self, past: Past, track: Tensor, domain: Tensor | None, visible: Tensor | None) -> View:
         back = min(3, track.shape[1] - 1)
-        here, move = track[:, -1], track[:, -1] - track[:, -2]
-        drift = (here - track[:, -1 - back]) / back
+        last, move = track[:, -1], track[:, -1] - track[:, -2]
+        drift = (last - track[:, -1 - back]) / back
         heading = torch.where(drift.abs() > 1e-4 * self.step_length, drift.sgn(), 1)
-        frame = Frame(here, heading * (self.step_length + drift.abs()) / 2)
+        frame = Frame(last, heading * (self.step_length + drift.abs()) / 2)
 
-        state = torch.stack([here, move, drift], dim=1)
+        state = torch.stack([last, move, drift], dim=1)
         others = torch.arange(len(track), device=track.device)[:, None] + past.neighbours
         relative = (state[others] - state[:, None]) * frame.axis.reciprocal()[:, None, None]
 
-        inputs = self.channels(past.features, torch.view_as_real(heading), domain, shown)
-        own = frame.enter(torch.view_as_real(track))
-        return View(past, frame, own, describe_edges(relative), *inputs)
+        inputs = self.channels(past.features, torch.view_as_real(heading), domain, visible)
+        own = frame.to_local(torch.view_as_real(track))
+        return View(past, frame, own, edge_features(relative), *inputs)
 
 
 class Translation:
     """Makes views that only move each agent's last position to the origin, also for training."""
 
-    def plain(self, past: Past) -> View:
+    def view(self, past: Past) -> View:
         last = torch.view_as_complex(past.positions)[:, -1]
         frame, unused = Frame(last, torch.ones_like(last)), past.features[:, 0, :0]
-        return View(past, frame, frame.enter(past.positions), unused, unused, unused)
+        return View(past, frame, frame.to_local(past.positions), unused, unused, unused)
 
-    def augmented(self, batch: Batch) -> tuple[View, Tensor]:
-        view = self.plain(batch.past)
-        return view, view.frame.enter(batch.future)
+    def training_view(self, batch: Batch) -> tuple[View, Tensor]:
+        view = self.view(batch.past)
+        return view, view.frame.to_local(batch.future)
 
 
-def describe_edges(relative: Tensor) -> Tensor:
+def edge_features(relative: Tensor) -> Tensor:
     """Turn a neighbour's offset and N relative moves, complex [..., 1 + N], into [..., 6 + 2N]."""
     offset, motion = relative[..., 0], torch.view_as_real(relative[..., 1:]).flatten(-2)
     near = 1 / (1 + offset.abs()[..., None] / 4)

@@ -1,9 +1,5 @@
 """The default network: an encoder that attends to neighbours, and a decoder with K heads."""
 
-from __future__ import annotations
-
-from functools import partial
-
 import torch
 from torch import Tensor, nn
 
@@ -13,11 +9,11 @@ from shiftlab.models.layers.agent_frame import EDGE_WIDTH, View
 from shiftlab.models.layers.mlp import mlp
 from shiftlab.models.losses import nested_min_of_k, summed_distance
 from shiftlab.models.ops.extrapolation import extrapolate
-from shiftlab.models.settings import Backbone
+from shiftlab.models.settings import BackboneSettings
 
 
 class MotionEncoder(nn.Module):
-    """Sums up an agent's own track, its feature channels and its neighbours in one vector."""
+    """Encodes an agent's own track, its feature channels and its neighbours as one vector."""
 
     HEADS = 4
 
@@ -32,8 +28,8 @@ class MotionEncoder(nn.Module):
 
     def forward(self, view: View, features: Tensor) -> Tensor:
         moves = view.moves[:, 1:]
-        turns = (8 * moves.diff(dim=1)).asinh()  # small changes of velocity matter most
-        own = self.own(torch.cat([moves.flatten(1), turns.flatten(1), features], dim=1))
+        changes = (8 * moves.diff(dim=1)).asinh()  # small changes of velocity matter most
+        own = self.own(torch.cat([moves.flatten(1), changes.flatten(1), features], dim=1))
         own = nn.functional.silu(own)
 
         edges = nn.functional.silu(self.edge(view.edges) + self.query(own)[:, None])
@@ -48,7 +44,7 @@ class MotionEncoder(nn.Module):
 
 
 class Heads(nn.Module):
-    """Decodes K futures at once, each as a departure from constant velocity.
+    """Decodes K futures at once, each as a residual to constant velocity.
 
     A forecast of a scene takes the same head for all its agents. Min-of-K training spreads the
     heads over what may happen. The first few are also trained as sets of their own, so the first
@@ -56,45 +52,45 @@ class Heads(nn.Module):
     its probability in an independent draw.
     """
 
-    BLUR = 0.15
-    MIXED_AT_ONCE = 1_000_000
-    """So many mixed weights stay in a CPU's cache."""
+    NOISE = 0.15
+    CHUNK_WEIGHTS = 1_000_000
+    """How many mixed weights a CPU computes together, so that they stay in its cache."""
 
-    def __init__(self, settings: Backbone, shape: Shape, inputs: int) -> None:
+    def __init__(self, settings: BackboneSettings, shape: Shape, inputs: int) -> None:
         super().__init__()
         self.k, self.guess, self.predict = settings.k, settings.guess, shape.predict
         self.net = mlp(inputs, 2 * settings.hidden, 2 * settings.hidden, self.k * shape.predict * 2)
-        self.odds = nn.Parameter(torch.zeros(self.k))
+        self.head_logits = nn.Parameter(torch.zeros(self.k))
 
     def forward(self, code: Tensor, view: View) -> Tensor:
         """Map codes [A, M, D] to futures [A, M * K, T, 2] in the agents' frames."""
-        return self._place(self.net(code), view)
+        return self._futures(self.net(code), view)
 
     def loss(self, forecasts: Tensor, target: Tensor, past: Past) -> Tensor:
         """Return each agent's joint and marginal min-of-K error plus its best head's NLL, [A]."""
-        error = partial(summed_distance, b=target[:, None])
-        loss, best = nested_min_of_k(forecasts, error, past, self.guess)
-        return loss - self.odds.log_softmax(0)[best]
+        loss, best = nested_min_of_k(forecasts, target, past, summed_distance, self.guess)
+        return loss - self.head_logits.log_softmax(0)[best]
 
-    def draw(self, code: Tensor, view: View, k: int) -> Tensor:
+    def sample(self, code: Tensor, view: View, k: int) -> Tensor:
         """Map one code or k codes, [A, 1 or k, D], to k independent futures [A, k, T, 2].
 
         A draw is a random head, plus a little noise along the directions in which heads differ.
         """
         past = view.past
-        clocks = past.scene_noise(k, self.k, fill=Tensor.exponential_).flatten(0, 1)
-        picks = (clocks / self.odds.softmax(0)).argmin(1)  # the first to ring is a draw by the odds
-        noise = past.scene_noise(k, self.k).flatten(0, 1) * self.BLUR / self.k**0.5
+        # Sample a head from softmax(logits): the argmin of Exp(1) / p is categorical with p.
+        draws = past.scene_noise(k, self.k, fill=Tensor.exponential_).flatten(0, 1)
+        picks = (draws / self.head_logits.softmax(0)).argmin(1)
+        noise = past.scene_noise(k, self.k).flatten(0, 1) * self.NOISE / self.k**0.5
         weights = nn.functional.one_hot(picks, self.k) + noise - noise.mean(1, keepdim=True)
         weights = weights.view(-1, k, self.k)
         if code.shape[1] > 1:
-            return self._place(self._mix_first(code, weights, past), view)
-        return self._place(weights[past.scene] @ self.net(code).view(len(code), self.k, -1), view)
+            return self._futures(self._mix_first(code, weights, past), view)
+        return self._futures(weights[past.scene] @ self.net(code).view(len(code), self.k, -1), view)
 
-    def cover(self, code: Tensor, view: View, k: int) -> Tensor:
-        """Map a code [A, 1, D] to [A, k, T, 2]: the first k heads, and past K, draws."""
+    def diverse(self, code: Tensor, view: View, k: int) -> Tensor:
+        """Map a code [A, 1, D] to [A, k, T, 2]: the first k heads, and beyond K, samples."""
         heads: Tensor = self(code, view)[:, :k]
-        return heads if k <= self.k else torch.cat([heads, self.draw(code, view, k - self.k)], 1)
+        return heads if k <= self.k else torch.cat([heads, self.sample(code, view, k - self.k)], 1)
 
     def _mix_first(self, code: Tensor, weights: Tensor, past: Past) -> Tensor:
         """Decode codes [A, k, D] with heads that are mixed by weights [S, k, K], to [A, k, 2T].
@@ -103,19 +99,19 @@ class Heads(nn.Module):
         """
         blocks, found = past.blocks, []
         matrix, bias = (each.view(self.k, -1) for each in self.net[-1].parameters())
-        fitting = max(1, self.MIXED_AT_ONCE // (code.shape[1] * matrix.shape[1]))
+        chunk = max(1, self.CHUNK_WEIGHTS // (code.shape[1] * matrix.shape[1]))
         for hidden, rows in zip(blocks.pad(self.net[:-1](code)), blocks.rows, strict=True):
-            count, parts = fitting if code.is_cpu else len(rows), []
-            shares = weights[past.scene[rows[:, 0]]]
-            for own, share in zip(hidden.split(count), shares.split(count), strict=True):
-                mixed = (share @ matrix).unflatten(-1, (-1, hidden.shape[-1]))
-                parts.append(own.transpose(1, 2) @ mixed.mT + (share @ bias)[:, :, None])
+            count, parts = chunk if code.is_cpu else len(rows), []
+            mixtures = weights[past.scene[rows[:, 0]]]
+            for own, mixture in zip(hidden.split(count), mixtures.split(count), strict=True):
+                mixed = (mixture @ matrix).unflatten(-1, (-1, hidden.shape[-1]))
+                parts.append(own.transpose(1, 2) @ mixed.mT + (mixture @ bias)[:, :, None])
             found.append(torch.cat(parts).transpose(1, 2))
         return blocks.unpad(found)
 
-    def _place(self, departures: Tensor, view: View) -> Tensor:
-        """Add departures, which count for more the later they are, to the straight line."""
-        ahead = torch.arange(1, self.predict + 1, device=departures.device).repeat_interleave(2) / 4
+    def _futures(self, residuals: Tensor, view: View) -> Tensor:
+        """Add residuals, scaled in proportion to their step, to the constant-velocity forecast."""
+        ramp = torch.arange(1, self.predict + 1, device=residuals.device).repeat_interleave(2) / 4
         straight = extrapolate(view.track, self.predict).flatten(1)[:, None]
-        futures = torch.addcmul(straight, departures.view(len(straight), -1, len(ahead)), ahead)
+        futures = torch.addcmul(straight, residuals.view(len(straight), -1, len(ramp)), ramp)
         return futures.view(len(futures), -1, self.predict, 2)

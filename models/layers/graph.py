@@ -20,13 +20,13 @@ from shiftlab.core.devices import to_device
 from shiftlab.envs.scenes import Ints, members_of, offsets_of
 from shiftlab.models.batch import Past
 from shiftlab.models.forecaster import Relations
-from shiftlab.models.layers.mlp import Rectified
-from shiftlab.models.ops.blocks import take
+from shiftlab.models.layers.mlp import ReluMlp
+from shiftlab.models.ops.blocks import gather_rows
 from shiftlab.models.ops.neighbours import nearest
 
 
 def connect(past: Past, neighbours: int | None = None) -> Graph:
-    """Let each agent listen to all others of its scene, or only to the nearest few."""
+    """Give each agent an edge from every other agent of its scene, or from the nearest few."""
     sizes = past.sizes
     others = np.repeat(sizes - 1, sizes)
     sparse = neighbours is not None and others.max() > neighbours
@@ -35,15 +35,15 @@ def connect(past: Past, neighbours: int | None = None) -> Graph:
     rows = np.repeat(offsets_of(sizes)[:-1], sizes)[receiver] + slot
     sender = past.from_host(rows + (rows >= receiver))
     if neighbours and sparse:  # a small scene keeps its order, whatever else is in the batch
-        away = nearest(past.positions[:, -1].detach(), sizes, neighbours).flatten()
-        near = past.from_host(receiver) + away[past.from_host(receiver * neighbours + slot)]
+        offsets = nearest(past.positions[:, -1].detach(), sizes, neighbours).flatten()
+        near = past.from_host(receiver) + offsets[past.from_host(receiver * neighbours + slot)]
         sender = near.where(past.from_host(others[receiver] > neighbours), sender)
     uneven = sparse or sizes.min() < sizes.max()
     return (DglGraph if uneven and sender.is_cpu and _dgl() else DenseGraph)(degrees, sender)
 
 
 class Graph(ABC):
-    """Who listens to whom."""
+    """Directed edges between agents, and the operations that pass messages along them."""
 
     receiver: Tensor
     """[E]"""
@@ -51,9 +51,9 @@ class Graph(ABC):
     """[E]"""
 
     def __init__(self, degrees: Ints, sender: Tensor) -> None:
-        """Take how many agents each agent listens to, [A], and their rows, one after another."""
-        self._degrees, self._speakers = degrees, sender
-        self.share = 1 / self._tensor(degrees).clamp(min=1)
+        """Take each agent's in-degree [A], and the rows of the senders, ordered by receiver."""
+        self._degrees, self._senders = degrees, sender
+        self.inverse_degree = 1 / self._tensor(degrees).clamp(min=1)
         """[A]: one over the number of an agent's senders."""
 
     @abstractmethod
@@ -69,39 +69,40 @@ class Graph(ABC):
         """Turn [E, ...] into weights that sum to one over the edges of each receiver."""
 
     @abstractmethod
-    def add(self, listening: Tensor, speaking: Tensor) -> Tensor:
-        """Return `listening[receiver] + speaking[sender]`."""
+    def add(self, at_receiver: Tensor, at_sender: Tensor) -> Tensor:
+        """Return `at_receiver[receiver] + at_sender[sender]`."""
 
     @cached_property
     def slot(self) -> Tensor:
-        """[E]: the number of each edge among those of its receiver."""
+        """[E]: the index of each edge among those of its receiver."""
         edges = torch.arange(len(self.receiver), device=self.receiver.device)
         return edges - torch.searchsorted(self.receiver, self.receiver)
 
-    def ends(self, values: Tensor) -> tuple[Tensor, Tensor]:
+    def endpoints(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """Return the values of each edge's receiver, and of its sender."""
-        return take(values, self.receiver), take(values, self.sender)
+        return gather_rows(values, self.receiver), gather_rows(values, self.sender)
 
     def chunks(self, copies: int, max_edges: int = 8192, min_copies: int = 1) -> list[int]:
         """Split copies of the graph into chunks that stay in a CPU's cache. Return their sizes."""
         size = max(min_copies, max_edges // len(self.receiver)) if self.receiver.is_cpu else copies
         return [min(size, copies - done) for done in range(0, copies, size)]
 
-    def dot(self, listening: Tensor, speaking: Tensor) -> Tensor:
+    def dot(self, at_receiver: Tensor, at_sender: Tensor) -> Tensor:
         """Return the dot product of the two ends of each edge, along the last axis."""
-        return (take(listening, self.receiver) * take(speaking, self.sender)).sum(-1)
+        products = gather_rows(at_receiver, self.receiver) * gather_rows(at_sender, self.sender)
+        return products.sum(-1)
 
-    def weigh(self, weights: Tensor, messages: Tensor) -> Tensor:
+    def weighted_sum(self, weights: Tensor, messages: Tensor) -> Tensor:
         """Sum messages [E, W] under each head's weights [E, heads], to [A, heads, W]."""
         return self.sum(weights[..., None] * messages[:, None])
 
     def mean(self, values: Tensor) -> Tensor:
-        return self.sum(values) * self.share.view(-1, *[1] * (values.dim() - 1))
+        return self.sum(values) * self.inverse_degree.view(-1, *[1] * (values.dim() - 1))
 
     def repeat(self, copies: int) -> Graph:
-        """Return the graph of so many copies of all scenes, one after another."""
-        firsts = len(self._degrees) * torch.arange(copies, device=self._speakers.device)
-        senders = (firsts[:, None] + self._speakers).flatten()
+        """Return the graph of this many copies of all scenes, one after another."""
+        firsts = len(self._degrees) * torch.arange(copies, device=self._senders.device)
+        senders = (firsts[:, None] + self._senders).flatten()
         return type(self)(np.tile(self._degrees, copies), senders)
 
     def relations(self, weights: Tensor, **meaning: Any) -> Relations:
@@ -110,46 +111,43 @@ class Graph(ABC):
         return Relations(self.receiver[real], self.sender[real], weights[real], **meaning)
 
     def _tensor(self, array: Ints) -> Tensor:
-        return to_device(array, self._speakers.device)
+        return to_device(array, self._senders.device)
 
 
 class DenseGraph(Graph):
-    """Every receiver has equally many slots. Spare ones hold a loop that counts for nothing."""
+    """Every receiver has equally many slots. Unused ones hold a self-loop that is masked out."""
 
     def __init__(self, degrees: Ints, sender: Tensor) -> None:
         super().__init__(degrees, sender)
         self._shape = agents, slots = len(degrees), max(int(degrees.max()), 1)
         self.receiver = self._tensor(np.repeat(np.arange(agents), slots))
-        self.sender, self._spare = sender, None
+        self.sender, self._padding = sender, None
         if degrees.min() < slots:
             receiver, slot = members_of(degrees)
             used = self._tensor(receiver * slots + slot)
             self.sender = self.receiver.index_copy(0, used, sender)
-            self._spare = self.sender == self.receiver
+            self._padding = self.sender == self.receiver
 
     def sum(self, values: Tensor) -> Tensor:
-        return self._by_listener(values, 0).sum(1)
+        return self._by_receiver(values, 0).sum(1)
 
     def max(self, values: Tensor) -> Tensor:
-        largest = self._by_listener(values, -torch.inf).max(1).values
-        return largest if self._spare is None else largest.masked_fill(largest == -torch.inf, 0)
+        largest = self._by_receiver(values, -torch.inf).max(1).values
+        return largest if self._padding is None else largest.masked_fill(largest == -torch.inf, 0)
 
     def softmax(self, scores: Tensor) -> Tensor:
-        return self._by_listener(scores, -1e30).softmax(1).flatten(0, 1)
+        return self._by_receiver(scores, -1e30).softmax(1).flatten(0, 1)
 
-    def add(self, listening: Tensor, speaking: Tensor) -> Tensor:
-        spoken = self._slotted(take(speaking, self.sender))
-        return (spoken + listening[:, None]).flatten(0, 1)
+    def add(self, at_receiver: Tensor, at_sender: Tensor) -> Tensor:
+        sent = torch.unflatten(gather_rows(at_sender, self.sender), 0, self._shape)
+        return (sent + at_receiver[:, None]).flatten(0, 1)
 
-    def weigh(self, weights: Tensor, messages: Tensor) -> Tensor:
-        return self._by_listener(weights, 0).mT @ self._slotted(messages)
+    def weighted_sum(self, weights: Tensor, messages: Tensor) -> Tensor:
+        return self._by_receiver(weights, 0).mT @ torch.unflatten(messages, 0, self._shape)
 
-    def _by_listener(self, values: Tensor, spare: float) -> Tensor:
-        if self._spare is not None:
-            values = values.masked_fill(self._spare.view(-1, *[1] * (values.dim() - 1)), spare)
-        return self._slotted(values)
-
-    def _slotted(self, values: Tensor) -> Tensor:
+    def _by_receiver(self, values: Tensor, fill: float) -> Tensor:
+        if self._padding is not None:
+            values = values.masked_fill(self._padding.view(-1, *[1] * (values.dim() - 1)), fill)
         return torch.unflatten(values, 0, self._shape)
 
 
@@ -168,18 +166,18 @@ class DglGraph(Graph):
         return self._apply("copy_e_sum", values)
 
     def max(self, values: Tensor) -> Tensor:
-        # Unmasked, DGL hands a lone agent's gradient to the first edge.
-        lone = self._tensor(self._degrees).view(-1, *[1] * (values.dim() - 1)) == 0
-        return self._apply("copy_e_max", values).masked_fill(lone, 0)
+        # Unmasked, DGL hands an isolated agent's gradient to the first edge.
+        isolated = self._tensor(self._degrees).view(-1, *[1] * (values.dim() - 1)) == 0
+        return self._apply("copy_e_max", values).masked_fill(isolated, 0)
 
     def softmax(self, scores: Tensor) -> Tensor:
         return self._apply("edge_softmax", scores)
 
-    def add(self, listening: Tensor, speaking: Tensor) -> Tensor:
-        return self._apply("v_add_u", listening, speaking)
+    def add(self, at_receiver: Tensor, at_sender: Tensor) -> Tensor:
+        return self._apply("v_add_u", at_receiver, at_sender)
 
-    def dot(self, listening: Tensor, speaking: Tensor) -> Tensor:
-        return self._apply("v_dot_u", listening, speaking)[..., 0]
+    def dot(self, at_receiver: Tensor, at_sender: Tensor) -> Tensor:
+        return self._apply("v_dot_u", at_receiver, at_sender)[..., 0]
 
     def _apply(self, operator: str, *values: Tensor) -> Tensor:
         function = getattr(_dgl().ops, operator)
@@ -187,23 +185,23 @@ class DglGraph(Graph):
         return result
 
 
-class Reconsider(nn.Module):
-    """Passes values [E, ..., width] from edges to their receivers, and from both ends back."""
+class EdgeUpdate(nn.Module):
+    """Updates edge values [E, ..., width] by one round of edge-to-node and node-to-edge passing."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.agents = nn.Sequential(Rectified(width, width), nn.Linear(width, 2 * width))
-        self.edges = Rectified(width, width)
+        self.agents = nn.Sequential(ReluMlp(width, width), nn.Linear(width, 2 * width))
+        self.edges = ReluMlp(width, width)
 
     def forward(self, graph: Graph, values: Tensor) -> Tensor:
         ends = self.agents(graph.mean(values)).chunk(2, dim=-1)
-        again: Tensor = self.edges(graph.add(*ends).add_(values).relu_())
-        return again
+        updated: Tensor = self.edges(graph.add(*ends).add_(values).relu_())
+        return updated
 
 
 @cache
 def _dgl() -> Any:
-    """Return DGL, or None without a working one. Unless told its backend, it writes to the home."""
+    """Return DGL, or None if it fails to import. Without DGLBACKEND, it writes to ~/.dgl."""
     os.environ.setdefault("DGLBACKEND", "pytorch")
     try:
         import dgl

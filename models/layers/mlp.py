@@ -5,7 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from shiftlab.models.ops.fused import layer
+from shiftlab.models.ops.fused import fused_linear
 
 
 def mlp(*widths: int, activation: type[nn.Module] = nn.SiLU) -> nn.Sequential:
@@ -14,7 +14,7 @@ def mlp(*widths: int, activation: type[nn.Module] = nn.SiLU) -> nn.Sequential:
     return nn.Sequential(*layers[1:])
 
 
-class Rectified(nn.ModuleList):
+class ReluMlp(nn.ModuleList):
     """Linear layers of these widths over the last axis, each with a ReLU after it."""
 
     def __init__(self, *widths: int) -> None:
@@ -24,7 +24,7 @@ class Rectified(nn.ModuleList):
         rows = inputs.flatten(0, -2)
         for linear in self.children():
             assert isinstance(linear, nn.Linear)
-            rows = layer(rows, linear.weight, linear.bias, "relu")
+            rows = fused_linear(rows, linear.weight, linear.bias, relu=True)
         return rows.view(*inputs.shape[:-1], rows.shape[1])
 
 

@@ -1,7 +1,5 @@
 """Units for the published networks, so that metres, feet and pixels train alike."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor, nn
 
@@ -9,7 +7,7 @@ from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Statistics
 from shiftlab.models.layers.graph import Graph
 
-USUAL_STEP = 0.25
+REFERENCE_STEP = 0.25
 """About the mean step of ETH-UCY, in metres."""
 
 
@@ -20,7 +18,7 @@ def mean_step(scenes: Batch) -> Tensor:
 
 
 class Normalizer(Statistics):
-    """Lengths that are divided by `unit` have the usual step."""
+    """Divided by `unit`, the training data has a mean step of `REFERENCE_STEP`."""
 
     unit: Tensor
 
@@ -29,11 +27,11 @@ class Normalizer(Statistics):
         self.register_buffer("unit", torch.tensor(1.0))
 
     def fit(self, train: Batch) -> None:
-        self.unit.copy_(mean_step(train) / USUAL_STEP)
+        self.unit.copy_(mean_step(train) / REFERENCE_STEP)
 
 
 class StateNormalizer(Statistics):
-    """A state [..., 4] is a place in the arena and a velocity, both in mean steps."""
+    """A state [..., 4] is a position in the arena and a velocity, both in mean steps."""
 
     PAIR = 8
     CHANGE = 0.2
@@ -52,39 +50,39 @@ class StateNormalizer(Statistics):
         self.register_buffer("scale", torch.ones(4))
 
     def fit(self, train: Batch) -> None:
-        places = train.past.positions[:, -1] + train.past.origin
+        points = train.past.positions[:, -1] + train.past.origin
         self.step.copy_(mean_step(train))
-        self.centre.copy_(places.double().mean(0))
-        spread = (places - self.centre).square().mean().sqrt()
+        self.centre.copy_(points.double().mean(0))
+        spread = (points - self.centre).square().mean().sqrt()
         self.scale[:2] = self.step / spread.maximum(self.step)
 
-    def seen(self, past: Past) -> Tensor:
+    def observed(self, past: Past) -> Tensor:
         """Return the states [A, N, 4] of the observed steps, at most `history` of them."""
         last = slice(-self.history, None)
         return self._states(past, past.positions[:, last], past.velocities[:, last])
 
     def track(self, batch: Batch) -> Tensor:
-        """Return those and the future's."""
+        """Return the observed states, followed by the future ones."""
         future = self._states(batch.past, batch.future, batch.velocities)
-        return torch.cat([self.seen(batch.past), future], dim=1)
+        return torch.cat([self.observed(batch.past), future], dim=1)
 
     def positions(self, past: Past, states: Tensor) -> Tensor:
-        """Return the places of states [..., A, N, 4], measured like the past."""
+        """Return the positions of states [..., A, N, 4], in the coordinates of `past.positions`."""
         return states[..., :2] * self.step - (past.origin - self.centre)[:, None]
 
-    def own(self, states: Tensor) -> Tensor:
+    def scaled(self, states: Tensor) -> Tensor:
         return states * self.scale
 
     def pairs(self, graph: Graph, states: Tensor) -> Tensor:
-        """Return the sender's state less the receiver's, and the receiver's: [E, ..., PAIR]."""
-        listening, speaking = graph.ends(self.own(states))
-        return torch.cat([(speaking - listening) * self.scale.pow(-0.5), listening], dim=-1)
+        """Return the sender's state minus the receiver's, and the receiver's: [E, ..., PAIR]."""
+        receiver, sender = graph.endpoints(self.scaled(states))
+        return torch.cat([(sender - receiver) * self.scale.pow(-0.5), receiver], dim=-1)
 
-    def advanced(self, states: Tensor, change: Tensor) -> Tensor:
-        """Let states drift for a step, and correct them."""
+    def advance(self, states: Tensor, change: Tensor) -> Tensor:
+        """Move states by their velocity for one step, and add a network's correction."""
         drift = nn.functional.pad(states[..., 2:], (0, 2))
         return (states + drift).add(change, alpha=self.CHANGE)
 
     def _states(self, past: Past, positions: Tensor, velocities: Tensor) -> Tensor:
-        places = positions + (past.origin - self.centre)[:, None]
-        return torch.cat([places, velocities], dim=-1) / self.step
+        points = positions + (past.origin - self.centre)[:, None]
+        return torch.cat([points, velocities], dim=-1) / self.step

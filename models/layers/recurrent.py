@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from shiftlab.models.ops.fused import layer, use_numba
+from shiftlab.models.ops.fused import fused_linear, use_numba
 
 CHUNK_ROWS = 1024
-"""A CPU steps so many sequences together, which stay in its cache."""
+"""How many sequences a CPU advances together, so that they stay in its cache."""
 ROW_MULTIPLE = 64
 
 
@@ -35,7 +35,7 @@ def run_lstm(
 def lstm_step(lstm: nn.LSTM, inputs: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
     """Advance [N, H] by one step. Training through `nn.LSTM` step by step takes twice as long."""
     *weights, bias = _weights(lstm)
-    gates = layer(torch.cat([inputs, hidden], dim=1), torch.cat(weights, dim=1), bias)
+    gates = fused_linear(torch.cat([inputs, hidden], dim=1), torch.cat(weights, dim=1), bias)
     i, f, _, o = gates.sigmoid().chunk(4, dim=1)
     cell = (f * cell).addcmul(i, gates.chunk(4, dim=1)[2].contiguous().tanh())
     return o * cell.tanh(), cell

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from shiftlab.models.batch import Past
 from shiftlab.models.layers.recurrent import run_lstm
-from shiftlab.models.ops.blocks import take
-from shiftlab.models.ops.fused import layer, use_numba
+from shiftlab.models.ops.blocks import gather_rows
+from shiftlab.models.ops.fused import fused_linear, use_numba
 
 
 class GraphAttention(nn.Module):
@@ -18,7 +18,7 @@ class GraphAttention(nn.Module):
         super().__init__()
         self.heads = heads
         self.values = nn.Linear(inputs, heads * width, bias=False)
-        self.scorers = nn.Parameter(nn.init.xavier_uniform_(torch.empty(2 * heads, width)))
+        self.vectors = nn.Parameter(nn.init.xavier_uniform_(torch.empty(2 * heads, width)))
         self.bias = nn.Parameter(torch.zeros(width))
 
     def forward(self, states: Tensor, past: Past) -> Tensor:
@@ -28,16 +28,17 @@ class GraphAttention(nn.Module):
 
             states = Standardise.apply(past.sizes, states.flatten(1), self.EPS).view(states.shape)  # type: ignore[no-untyped-call]
         else:
-            states = states - take(past.scene_mean(states), past.scene)
+            states = states - gather_rows(past.scene_mean(states), past.scene)
             scales = (past.scene_mean(states * states) + self.EPS).rsqrt()
-            states = states * take(scales, past.scene)
+            states = states * gather_rows(scales, past.scene)
 
-        # A score is linear in the state, so each scorer is folded into the value weights.
+        # A score is linear in the state, so the attention vectors fold into the value weights.
         weights = self.values.weight.unflatten(0, (self.heads, -1))
-        scorers = torch.einsum("shw,hwi->shi", self.scorers.unflatten(0, (2, -1)), weights)
-        scores = nn.functional.linear(states, scorers.flatten(0, 1)).unflatten(-1, (2, -1))
+        folded = torch.einsum("shw,hwi->shi", self.vectors.unflatten(0, (2, -1)), weights)
+        scores = nn.functional.linear(states, folded.flatten(0, 1)).unflatten(-1, (2, -1))
         # The weights of a receiver sum to one, so the bias can join the values.
-        values = layer(states.flatten(0, 1), self.values.weight, self.bias.repeat(self.heads))
+        bias = self.bias.repeat(self.heads)
+        values = fused_linear(states.flatten(0, 1), self.values.weight, bias)
         values = values.view(*states.shape[:2], self.heads, -1)
         if compiled:
             layers = values.flatten(1, 2).transpose(0, 1), scores.permute(2, 1, 3, 0).flatten(1, 2)
@@ -45,11 +46,10 @@ class GraphAttention(nn.Module):
             return mixed.transpose(0, 1).reshape(*states.shape[:2], -1)
 
         blocks, results = past.blocks, []
-        for value, score, present in zip(
-            blocks.pad(values), blocks.pad(scores), blocks.present, strict=True
-        ):
+        padded = zip(blocks.pad(values), blocks.pad(scores), blocks.masks, strict=True)
+        for value, score, mask in padded:
             receiver, sender = score.permute(3, 0, 2, 4, 1).contiguous()  # [scenes, O, heads, n]
-            sender = sender.masked_fill(~present[:, None, None], -1e9)
+            sender = sender.masked_fill(~mask[:, None, None], -1e9)
             logits = nn.functional.leaky_relu_(receiver[..., None] + sender[..., None, :], 0.2)
             mixed = logits.softmax(-1) @ value.permute(0, 2, 3, 1, 4)
             results.append(mixed.permute(0, 3, 1, 2, 4))

@@ -1,10 +1,8 @@
 """When the fast CPU kernels apply, and a linear layer that is fused with its activation."""
 
-from __future__ import annotations
-
 from functools import cache
 from importlib.util import find_spec
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -29,36 +27,36 @@ def use_numba(rows: Tensor) -> bool:
     return len(rows) >= MIN_NUMBA_ROWS and may_fuse(rows) and installed("scipy", "threadpoolctl")
 
 
-def layer(
-    inputs: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    activation: Literal["none", "relu"] = "none",
+def fused_linear(
+    inputs: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False
 ) -> Tensor:
-    """Map [N, I] to [N, O].
+    """Map [N, I] to [N, O], with a ReLU if asked for.
 
     On some processors oneDNN is twice as fast as the library behind torch's own linear layer.
     """
     if _ONEDNN and len(inputs) >= MIN_ONEDNN_ROWS and may_fuse(inputs):
-        fused: Tensor = _OneDnn.apply(inputs, weight, bias, activation)  # type: ignore[no-untyped-call]
+        fused: Tensor = _OneDnn.apply(inputs, weight, bias, "relu" if relu else "none")  # type: ignore[no-untyped-call]
         return fused
     outputs = nn.functional.linear(inputs, weight, bias)
-    return outputs.relu_() if activation == "relu" else outputs
+    return outputs.relu_() if relu else outputs
+
+
+layer = fused_linear
 
 
 class _OneDnn(torch.autograd.Function):
     """The operator that `torch.compile` uses for inference, with a backward pass."""
 
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, then: str) -> Tensor:
-        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, then, [], "")
-        ctx.save_for_backward(inputs, weight, outputs if then == "relu" else None)
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, op: str) -> Tensor:
+        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, op, [], "")
+        ctx.save_for_backward(inputs, weight, outputs if op == "relu" else None)
         return outputs
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (gradient,), (inputs, weight, rectified) = gradients, ctx.saved_tensors
-        if rectified is not None:
-            gradient = torch.ops.aten.threshold_backward(gradient, rectified, 0)
+        (gradient,), (inputs, weight, activated) = gradients, ctx.saved_tensors
+        if activated is not None:
+            gradient = torch.ops.aten.threshold_backward(gradient, activated, 0)
         to_bias = gradient.sum(0) if ctx.needs_input_grad[2] else None
-        return layer(gradient, weight.T.contiguous()), (inputs.T @ gradient).T, to_bias, None
+        return fused_linear(gradient, weight.T.contiguous()), (inputs.T @ gradient).T, to_bias, None

@@ -1,7 +1,5 @@
 """Each agent's nearest neighbours within its scene."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,26 +16,26 @@ def nearest(points: Tensor, sizes: Ints, count: int) -> Tensor:
 
 
 def by_tree(points: Tensor, sizes: Ints, count: int) -> Tensor:
-    """One tree finds them all, in which scenes are layers far apart."""
+    """Search one k-d tree, in which a third coordinate keeps the scenes far apart."""
     from scipy.spatial import KDTree
 
     flat = points.double().nan_to_num(0, 0, 0).numpy()
-    reach = 4 * np.abs(flat).max() + 1
-    layered = np.column_stack([flat, np.repeat(np.arange(len(sizes)), sizes) * 2 * reach])
-    _, found = KDTree(layered).query(layered, count + 1, distance_upper_bound=reach)
-    away = np.where(found < len(flat), found - np.arange(len(flat))[:, None], 0)
-    others_first = np.argsort(away == 0, axis=1, kind="stable")[:, :count]
-    return torch.from_numpy(np.take_along_axis(away, others_first, axis=1))
+    radius = 4 * np.abs(flat).max() + 1
+    layered = np.column_stack([flat, np.repeat(np.arange(len(sizes)), sizes) * 2 * radius])
+    _, found = KDTree(layered).query(layered, count + 1, distance_upper_bound=radius)
+    offsets = np.where(found < len(flat), found - np.arange(len(flat))[:, None], 0)
+    others_first = np.argsort(offsets == 0, axis=1, kind="stable")[:, :count]
+    return torch.from_numpy(np.take_along_axis(offsets, others_first, axis=1))
 
 
 def by_blocks(points: Tensor, sizes: Ints, count: int) -> Tensor:
-    """Compare all pairs. An accelerator does that sooner than it could wait for the host's tree."""
+    """Compare all pairs. On a GPU, that is faster than waiting for a tree on the host."""
     blocks, found = Blocks(sizes, points.device), []
-    for block, present in zip(blocks.pad(points), blocks.present, strict=True):
+    for block, mask in zip(blocks.pad(points), blocks.masks, strict=True):
         slots = torch.arange(block.shape[1], device=points.device)
-        gaps = (block[:, :, None] - block[:, None]).square().sum(-1)
-        gaps = gaps.masked_fill(~present[:, None] | (slots[:, None] == slots), torch.inf)
-        least = gaps.topk(min(count, len(slots)), largest=False)
-        away = (least.indices - slots[:, None]) * least.values.isfinite()
-        found.append(torch.nn.functional.pad(away, (0, count - away.shape[2])))
+        squares = (block[:, :, None] - block[:, None]).square().sum(-1)
+        squares = squares.masked_fill(~mask[:, None] | (slots[:, None] == slots), torch.inf)
+        closest = squares.topk(min(count, len(slots)), largest=False)
+        offsets = (closest.indices - slots[:, None]) * closest.values.isfinite()
+        found.append(torch.nn.functional.pad(offsets, (0, count - offsets.shape[2])))
     return blocks.unpad(found)

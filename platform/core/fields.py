@@ -7,7 +7,7 @@ arrays or tensors, and an optional one may be None.
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
 
@@ -70,21 +70,17 @@ class Record:
         copies = {name: v.copy() if isinstance(v, np.ndarray) else v.clone() for name, v in values}
         return replace(self, **copies)
 
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """Concatenate records of NumPy arrays that have the same fields and shared values."""
+        names = parts[0].values_of("agent", "scene")
+        joined: dict[str, Any] = {n: np.concatenate([getattr(p, n) for p in parts]) for n in names}
+        return replace(parts[0], **joined)
 
-R = TypeVar("R", bound=Record)
-
-
-def join(parts: Sequence[R]) -> R:
-    """Concatenate records of NumPy arrays that have the same fields and shared values."""
-    names = parts[0].values_of("agent", "scene")
-    joined: dict[str, Any] = {n: np.concatenate([getattr(p, n) for p in parts]) for n in names}
-    return replace(parts[0], **joined)
-
-
-def sha256(record: Record, header: bytes) -> str:
-    """Hash a header, and then the `hashed` NumPy arrays in the order of their declaration."""
-    digest = hashlib.sha256(header)
-    for name, array in record.values_of("agent", "scene").items():
-        if record.declared[name]["hashed"]:
-            digest.update(array.ravel().data)
-    return digest.hexdigest()
+    def sha256(self, header: bytes) -> str:
+        """Hash a header, and then the `hashed` NumPy arrays in the order of their declaration."""
+        digest = hashlib.sha256(header)
+        for name, array in self.values_of("agent", "scene").items():
+            if self.declared[name]["hashed"]:
+                digest.update(array.ravel().data)
+        return digest.hexdigest()

@@ -35,7 +35,25 @@ OLD_SCORES = (
     "whose files have changed, and may be too good."
 )
 RECORDED = ("files", "eth-ucy", "nba")
-STORED_NAMES = {"normalizer": "ruler", "transform": "viewer"}
+STORED_NAMES = {
+    "backward_lstm": "backwards",
+    "classifier": "judge",
+    "distances": "reach",
+    "dynamics": "law",
+    "edge_update": "reconsider",
+    "forward_lstm": "forwards",
+    "head_logits": "odds",
+    "key_query": "ask",
+    "margins": "slack",
+    "max_log_scale": "limit",
+    "max_score": "reach",
+    "normalizer": "ruler",
+    "project": "widen",
+    "std": "spread",
+    "transform": "viewer",
+    "update_memory": "renew",
+    "vectors": "scorers",
+}
 """The attributes of built-in models that format 1 stores under another name."""
 T = TypeVar("T")
 
