@@ -1,5 +1,4 @@
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
@@ -59,9 +58,9 @@ def test_training_in_pixels_gives_the_same_model_as_in_metres(kind):
     assert errors[0] == pytest.approx(errors[1], rel=1e-3)
 
 
-def test_independent_draws_take_heads_by_their_odds_and_apart_in_each_scene():
+def test_independent_draws_take_heads_by_their_logits_and_apart_in_each_scene():
     model, past = prepared("erm", [walkers([2, 1])], k=3), Batch.of([walkers([2, 1])]).past
-    model.decoder.odds.data = torch.tensor([0.2, 0.7, 0.1]).log()
+    model.decoder.head_logits.data = torch.tensor([0.2, 0.7, 0.1]).log()
     heads, draws = model.diverse(past, 3), model.sample(past, 4000)
     nearest = (draws[:, None] - heads).square().sum((3, 4)).argmin(1)
     assert nearest[:, 0].bincount() / 4000 == pytest.approx([0.2, 0.7, 0.1], abs=0.03)
@@ -72,8 +71,7 @@ def test_independent_draws_take_heads_by_their_odds_and_apart_in_each_scene():
 def test_min_of_k_matches_a_plain_minimum_in_value_and_gradient():
     batch = Batch.of([walkers([3, 2])])
     forecasts = torch.randn(5, 4, 12, 2, requires_grad=True)
-    error = partial(summed_distance, b=batch.future[:, None])
-    joint, marginal, _ = min_of_k(forecasts, error, batch.past, [2])
+    joint, marginal, _ = min_of_k(forecasts, batch.future, batch.past, summed_distance, [2])
     errors = (forecasts - batch.future[:, None]).norm(dim=-1).sum(-1)
     plain = sum(scene.sum(0)[:k].min() for scene in errors.split([3, 2]) for k in (2, 4))
     plain = plain + 2 * (errors.amin(1) + errors[:, :2].amin(1)).sum()

@@ -12,7 +12,7 @@ from shiftlab.adaptation.adapter import Adapter
 from shiftlab.core.devices import repeatable
 from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.evaluation.scoring import score
-from shiftlab.models.baselines.modular import TEMPERATURE, contrast
+from shiftlab.models.baselines.modular import TEMPERATURE, contrastive_loss
 from shiftlab.models.batch import Batch
 from shiftlab.models.layers import recurrent
 from shiftlab.testing import forecast
@@ -64,9 +64,9 @@ def test_the_contrastive_loss_is_that_of_a_plain_loop():
     codes = torch.randn(3, 4, 5)
     points, terms = torch.nn.functional.normalize(codes.flatten(0, 1), dim=1), []
     for i in range(12):
-        odds = {j: (points[i] @ points[j] / TEMPERATURE).exp() for j in range(12) if j != i}
-        terms += [-(odds[j] / sum(odds.values())).log() for j in odds if j // 4 == i // 4]
-    assert contrast(codes).item() == pytest.approx(np.mean(terms), rel=1e-4)
+        exps = {j: (points[i] @ points[j] / TEMPERATURE).exp() for j in range(12) if j != i}
+        terms += [-(exps[j] / sum(exps.values())).log() for j in exps if j // 4 == i // 4]
+    assert contrastive_loss(codes).item() == pytest.approx(np.mean(terms), rel=1e-4)
 
 
 def drifting(drift, seed):
@@ -76,6 +76,7 @@ def drifting(drift, seed):
     return scenes
 
 
+@pytest.mark.slow
 def test_modular_takes_a_style_from_examples_and_adapts_its_modulator_alone():
     with repeatable():
         model = trained("modular", [drifting(-0.3, 0), drifting(0.3, 1)], steps=400)

@@ -52,6 +52,7 @@ def test_a_column_that_varies_by_domain_cannot_move_a_forecast(kind, form):
 
 
 @pytest.mark.parametrize("form", ["map axes", "left or right"])
+@pytest.mark.slow
 def test_a_useful_and_stable_feature_is_used_beside_a_screened_copy_of_it(form):
     def domain(seed, strength):
         scenes, swerve = swerving(seed)

@@ -33,7 +33,7 @@ def lstm_states(lstm, steps):
 def attend(layer, states):
     values = layer.values(instance_norm(states.T[None])[0].T).chunk(layer.heads, 1)
     mixed = []
-    for value, receiver, sender in zip(values, *layer.scorers.chunk(2), strict=True):
+    for value, receiver, sender in zip(values, *layer.vectors.chunk(2), strict=True):
         logits = leaky_relu((value @ receiver)[:, None] + value @ sender, 0.2)
         mixed.append(logits.softmax(1) @ value + layer.bias)
     return torch.cat(mixed, 1)
@@ -76,7 +76,7 @@ def plain_loss(model, positions, features, noise, more_noise):
     def future(z, s):
         return decode(networks.future_decoder, torch.cat([z, s], 1), [x[:, -1]], 12)
 
-    likelihoods, brackets = [], []
+    likelihoods, terms = [], []
     for z, s in map(draw, noise.unbind(1)):
         rebuilt = decode(
             networks.past_decoder, torch.cat([z, s], 1), [0 * x[:, 0], *x.unbind(1)], 8
@@ -85,13 +85,13 @@ def plain_loss(model, positions, features, noise, more_noise):
         ratios = (
             model.s_prior(s) - q_s.log_prob(s).sum(1) + model.z_prior(z) - q_z.log_prob(z).sum(1)
         )
-        brackets.append(log_likelihood(rebuilt, x) + ratios)
-    p_y, brackets = torch.stack(likelihoods), torch.stack(brackets)
+        terms.append(log_likelihood(rebuilt, x) + ratios)
+    p_y, terms = torch.stack(likelihoods), torch.stack(terms)
     if model.settings.objective == "coupled":
         q_y = p_y.mean(0)
-        return -(q_y.log() + (p_y * brackets).mean(0) / q_y).mean().float()
+        return -(q_y.log() + (p_y * terms).mean(0) / q_y).mean().float()
     errors = [(future(*draw(e)) - y).square().sum((1, 2)).mean() for e in more_noise.unbind(1)]
-    return min(errors) - brackets.mean()
+    return min(errors) - terms.mean()
 
 
 @pytest.mark.parametrize("objective", ["coupled", "decoupled"])
@@ -124,7 +124,8 @@ def test_the_coupled_loss_does_not_underflow(kind):
 
 
 @pytest.mark.parametrize(
-    ("dim", "components", "learned"), [(2, 1, False), (2, 3, False), (3, 4, True)]
+    ("dim", "components", "learned"),
+    [(2, 1, False), (2, 3, False), pytest.param(3, 4, True, marks=pytest.mark.slow)],
 )
 def test_a_prior_integrates_to_one(dim, components, learned):
     prior, axis = FlowPrior(dim, components, learned), torch.linspace(-20, 20, 120)

@@ -13,14 +13,14 @@ from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.models.batch import Batch
 from shiftlab.models.layers import graph as module
 from shiftlab.models.layers.graph import DenseGraph, DglGraph, connect
-from shiftlab.models.ops.fused import MIN_ONEDNN_ROWS, layer
+from shiftlab.models.ops.fused import MIN_ONEDNN_ROWS, fused_linear
 from shiftlab.models.ops.neighbours import by_blocks, by_tree
 
 needs_dgl = pytest.mark.skipif(module._dgl() is None, reason="DGL is not installed")
 scene_sizes = st.lists(st.integers(1, 9), min_size=1, max_size=5)
 
 
-def speakers_of(scenes, neighbours):
+def senders_of(scenes, neighbours):
     here, scene = scenes.positions[:, 7], np.repeat(np.arange(len(scenes)), scenes.sizes)
     others = [[j for j in np.flatnonzero(scene == s) if j != i] for i, s in enumerate(scene)]
     return [
@@ -33,7 +33,9 @@ def by_graph(graph, a, b):
     scores = graph.dot(a, b)
     weights = graph.softmax(scores)
     messages = graph.add(a, b).flatten(1).sin()
-    return graph.weigh(weights, messages), torch.cat([graph.mean(messages), graph.max(messages)], 1)
+    return graph.weighted_sum(weights, messages), torch.cat(
+        [graph.mean(messages), graph.max(messages)], 1
+    )
 
 
 def by_loops(senders, a, b):
@@ -55,8 +57,8 @@ def test_operators_agree_with_loops_in_values_and_gradients(backend, sizes, neig
     sizes = sizes + [2] * (backend is DglGraph)  # it never serves a graph without edges
     scenes = walkers(sizes)
     found = connect(Batch.of([scenes]).past, neighbours)
-    graph = backend(found._degrees, found._speakers).repeat(copies)
-    senders = speakers_of(scenes.select(np.tile(np.arange(len(sizes)), copies)), neighbours)
+    graph = backend(found._degrees, found._senders).repeat(copies)
+    senders = senders_of(scenes.select(np.tile(np.arange(len(sizes)), copies)), neighbours)
     a, b = (torch.randn(len(senders), 2, 3, requires_grad=True) for _ in range(2))
     results = by_graph(graph, a, b), by_loops(senders, a, b)
     torch.testing.assert_close(*results)
@@ -80,7 +82,7 @@ def test_dgl_serves_ragged_and_sparse_graphs_on_a_cpu(monkeypatch):
 def test_a_tree_and_a_comparison_of_all_pairs_find_the_nearest(find, sizes):
     scenes = walkers(sizes)
     found = find(torch.from_numpy(scenes.positions[:, 7]), scenes.sizes, 3).tolist()
-    for row, (away, senders) in enumerate(zip(found, speakers_of(scenes, 3), strict=True)):
+    for row, (away, senders) in enumerate(zip(found, senders_of(scenes, 3), strict=True)):
         assert away == [sender - row for sender in senders] + [0] * (3 - len(senders))
 
 
@@ -88,18 +90,22 @@ def test_a_crowd_has_as_many_edges_as_agents_times_neighbours():
     assert len(connect(Batch.of([walkers([1000])]).past, 10).sender) == 10_000
 
 
-@pytest.mark.parametrize("activation", ["none", "relu"])
+@pytest.mark.parametrize("relu", [False, True])
 @pytest.mark.parametrize("biased", [False, True])
-def test_the_fused_layer_is_a_linear_layer(activation, biased):
+def test_the_fused_layer_is_a_linear_layer(relu, biased):
     shapes = [(MIN_ONEDNN_ROWS, 8), (16, 8), (16,)][: 2 + biased]
     inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
     plain = torch.nn.functional.linear(*inputs)
-    outputs = layer(*inputs, activation=activation), plain.relu() if activation == "relu" else plain
+    outputs = (
+        fused_linear(*inputs, relu=relu),
+        plain.relu() if relu else plain,
+    )
     torch.testing.assert_close(*outputs)
     gradients = [torch.autograd.grad(output.sin().sum(), inputs) for output in outputs]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_dgl_that_fails_on_import_leaves_the_work_to_torch(tmp_path):
     (tmp_path / "dgl.py").write_text("raise OSError('libcudart.so: cannot open shared object')")
     code = (

@@ -14,7 +14,7 @@ from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.envs.sources.charged import Charged
 from shiftlab.evaluation.evaluator import Evaluator
 from shiftlab.models.batch import Batch
-from shiftlab.models.grin.dynamics import Arena, PairLaw
+from shiftlab.models.grin.dynamics import Arena, PairDynamics
 from shiftlab.models.layers import graph
 from shiftlab.models.losses import student_t_nll
 
@@ -22,7 +22,7 @@ both_presets = pytest.mark.parametrize("kind", ["grin", "grin-paper"])
 SIZES = [4, 1, 13, 2]
 
 
-def stirred(kind, scenes, **settings):
+def perturbed(kind, scenes, **settings):
     """A model none of whose weights is still zero, so that every path carries a signal."""
     model = prepared(kind, [scenes], hidden=16, **settings).requires_grad_(False)
     for parameter in model.parameters():
@@ -41,7 +41,7 @@ def at_means(model, scenes, **changes):
 @pytest.mark.parametrize("anchored", [False, True])
 def test_the_order_of_agents_does_not_matter(kind, anchored):
     scenes = replace(walkers([13]), anchored=anchored)
-    model, order = stirred(kind, scenes), np.random.default_rng(0).permutation(13)
+    model, order = perturbed(kind, scenes), np.random.default_rng(0).permutation(13)
     shuffled = replace(scenes, positions=scenes.positions[order])
     expected = at_means(model, scenes)[order]
     torch.testing.assert_close(at_means(model, shuffled), expected, atol=1e-4, rtol=1e-4)
@@ -53,7 +53,7 @@ def test_other_scenes_in_the_batch_do_not_matter(kind, dgl, monkeypatch):
     if not dgl:
         monkeypatch.setattr(graph, "_dgl", lambda: None)
     scenes = walkers(SIZES)
-    model = stirred(kind, scenes)
+    model = perturbed(kind, scenes)
     alone = torch.cat([at_means(model, scenes.select(np.array([n]))) for n in range(len(SIZES))])
     torch.testing.assert_close(at_means(model, scenes), alone, atol=1e-4, rtol=1e-4)
 
@@ -61,11 +61,11 @@ def test_other_scenes_in_the_batch_do_not_matter(kind, dgl, monkeypatch):
 @both_presets
 def test_an_intention_never_enters_the_attention(kind, monkeypatch):
     scenes = walkers([4])
-    model, seen = stirred(kind, scenes), []
+    model, seen = perturbed(kind, scenes), []
     networks, change = model.networks, torch.eye(4)[:, :1]
     owner, name = (networks, "relations") if kind == "grin" else (networks.decoder, "attention")
-    weigh = getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *args: seen.append(weigh(*args)) or seen[-1])
+    original = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args: seen.append(original(*args)) or seen[-1])
     usual, intended, _ = (
         at_means(model, scenes, **z) for z in ({}, {"za": change}, {"zg": change})
     )
@@ -84,7 +84,7 @@ def test_an_intention_never_enters_the_attention(kind, monkeypatch):
 )
 def test_an_ablation_fixes_its_latents(kind, fixed, varying):
     scenes = walkers([4, 3])
-    model, batch = stirred(kind, scenes, deterministic=fixed), Batch.of([scenes])
+    model, batch = perturbed(kind, scenes, deterministic=fixed), Batch.of([scenes])
     spreads = {name: model.vary(batch.past, 5, name).std(0).max() for name in ("za", "zg")}
     assert {name for name, spread in spreads.items() if spread > 2e-6} == varying
     assert (model.diverse(batch.past, 5).std(0).max() > 2e-6) == bool(varying)
@@ -98,26 +98,26 @@ def test_a_refresh_forecasts_on_from_the_forecast_so_far(kind, measured):
     scenes = replace(walkers(SIZES), anchored=True)
     if measured:
         scenes = replace(scenes, velocities=np.gradient(scenes.positions, axis=1))
-    model = stirred(kind, scenes, refresh=5, deterministic="both")
-    assert model.leg == 4  # the longest that divides the 12 steps
+    model = perturbed(kind, scenes, refresh=5, deterministic="both")
+    assert model.segment == 4  # the longest that divides the 12 steps
     track = scenes.positions[:, :8]
     velocities = scenes.velocities[:, :8] if measured else None
     for _ in range(3):
         recent = replace(scenes, positions=track[:, -8:])
         past = Batch.of([replace(recent, velocities=velocities)]).past
         encoded = model.networks.encode(past)
-        leg = model.networks.decode(encoded, model.networks.cover(encoded, 1))[:, 0]
-        track = np.concatenate([track, leg[..., :2] + past.origin[:, None]], axis=1)
-        velocities = np.concatenate([velocities[:, 4:], leg[..., 2:]], 1) if measured else None
+        segment = model.networks.decode(encoded, model.networks.diverse(encoded, 1))[:, 0]
+        track = np.concatenate([track, segment[..., :2] + past.origin[:, None]], axis=1)
+        velocities = np.concatenate([velocities[:, 4:], segment[..., 2:]], 1) if measured else None
     past = Batch.of([scenes]).past
     for future in model.sample(past, 30) + past.origin[:, None]:
         assert np.allclose(future, track[:, 8:], atol=2e-3)
 
 
 @both_presets
-def test_every_leg_of_a_refreshed_model_is_trained(kind):
+def test_every_segment_of_a_refreshed_model_is_trained(kind):
     scenes = walkers(SIZES)
-    model, batch = stirred(kind, scenes, refresh=4), Batch.of([scenes])
+    model, batch = perturbed(kind, scenes, refresh=4), Batch.of([scenes])
     batch.future.requires_grad_()
     model.loss(batch).per_scene.sum().backward()
     assert batch.future.grad.abs().sum((0, 2)).gt(0).all()
@@ -136,13 +136,13 @@ def test_the_work_on_a_sparse_graph_grows_with_the_agents(kind):
     assert 0 < operations(1000) < 4.1 * operations(250)
 
 
-def test_the_pair_law_turns_and_mirrors_with_the_scene():
-    law, edges = PairLaw(), graph.connect(Batch.of([walkers([5])]).past)
-    torch.nn.init.normal_(law.out.weight)
+def test_the_pair_dynamics_turn_and_mirror_with_the_scene():
+    dynamics, edges = PairDynamics(), graph.connect(Batch.of([walkers([5])]).past)
+    torch.nn.init.normal_(dynamics.out.weight)
     state, relation = torch.randn(5, 4, 3), torch.randn(20, 3)
     flip = torch.block_diag(*[torch.tensor([[0.6, 0.8], [0.8, -0.6]])] * 2)
     torch.testing.assert_close(
-        law(edges, flip @ state, relation), flip @ law(edges, state, relation)
+        dynamics(edges, flip @ state, relation), flip @ dynamics(edges, state, relation)
     )
 
 
@@ -153,7 +153,7 @@ def test_an_elastic_arena_reflects_like_a_mirror():
     states = torch.tensor([[10.2, 2, 0.5, 0.1], [5, 2, 0.5, 0.1], [30, 2, -0.5, 0]])[..., None]
     expected = torch.tensor([[9.8, 2, -0.5, 0.1], [5, 2, 0.5, 0.1], [30, 2, -0.5, 0]])
     torch.testing.assert_close(arena(states)[..., 0], expected)
-    torch.testing.assert_close(arena.place(torch.tensor([[10.0, 4]])), torch.tensor([[1, 0.4]]))
+    torch.testing.assert_close(arena.normalize(torch.tensor([[10.0, 4]])), torch.tensor([[1, 0.4]]))
 
 
 def test_the_likelihood_is_students_density():
@@ -163,15 +163,16 @@ def test_the_likelihood_is_students_density():
     assert found.item() == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_the_default_learns_who_attracts_whom_from_motion_alone():
     dataset = Charged(scenes=1000, observe=30, predict=5, particles=3).load()
     splits = dataset.splits
     with repeatable():
         model = trained("grin", [replace(splits.train["box"], charges=None)], steps=800, hidden=32)
     straight = prepared("constant-velocity", [splits.train["box"]])
-    exam = Evaluator(dataset, dataset.domain("box"), 20, torch.device("cpu"))
+    evaluator = Evaluator(dataset, dataset.domain("box"), 20, torch.device("cpu"))
     ours, theirs = (
-        {r["metric"]: r["value"] for r in exam.take(m, "", 0)[0]} for m in (model, straight)
+        {r["metric"]: r["value"] for r in evaluator.take(m, "", 0)[0]} for m in (model, straight)
     )
     assert ours["sign_accuracy"] > 0.9
     assert ours["joint_ade@1"] < 0.6 * theirs["joint_ade@1"]

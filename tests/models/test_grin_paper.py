@@ -65,8 +65,8 @@ def elbo(net, x, noise, loss, dims=4):
             ours = torch.cat([x[:, OBSERVE - 1 : OBSERVE], roll_out(net, x[:, OBSERVE - 1], z)], 1)
             ours, truth = ours.diff(dim=1), x[:, OBSERVE - 1 :].diff(dim=1)
         else:
-            legs = [roll_out(net, x[:, t], z) for t in range(0, x.shape[1] - 1, PREDICT)]
-            ours, truth = torch.cat(legs, 1)[:, : x.shape[1] - 1], x[:, 1:]
+            segments = [roll_out(net, x[:, t], z) for t in range(0, x.shape[1] - 1, PREDICT)]
+            ours, truth = torch.cat(segments, 1)[:, : x.shape[1] - 1], x[:, 1:]
         fit = Normal(ours, net.log_sigma.exp()).log_prob(truth)[..., :dims].sum()
         bounds.append(kl_divergence(q, p).sum() - fit)
     return torch.stack(bounds)
@@ -83,7 +83,10 @@ def setting(sizes, **settings):
     return model, Batch.of([scenes]), list(zip(x.split(sizes), noise.split(sizes, 1), strict=True))
 
 
-@pytest.fixture(params=[[3, 3], [4, 1, 2], [9, 9]], ids=["dense", "ragged", "fused"])
+@pytest.fixture(
+    params=[[3, 3], [4, 1, 2], pytest.param([9, 9], marks=pytest.mark.slow)],
+    ids=["dense", "ragged", "fused"],
+)
 def sizes(request, monkeypatch):
     monkeypatch.setattr(paper, "CHUNK_EDGES", 300 if 9 in request.param else 40)
     return request.param

@@ -1,5 +1,8 @@
 """The compiled loops against torch's own layers."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -46,7 +49,18 @@ def test_the_lstm_and_its_gradients(steps, count, hidden, read_out, monkeypatch)
 @pytest.mark.parametrize("sharpness", [1, 100])
 def test_attention_and_its_gradients(sizes, sharpness, monkeypatch):
     attention, past = GraphAttention(6, 3, 5), Batch.of([walkers(sizes)]).past
-    attention.scorers.data *= sharpness
+    attention.vectors.data *= sharpness
     states = torch.randn(sum(sizes), 4, 6, requires_grad=True)
     tensors = [states, *attention.parameters()]
     assert_same_both_ways(lambda: attention(states, past), tensors, monkeypatch)
+
+
+@pytest.mark.slow
+def test_numba_is_imported_only_when_a_kernel_runs():
+    code = (
+        "import sys; from shiftlab.testing import Subject, forecast, two_domains\n"
+        "model = Subject.of('stgat').prepared(domains := two_domains())\n"
+        "for k in (1, 20): forecast(model, domains[0], k=k); print('numba' in sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout.split() == ["False", "True"], done.stderr

@@ -56,6 +56,7 @@ def test_a_measurement_is_trusted_where_there_is_more_to_measure():
     assert "measured" not in prepared("gcrl", domains).screened_channels()
 
 
+@pytest.mark.slow
 def test_the_reversed_cue_breaks_erm_and_cannot_move_gcrl():
     dataset = Crowds(scenes=300, cue={}).load()
     domains, scenes = list(dataset.train.values()), dataset.splits.test["market"]

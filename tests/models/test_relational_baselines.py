@@ -1,4 +1,4 @@
-"""What defines each of GRIN's rivals."""
+"""What defines each of GRIN's baselines."""
 
 import copy
 import math
@@ -21,7 +21,7 @@ from shiftlab.training.optimizer import LONGEST_GRADIENT
 from shiftlab.training.trainer import fit, one_cycle
 
 SCENES = walkers([3, 1, 4])
-SPEAKERS = [[1, 2], [0, 2], [0, 1], [], [5, 6, 7], [4, 6, 7], [4, 5, 7], [4, 5, 6]]
+SENDERS = [[1, 2], [0, 2], [0, 1], [], [5, 6, 7], [4, 6, 7], [4, 5, 7], [4, 5, 6]]
 
 
 def springs(count, agents, seed, rewired_at=None):
@@ -39,6 +39,7 @@ def springs(count, agents, seed, rewired_at=None):
     return Scenes.episodes(positions, np.full(count, agents), 12, f"springs-{seed}"), wiring
 
 
+@pytest.mark.slow
 def test_nri_recovers_which_pairs_have_a_spring():
     with repeatable():
         model = trained("nri", [springs(2000, 3, 0)[0]], steps=350, batch=48, windows=4, lr=0.01)
@@ -49,6 +50,7 @@ def test_nri_recovers_which_pairs_have_a_spring():
     assert max(right, 1 - right) > 0.9  # which type means a spring is up to the model
 
 
+@pytest.mark.slow
 def test_dnris_learned_prior_tells_the_decoder_of_a_spring_that_has_come_or_gone():
     def scenes(count, seed):
         found, _ = springs(count, 2, seed, rewired_at=5)
@@ -79,24 +81,24 @@ def test_nris_forecast_and_bound_are_those_of_the_equations():
     model, batch = prepared("nri", [scenes]).requires_grad_(False), Batch.of([scenes])
     model.encoder.classify[-1].bias += torch.tensor([0, 50])  # every edge has the second type
     normalizer, decoder = model.normalizer, model.decoder
-    state, track = normalizer.seen(batch.past)[:, -1], [batch.past.positions[:, -1]]
+    state, track = normalizer.observed(batch.past)[:, -1], [batch.past.positions[:, -1]]
     for _ in range(3):
         changes = []
-        for own, senders in zip(state, SPEAKERS, strict=True):
+        for own, senders in zip(state, SENDERS, strict=True):
             messages = [
                 decoder.messages[1](pair(normalizer, own, state[j])[None])[0] for j in senders
             ]
-            heard = torch.cat([own * normalizer.scale, sum(messages, torch.zeros(32))])
-            changes.append(decoder.out(decoder.update(heard[None]))[0])
+            received = torch.cat([own * normalizer.scale, sum(messages, torch.zeros(32))])
+            changes.append(decoder.out(decoder.update(received[None]))[0])
         state = state + torch.cat([state[:, 2:], 0 * state[:, 2:]], 1) + 0.2 * torch.stack(changes)
         track.append(state[:, :2] * normalizer.step + normalizer.centre)
     track = torch.stack(track, 1)
     assert torch.allclose(forecast(model, scenes, k=2), track[:, 1:], atol=1e-4)
 
     moves = torch.distributions.Normal(track.diff(dim=1), 0.3 * normalizer.step)
-    surprise = -moves.log_prob(batch.velocities).sum((1, 2))
+    nll = -moves.log_prob(batch.velocities).sum((1, 2))
     edges = torch.tensor([3 * 2, 0, 4 * 3])
-    expected = torch.stack([part.sum() for part in surprise.split([3, 1, 4])]) + edges * math.log(2)
+    expected = torch.stack([part.sum() for part in nll.split([3, 1, 4])]) + edges * math.log(2)
     assert torch.allclose(model.negative_elbo(batch, 2), expected[:, None], rtol=1e-4)
 
 
@@ -111,17 +113,19 @@ def test_one_step_of_an_lstm_is_torchs():
 def test_fuzzy_attention_is_that_of_the_equations_and_forecasts_one_future():
     model, past = prepared("fqa", [SCENES]), Batch.of([SCENES]).past
     fuzzy, graph = model.attention, connect(past)
-    state, memory = model.normalizer.seen(past)[:, -1], torch.randn(8, 32)
+    state, memory = model.normalizer.observed(past)[:, -1], torch.randn(8, 32)
     expected = []
-    for i, senders in enumerate(SPEAKERS):
+    for i, senders in enumerate(SENDERS):
         responses = []
         for j in senders:
             gap = pair(model.normalizer, state[i], state[j])
             units = [part / part.norm() for part in (gap[:2], gap[2:4])]
-            keys, queries = fuzzy.ask(torch.cat([gap, *units, memory[i], memory[j]])).view(2, 8, 4)
+            keys, queries = fuzzy.key_query(torch.cat([gap, *units, memory[i], memory[j]])).view(
+                2, 8, 4
+            )
             yes = ((keys * queries).sum(1) + fuzzy.bias).sigmoid().repeat_interleave(6)
             cue = torch.cat([gap[:2], memory[j]])[None]
-            responses.append(fuzzy.widen(yes * fuzzy.yes(cue)[0] + (1 - yes) * fuzzy.no(cue)[0]))
+            responses.append(fuzzy.project(yes * fuzzy.yes(cue)[0] + (1 - yes) * fuzzy.no(cue)[0]))
         expected.append(fuzzy.out(torch.stack(responses or [torch.zeros(32)]).amax(0)))
     found = fuzzy(graph, model.normalizer.pairs(graph, state), memory)
     assert torch.allclose(found, torch.stack(expected), atol=1e-5)
@@ -135,15 +139,15 @@ def test_generator_and_discriminator_each_lower_their_own_loss():
     with repeatable():
         fit(model, batch, model.settings)
 
-    judge = list(plain.discriminator.parameters())
-    maker = [p for name, p in plain.named_parameters() if not name.startswith("discriminator")]
-    optimisers = [torch.optim.Adam(part, betas=(0.9, 0.99)) for part in (maker, judge)]
+    discriminator = list(plain.discriminator.parameters())
+    generator = [p for name, p in plain.named_parameters() if not name.startswith("discriminator")]
+    optimisers = [torch.optim.Adam(part, betas=(0.9, 0.99)) for part in (generator, discriminator)]
     with repeatable():
         for step in range(3):
             torch.randperm(1)
             loss = plain.loss(batch)
             costs = loss.per_scene, loss.adversaries["discriminator"]
-            for cost, part in zip(costs, (maker, judge), strict=True):
+            for cost, part in zip(costs, (generator, discriminator), strict=True):
                 gradients = torch.autograd.grad(cost, part, retain_graph=True)
                 for parameter, gradient in zip(part, gradients, strict=True):
                     parameter.grad = gradient
@@ -163,7 +167,7 @@ def test_the_discriminator_learns_to_tell_an_untrained_generators_tracks():
 
 
 @pytest.mark.parametrize("kind", ["nri", "dnri", "fqa", "social-gan"])
-def test_a_forecast_heeds_its_own_scene_in_any_unit(kind):
+def test_a_forecast_depends_only_on_its_own_scene_in_any_unit(kind):
     def first_agents(scale=1.0, moved=None):
         scenes = replace(SCENES, positions=scale * SCENES.positions)
         with repeatable():
