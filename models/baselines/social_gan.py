@@ -5,7 +5,7 @@ relative states. An LSTM decoder starts from both, and from noise that the scene
 discriminator, an LSTM with an optimiser of its own, tells true tracks from generated ones.
 """
 
-from __future__ import annotations
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -14,11 +14,11 @@ from shiftlab.models.baselines.settings import SocialGanSettings
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Forecaster, Loss, Shape
 from shiftlab.models.layers.graph import connect
+from shiftlab.models.layers.mlp import ReluMlp
 from shiftlab.models.layers.normalizer import StateNormalizer
 from shiftlab.models.layers.recurrent import MoveDecoder, run_lstm
-from shiftlab.models.losses import best_noise, mean_square
-from shiftlab.models.ops.blocks import take
-from shiftlab.models.ops.fused import Rectified
+from shiftlab.models.losses import Decode, best_noise, mean_square
+from shiftlab.models.ops.blocks import gather_rows
 
 
 class SocialGan(Forecaster):
@@ -29,10 +29,8 @@ class SocialGan(Forecaster):
         hidden = settings.hidden
         self.normalizer = StateNormalizer(settings.history)
         self.encoder = nn.LSTM(4 + len(shape.channels), hidden)
-        self.pool = Rectified(StateNormalizer.PAIR + hidden, 2 * hidden, hidden)
-        self.context = nn.Sequential(
-            Rectified(2 * hidden, 2 * hidden), nn.Linear(2 * hidden, hidden)
-        )
+        self.pool = ReluMlp(StateNormalizer.PAIR + hidden, 2 * hidden, hidden)
+        self.context = nn.Sequential(ReluMlp(2 * hidden, 2 * hidden), nn.Linear(2 * hidden, hidden))
         self.decoder = MoveDecoder(hidden + settings.noise)
         self.discriminator = Discriminator(hidden)
 
@@ -40,50 +38,44 @@ class SocialGan(Forecaster):
         return {"discriminator": self.discriminator}
 
     def loss(self, batch: Batch) -> Loss:
-        """The squared error of the moves for each scene's best of K, and a free draw's verdict."""
-        past, settings, (code, last) = batch.past, self.settings, self._encode(batch.past)
+        """The squared error of each scene's best of K, plus the adversarial loss of one draw."""
+        past, settings, decode = batch.past, self.settings, self._conditioned(batch.past)
         true = self.normalizer.track(batch)[..., :2].diff(dim=1)
         seen, target = true.tensor_split([-self.shape.predict], dim=1)
         noise = past.scene_noise(settings.k, settings.noise)[past.scene]
-        best = best_noise(lambda each: self._decode(code, last, each), noise, target, past)
-        moves, free = self._decode(code, last, torch.cat([best, noise[:, :1]], dim=1)).unbind(1)
+        best = best_noise(decode, noise, target, past)
+        moves, drawn = decode(torch.cat([best, noise[:, :1]], dim=1)).unbind(1)
 
-        real, fake = self.discriminator(torch.cat([true, torch.cat([seen, free], dim=1)])).chunk(2)
-        fooling = nn.functional.softplus(-fake)
-        telling = nn.functional.softplus(-real) + nn.functional.softplus(fake)
-        own = past.scene_mean(mean_square(moves, target) + settings.adversarial * fooling)
-        return Loss(own, moves[:, None], target, {"discriminator": past.scene_mean(telling)})
+        real, fake = self.discriminator(torch.cat([true, torch.cat([seen, drawn], dim=1)])).chunk(2)
+        g_loss = nn.functional.softplus(-fake)
+        d_loss = nn.functional.softplus(-real) + nn.functional.softplus(fake)
+        own = past.scene_mean(mean_square(moves, target) + settings.adversarial * g_loss)
+        return Loss(own, moves[:, None], target, {"discriminator": past.scene_mean(d_loss)})
 
     def sample(self, past: Past, k: int) -> Tensor:
         noise = past.scene_noise(k, self.settings.noise)[past.scene]
-        moves = self._decode(*self._encode(past), noise) * self.normalizer.step
+        moves = self._conditioned(past)(noise) * self.normalizer.step
         return past.positions[:, -1:] + moves.cumsum(2).transpose(0, 1)
 
-    def _encode(self, past: Past) -> tuple[Tensor, Tensor]:
-        """Return the context [A, hidden] and the last velocity [A, 2]. Channels go in raw."""
-        graph = connect(past, self.settings.neighbours)
-        states = self.normalizer.seen(past)
-        steps = torch.cat(
-            [self.normalizer.own(states), past.features[:, -states.shape[1] :]], dim=-1
-        )
+    def _conditioned(self, past: Past) -> Decode:
+        """Encode the past, and return the decoder for it. Feature channels go in raw."""
+        graph, states = connect(past, self.settings.neighbours), self.normalizer.observed(past)
+        features = past.features[:, -states.shape[1] :]
+        steps = torch.cat([self.normalizer.scaled(states), features], dim=-1)
         memory = run_lstm(self.encoder, steps.transpose(0, 1))[-1]
-        pairs = torch.cat(
-            [self.normalizer.pairs(graph, states[:, -1]), take(memory, graph.sender)], 1
-        )
-        return self.context(torch.cat([memory, graph.max(self.pool(pairs))], 1)), states[:, -1, 2:]
-
-    def _decode(self, code: Tensor, last: Tensor, noise: Tensor) -> Tensor:
-        """Map noise [A, K, D] to moves [A, K, T, 2]."""
-        return self.decoder.forecast(code, noise, last, self.shape.predict)
+        pairs = self.normalizer.pairs(graph, states[:, -1])
+        pooled = graph.max(self.pool(torch.cat([pairs, gather_rows(memory, graph.sender)], dim=1)))
+        code = self.context(torch.cat([memory, pooled], dim=1))
+        return partial(self.decoder.forecast, code, states[:, -1, 2:], self.shape.predict)
 
 
 class Discriminator(nn.Module):
     def __init__(self, hidden: int) -> None:
         super().__init__()
         self.lstm = nn.LSTM(2, hidden)
-        self.judge = nn.Sequential(Rectified(hidden, 2 * hidden), nn.Linear(2 * hidden, 1))
+        self.classifier = nn.Sequential(ReluMlp(hidden, 2 * hidden), nn.Linear(2 * hidden, 1))
 
     def forward(self, moves: Tensor) -> Tensor:
-        """Map whole tracks [A, N, 2] to the log odds [A] that they are real."""
-        odds: Tensor = self.judge(run_lstm(self.lstm, moves.transpose(0, 1))[-1])
-        return odds[:, 0]
+        """Map whole tracks [A, N, 2] to the logits [A] that they are real."""
+        logits: Tensor = self.classifier(run_lstm(self.lstm, moves.transpose(0, 1))[-1])
+        return logits[:, 0]

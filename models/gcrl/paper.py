@@ -1,19 +1,18 @@
 """The networks that GCRL was published with on pedestrians: STGAT encoders and LSTM decoders."""
 
-from __future__ import annotations
-
 import math
 
 import torch
 from torch import Tensor, nn
 
-from shiftlab.models.batch import Batch, Past
+from shiftlab.models.batch import Past
 from shiftlab.models.forecaster import Posterior, Shape
 from shiftlab.models.gcrl.networks import Networks
 from shiftlab.models.gcrl.settings import GcrlSettings
-from shiftlab.models.layers.agent_frame import Frame, View
-from shiftlab.models.layers.backbone import mlp
-from shiftlab.models.layers.recurrent import MoveDecoder, StgatEncoder
+from shiftlab.models.layers.agent_frame import Translation, View
+from shiftlab.models.layers.mlp import mlp
+from shiftlab.models.layers.recurrent import MoveDecoder
+from shiftlab.models.layers.stgat import StgatEncoder
 from shiftlab.models.losses import min_of_k, squared_moves
 
 
@@ -43,27 +42,18 @@ class PaperNetworks(Networks):
     def __init__(self, settings: GcrlSettings, shape: Shape) -> None:
         super().__init__()
         inputs, latent = 2 + len(shape.channels), settings.z_dim + settings.s_dim
-        self.heads, self.predict = 1, shape.predict
+        self.heads, self.predict, self.transform = 1, shape.predict, Translation()
         self.z_encoder = Encoder(inputs, settings.z_dim)
         self.s_encoder = Encoder(inputs, settings.s_dim)
         self.past_decoder = Decoder(latent)
         self.future_decoder = Decoder(latent)
 
-    def view(self, past: Past) -> View:
-        here = torch.view_as_complex(past.positions)[:, -1]
-        frame, unused = Frame(here, torch.ones_like(here)), past.features[:, 0, :0]
-        return View(past, frame, frame.enter(past.positions), unused, unused, unused)
-
-    def training_view(self, batch: Batch) -> tuple[View, Tensor]:
-        view = self.view(batch.past)
-        return view, view.frame.enter(batch.future)
-
     def encode(self, view: View) -> dict[str, Posterior]:
         steps = torch.cat([view.moves, view.past.features], dim=-1)
         return {"z": self.z_encoder(steps, view.past), "s": self.s_encoder(steps, view.past)}
 
-    def rebuild(self, latent: Tensor, view: View) -> Tensor:
-        before = nn.functional.pad(view.moves, (0, 0, 1, -1))  # each step is told the true last one
+    def reconstruct(self, latent: Tensor, view: View) -> Tensor:
+        before = nn.functional.pad(view.moves, (0, 0, 1, -1))  # teacher forcing
         inputs = before.transpose(0, 1).repeat_interleave(latent.shape[1], dim=1)
         decoder = self.past_decoder
         moves: Tensor = decoder.moves(decoder.start(latent.flatten(0, 1)), inputs)
@@ -75,7 +65,7 @@ class PaperNetworks(Networks):
         moves = decoder.moves.roll_out(decoder.start(latent.flatten(0, 1)), last, self.predict)
         return moves.cumsum(0).transpose(0, 1).view(*latent.shape[:2], -1, 2)
 
-    def log_future(self, forecasts: Tensor, target: Tensor) -> Tensor:
+    def log_likelihood(self, forecasts: Tensor, target: Tensor) -> Tensor:
         """Each move is Gaussian with variance 0.5."""
         return -squared_moves(forecasts, target[:, None]) - self.predict * math.log(math.pi)
 

@@ -1,18 +1,15 @@
-"""A linear layer and its activation as one call, on the CPU's fastest matrix kernel."""
-
-from __future__ import annotations
+"""When the fast CPU kernels apply, and a linear layer that is fused with its activation."""
 
 from functools import cache
 from importlib.util import find_spec
-from itertools import pairwise
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 _ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-FEWEST_ROWS = 256
-"""Below this, setting up the kernel costs more than it saves."""
+MIN_ONEDNN_ROWS, MIN_NUMBA_ROWS = 256, 64
+"""With fewer rows, setting up a kernel costs more than it saves."""
 
 
 @cache
@@ -21,54 +18,45 @@ def installed(*packages: str) -> bool:
 
 
 def may_fuse(values: Tensor) -> bool:
-    """Tell whether the CPU's special kernels serve. Turning off oneDNN turns off all of them."""
+    """Tell whether the CPU's fast kernels apply. Turning off oneDNN turns off all of them."""
     return values.is_cpu and values.dtype == torch.float32 and bool(torch.backends.mkldnn.enabled)
 
 
-def layer(
-    inputs: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    activation: Literal["none", "relu"] = "none",
+def use_numba(rows: Tensor) -> bool:
+    """Tell whether to run `kernels` on [N, ...]. Import them only then, as numba loads slowly."""
+    return len(rows) >= MIN_NUMBA_ROWS and may_fuse(rows) and installed("scipy", "threadpoolctl")
+
+
+def fused_linear(
+    inputs: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False
 ) -> Tensor:
-    """Map [N, I] to [N, O].
+    """Map [N, I] to [N, O], with a ReLU if asked for.
 
     On some processors oneDNN is twice as fast as the library behind torch's own linear layer.
     """
-    if _ONEDNN and len(inputs) >= FEWEST_ROWS and may_fuse(inputs):
-        fused: Tensor = _OneDnn.apply(inputs, weight, bias, activation)  # type: ignore[no-untyped-call]
+    if _ONEDNN and len(inputs) >= MIN_ONEDNN_ROWS and may_fuse(inputs):
+        fused: Tensor = _OneDnn.apply(inputs, weight, bias, "relu" if relu else "none")  # type: ignore[no-untyped-call]
         return fused
     outputs = nn.functional.linear(inputs, weight, bias)
-    return outputs.relu_() if activation == "relu" else outputs
+    return outputs.relu_() if relu else outputs
 
 
-class Rectified(nn.ModuleList):
-    """Linear layers of these widths over the last axis, each with a ReLU after it."""
-
-    def __init__(self, *widths: int) -> None:
-        super().__init__(nn.Linear(*pair) for pair in pairwise(widths))
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        rows = inputs.flatten(0, -2)
-        for linear in self.children():
-            assert isinstance(linear, nn.Linear)
-            rows = layer(rows, linear.weight, linear.bias, "relu")
-        return rows.view(*inputs.shape[:-1], rows.shape[1])
+layer = fused_linear
 
 
 class _OneDnn(torch.autograd.Function):
     """The operator that `torch.compile` uses for inference, with a backward pass."""
 
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, then: str) -> Tensor:
-        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, then, [], "")
-        ctx.save_for_backward(inputs, weight, outputs if then == "relu" else None)
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, op: str) -> Tensor:
+        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, op, [], "")
+        ctx.save_for_backward(inputs, weight, outputs if op == "relu" else None)
         return outputs
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (gradient,), (inputs, weight, rectified) = gradients, ctx.saved_tensors
-        if rectified is not None:
-            gradient = torch.ops.aten.threshold_backward(gradient, rectified, 0)
+        (gradient,), (inputs, weight, activated) = gradients, ctx.saved_tensors
+        if activated is not None:
+            gradient = torch.ops.aten.threshold_backward(gradient, activated, 0)
         to_bias = gradient.sum(0) if ctx.needs_input_grad[2] else None
-        return layer(gradient, weight.T.contiguous()), (inputs.T @ gradient).T, to_bias, None
+        return fused_linear(gradient, weight.T.contiguous()), (inputs.T @ gradient).T, to_bias, None

@@ -58,9 +58,9 @@ def test_training_in_pixels_gives_the_same_model_as_in_metres(kind):
     assert errors[0] == pytest.approx(errors[1], rel=1e-3)
 
 
-def test_independent_draws_take_heads_by_their_odds_and_apart_in_each_scene():
+def test_independent_draws_take_heads_by_their_logits_and_apart_in_each_scene():
     model, past = prepared("erm", [walkers([2, 1])], k=3), Batch.of([walkers([2, 1])]).past
-    model.decoder.odds.data = torch.tensor([0.2, 0.7, 0.1]).log()
+    model.decoder.head_logits.data = torch.tensor([0.2, 0.7, 0.1]).log()
     heads, draws = model.diverse(past, 3), model.sample(past, 4000)
     nearest = (draws[:, None] - heads).square().sum((3, 4)).argmin(1)
     assert nearest[:, 0].bincount() / 4000 == pytest.approx([0.2, 0.7, 0.1], abs=0.03)

@@ -1,5 +1,8 @@
 """The compiled loops against torch's own layers."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -8,12 +11,14 @@ from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.models.batch import Batch
 from shiftlab.models.kernels.lstm import _tanh
 from shiftlab.models.layers import recurrent
+from shiftlab.models.layers.stgat import GraphAttention
+from shiftlab.models.ops import fused
 
 
 def assert_same_both_ways(compute, inputs, monkeypatch):
     found = []
-    for fewest in (1, 10**9):
-        monkeypatch.setattr(recurrent, "FEWEST_ROWS", fewest)
+    for min_rows in (1, 10**9):
+        monkeypatch.setattr(fused, "MIN_NUMBA_ROWS", min_rows)
         output = compute()
         found.append([output, *torch.autograd.grad(output.sin().sum(), inputs)])
     for ours, theirs in zip(*found, strict=True):
@@ -43,8 +48,19 @@ def test_the_lstm_and_its_gradients(steps, count, hidden, read_out, monkeypatch)
 @pytest.mark.parametrize("sizes", [[1], [3, 1, 40, 2]])
 @pytest.mark.parametrize("sharpness", [1, 100])
 def test_attention_and_its_gradients(sizes, sharpness, monkeypatch):
-    attention, past = recurrent.GraphAttention(6, 3, 5), Batch.of([walkers(sizes)]).past
-    attention.scorers.data *= sharpness
+    attention, past = GraphAttention(6, 3, 5), Batch.of([walkers(sizes)]).past
+    attention.vectors.data *= sharpness
     states = torch.randn(sum(sizes), 4, 6, requires_grad=True)
     tensors = [states, *attention.parameters()]
     assert_same_both_ways(lambda: attention(states, past), tensors, monkeypatch)
+
+
+@pytest.mark.slow
+def test_numba_is_imported_only_when_a_kernel_runs():
+    code = (
+        "import sys; from shiftlab.testing import ModelUnderTest, forecast, two_domains\n"
+        "model = ModelUnderTest.of('stgat').prepared(domains := two_domains())\n"
+        "for k in (1, 20): forecast(model, domains[0], k=k); print('numba' in sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout.split() == ["False", "True"], done.stderr
