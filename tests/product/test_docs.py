@@ -2,6 +2,7 @@ import re
 import runpy
 import shlex
 import shutil
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -85,6 +86,20 @@ def test_every_link_leads_to_its_file_and_heading(path):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
+def test_the_picture_of_the_layers_is_the_contract():
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text(encoding="utf-8"))
+    drawn = re.findall(r"^│ (.*?) *│", page("architecture.md"), re.M)
+    enforced = project["tool"]["importlinter"]["contracts"][0]["layers"]
+    assert [row.replace("·", "|") for row in drawn] == enforced
+
+
+def test_every_source_file_that_the_docs_name_exists():
+    for path in PAGES:
+        for name in re.findall(r"`((?:envs|models|platform|tests)/[\w/.-]*)`", path.read_text()):
+            assert "MODEL" in name or (CHECKOUT / name).exists(), name
+
+
+@pytest.mark.slow
 def test_the_python_examples_run(monkeypatch):
     """Every training is cut to two steps, and runs without Ray."""
     monkeypatch.setattr(Training, "total_steps", lambda settings, scenes: 2)
