@@ -1,4 +1,4 @@
-"""The contract that every model keeps, as checks that need no test framework.
+"""Checks of the contract that every model must satisfy. They need no test framework.
 
 from shiftlab.testing import check_model
 
@@ -29,7 +29,7 @@ from shiftlab.models.forecast import Forecast
 from shiftlab.models.forecaster import Forecaster, Shape
 from shiftlab.models.settings import Training
 from shiftlab.plugins.code import Code
-from shiftlab.plugins.importing import entry_for, entry_of
+from shiftlab.plugins.guard import entry_for, entry_of
 from shiftlab.plugins.outputs import SAMPLERS, check_outputs, expect
 from shiftlab.plugins.outputs import BrokenContract as BrokenContract
 from shiftlab.storage.weights import dump_model, load_model
@@ -40,7 +40,7 @@ SIZES = (3, 1, 9, 2)
 
 @dataclass(frozen=True)
 class ModelUnderTest:
-    """A model under test."""
+    """A model class with settings, from which each check builds its own instances."""
 
     entry: Entry
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -53,7 +53,7 @@ class ModelUnderTest:
         return cls(MODELS.get(model) or entry_of(Code.read(model), guard=False), settings)
 
     def prepared(self, domains: Sequence[Scenes]) -> Forecaster:
-        """Return it untrained, with its statistics fitted to the domains."""
+        """Return an untrained model whose statistics are fitted to the domains."""
         settings = check_settings(self.entry.settings, {**self.entry.implied, **self.settings})
         model = self.entry.model_class(settings, Shape.of(domains))
         model.prepare(Batch.of(domains))
@@ -167,15 +167,15 @@ def training_lowers_the_loss(subject: ModelUnderTest) -> None:
             model = subject.trained(domains, steps=steps, lr=3e-3)
         with repeatable():
             losses.append(model.loss(Batch.of(domains)).per_scene.mean().item())
-    fell = losses[1] < losses[0] - 0.05 * abs(losses[0])
-    expect(fell, f"In 60 steps, the loss only went from {losses[0]:.4g} to {losses[1]:.4g}")
+    decreased = losses[1] < losses[0] - 0.05 * abs(losses[0])
+    expect(decreased, f"In 60 steps, the loss only went from {losses[0]:.4g} to {losses[1]:.4g}")
 
 
 def a_stored_model_forecasts_as_before(subject: ModelUnderTest) -> None:
     model = subject.trained(domains := two_domains(), steps=2)
     with TemporaryDirectory() as folder:
         Path(folder, "model").write_bytes(dump_model(model, "any"))
-        loaded = load_model(Path(folder, "model"), own=subject.entry)
+        loaded = load_model(Path(folder, "model"), custom=subject.entry)
     same = torch.equal(forecast(model, domains[1]), forecast(loaded, domains[1]))
     same &= (loaded.settings, loaded.shape) == (model.settings, model.shape)
     expect(same, "A stored model forecasts otherwise. Keep all state in parameters and buffers")

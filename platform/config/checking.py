@@ -1,4 +1,4 @@
-"""Validation whose errors name the key and the cause."""
+"""Validation of settings, with errors that name the key and the cause."""
 
 from __future__ import annotations
 
@@ -14,35 +14,34 @@ from shiftlab.core.errors import ShiftlabError, brief, unknown
 from shiftlab.models.settings import Range, Settings
 
 Model = TypeVar("Model", bound=BaseModel)
-Plain = TypeVar("Plain", bound=Settings | Range)
-_ALTERNATIVES = ("int", "float", "str", "bool", "constrained-int", "[key]")
+Dataclass = TypeVar("Dataclass", bound=Settings | Range)
+_UNION_TAGS = ("int", "float", "str", "bool", "constrained-int", "[key]")
 
 
 def check(model: type[Model], values: dict[str, Any], section: str = "") -> Model:
-    """Validate the values that stand under the dotted key `section`."""
+    """Validate values against a pydantic model. Errors name their keys under `section`."""
     try:
         return model.model_validate(values)
     except ValidationError as error:
         by_key: dict[str, str] = {}
         for detail in error.errors():
-            names = [str(part) for part in detail["loc"] if part not in _ALTERNATIVES]
-            by_key.setdefault(".".join(filter(None, [section, *names])), _cause(model, detail))
+            names = [str(part) for part in detail["loc"] if part not in _UNION_TAGS]
+            by_key.setdefault(".".join(filter(None, [section, *names])), _describe(model, detail))
         raise ShiftlabError("\n".join(f"{key}: {cause}" for key, cause in by_key.items())) from None
 
 
-def check_settings(kind: type[Plain], values: dict[str, Any], section: str = "") -> Plain:
-    """Do as `check` does, for a model's settings or a range."""
+def check_settings(kind: type[Dataclass], values: dict[str, Any], section: str = "") -> Dataclass:
+    """Like `check`, for a `Settings` or `Range` dataclass."""
     given = kind.with_preset(values) if issubclass(kind, Settings) else values
-    checked: Any = kind
     try:
-        made: Plain = checked(**dict(check(_schema(checked), given, section)))
+        return kind(**dict(check(_schema(kind), given, section)))  # type: ignore[arg-type]
     except ValueError as error:
         raise ShiftlabError(f"{section}: {error} (got {brief(values)})") from None
-    return made
 
 
 @cache
 def _schema(kind: type) -> type[BaseModel]:
+    """Return a pydantic model with the fields and bounds of a dataclass."""
     types = get_type_hints(kind, include_extras=True)
     definitions: dict[str, Any] = {
         each.name: (
@@ -55,7 +54,7 @@ def _schema(kind: type) -> type[BaseModel]:
     return create_model(kind.__name__, __config__=config, **definitions)
 
 
-def _cause(model: type[BaseModel], detail: ErrorDetails) -> str:
+def _describe(model: type[BaseModel], detail: ErrorDetails) -> str:
     match detail["type"]:
         case "extra_forbidden":
             inner: Any = model

@@ -1,4 +1,4 @@
-"""A whole sweep file, checked and with its defaults filled in."""
+"""An experiment: a validated sweep file with its defaults filled in."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from shiftlab.config.checking import check
-from shiftlab.config.models import MOST_TRIALS, ModelPlan, check_name, kind_named
-from shiftlab.config.paths import with_tables_held, with_whole_paths
+from shiftlab.config.models import MAX_TRIALS, ModelPlan, builtin_kind, check_name
+from shiftlab.config.paths import extract_tables, with_whole_paths
 from shiftlab.config.reading import find_sweep, override, read_yaml
 from shiftlab.config.selection import RuleNames, names_under
 from shiftlab.core.errors import ShiftlabError, unknown
@@ -31,20 +31,20 @@ Sweep = str | Path | Mapping[str, Any]
 class Search(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    trials: int = Field(8, ge=0, le=MOST_TRIALS)
+    trials: int = Field(8, ge=0, le=MAX_TRIALS)
     """Trials for each model that has something to search."""
     early_stopping: bool = True
-    """Stop a trial that falls behind the median of the complete ones."""
+    """Prune a trial that scores worse than the median of the complete ones."""
     seed: int = Field(0, ge=0, lt=2**31)
-    """Seeds the choice of settings."""
+    """The seed of the sampler."""
     selection: RuleNames = ("mean",)
     """Each trained model under `models` is searched once for each of these rules."""
     metric: Annotated[str, AfterValidator(lambda name: str(Scorer.parse(name)))] = str(Scorer())
-    """What trials, checkpoints, adaptation and the verdict are judged by."""
+    """The metric that ranks trials, checkpoints, adaptations and models."""
 
 
 class SweepFile(BaseModel):
-    """The keys of a sweep file. Sources and models check their own sections."""
+    """The keys of a sweep file. Sources and models validate their own sections."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
@@ -52,44 +52,46 @@ class SweepFile(BaseModel):
     data: dict[str, Any]
     models: dict[str, dict[str, Any] | None] = Field(min_length=1)
     baselines: list[str] = ["erm", "blind", "constant-velocity"]
-    """Models that join every table."""
+    """Models that are added to every table."""
     training: dict[str, Any] = {}
-    """Settings for every model that has them. A model's own entry wins."""
+    """Settings for every model that has them. A model's own entry takes precedence."""
     search: Search = Search()
     seeds: int = Field(3, ge=1, le=1000)
     """How many times each model is trained for the tables."""
     parallel: int | None = Field(None, ge=1, le=MOST_AT_ONCE)
-    """Models in training at a time. By default, as many as there is room for."""
+    """How many models train at a time. By default, as many as the resources allow."""
     workers: int = Field(1, ge=1, le=MOST_AT_ONCE)
     """Processes that train each model together, each on a part of every batch."""
 
 
 @dataclass(frozen=True)
 class Experiment:
+    """A sweep file with its data source and the plan for each model."""
+
     file: SweepFile
     source: Source
     models: dict[str, ModelPlan]
 
     @classmethod
     def load(cls, file: Sweep, overrides: Sequence[str] = (), search: bool = True) -> Experiment:
-        """Read a sweep file, the shipped sweep of that name, or the values of one.
+        """Load a sweep file, a shipped sweep by name, or a mapping, and apply the overrides.
 
-        Paths are from the file's folder. In an override or in values, they are from here.
+        A file's paths are relative to its folder, and all others to the working directory.
         """
         if isinstance(file, Mapping):
             values = with_whole_paths({"name": "sweep", **file}, Path.cwd())
         else:
             path = find_sweep(file)
             values = with_whole_paths({"name": path.stem[:60], **read_yaml(path)}, path.parent)
-        values, held = with_tables_held(with_whole_paths(override(values, overrides), Path.cwd()))
+        values, tables = extract_tables(with_whole_paths(override(values, overrides), Path.cwd()))
         experiment = cls.of(values, search)
         if isinstance(experiment.source, Files):
-            experiment.source.hold(held)
+            experiment.source.hold(tables)
         return experiment
 
     @classmethod
     def of(cls, values: dict[str, Any], search: bool = True, stored: bool = False) -> Experiment:
-        """Check a sweep file's values. If they are `stored` in a run, none of its code is run."""
+        """Validate a sweep file's values. If they were `stored` in a run, no user code runs."""
         file = check(SweepFile, values)
         source = file.data.get("source")
         source = source.lower() if isinstance(source, str) else source
@@ -103,13 +105,13 @@ class Experiment:
                     check_name(variant)
                     entries[variant], models[variant] = entry, replace(plan, name=variant)
         for name in file.baselines:
-            kind_named(name, "baselines")
+            builtin_kind(name, "baselines")
             if name not in models:
                 models[name] = ModelPlan.of(name, {}, file.training, file.search.trials)
-        if "selection" in file.search.model_fields_set:  # the names now say it
+        if "selection" in file.search.model_fields_set:  # the models' names now carry their rules
             others = Search(**file.search.model_dump(exclude={"selection"}, exclude_unset=True))
             file = file.model_copy(update={"models": entries, "search": others})
-        # A file's section stays valid when an override takes away the models that it is for.
+        # Accept the keys of all built-in models, as an override may have removed some models.
         kinds = [type(m.settings) for m in models.values()] + [e.settings for e in MODELS.values()]
         known = dict.fromkeys(key for kind in kinds for key in kind.names())
         for key in file.training:
@@ -125,7 +127,7 @@ class Experiment:
         return Scorer.parse(self.file.search.metric)
 
     def resolved(self) -> dict[str, Any]:
-        """Return a sweep file that spells out everything on which the results depend."""
+        """Return a sweep file with every setting that the results depend on."""
         searches = any(model.trials for model in self.models.values())
         search = self.file.search.model_dump(include={"early_stopping", "seed"}) if searches else {}
         search |= self.file.search.model_dump(include={"metric"}, exclude_defaults=True)
@@ -140,7 +142,12 @@ class Experiment:
 
     def splits(self) -> dict[str, Experiment]:
         """Return an experiment for each held-out place, or if there is one split, `{"": self}`."""
-        return {place: self._split(place) for place in self.source.holdouts()} or {"": self}
+        splits = {}
+        for place in self.source.holdouts():
+            file = self.file.model_copy(update={"data": self.file.data | {"holdout": place}})
+            source = self.source.model_copy(update={"holdout": place})
+            splits[place] = Experiment(file, source, self.models)
+        return splits or {"": self}
 
     def load_data(self) -> Dataset:
         """Load the source, and check that it has the domains that the selection rules need."""
@@ -153,14 +160,10 @@ class Experiment:
                 )
         return dataset
 
-    def _split(self, holdout: str) -> Experiment:
-        file = self.file.model_copy(update={"data": self.file.data | {"holdout": holdout}})
-        return Experiment(file, self.source.model_copy(update={"holdout": holdout}), self.models)
-
     def with_choices(self, chosen: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
         """Return the sweep file as it was given, with searched settings fixed as `chosen`."""
         values = self.file.model_dump(mode="json", exclude_unset=True)
-        own = {name: model.origin() for name, model in self.models.items() if model.origin()}
-        for name, settings in (*chosen.items(), *own.items()):
+        custom = {name: model.origin() for name, model in self.models.items() if model.origin()}
+        for name, settings in (*chosen.items(), *custom.items()):
             values["models"][name] = {**(values["models"].get(name) or {}), **settings}
         return values

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import MISSING, asdict, dataclass, fields, replace
 from functools import cached_property
 from keyword import iskeyword
@@ -17,97 +18,46 @@ from shiftlab.models.catalog import MODELS, Entry, kind_of
 from shiftlab.models.settings import Range, Settings, Space, Training
 from shiftlab.plugins.code import Code
 
-MOST_TRIALS = 100_000
+MAX_TRIALS = 100_000
+Values = dict[str, Any]
+Dimension = Range | list[Any]
+"""One dimension of a search space: the range or the choices of a setting."""
 
 
 class _Budget(BaseModel):
-    trials: int = Field(ge=0, le=MOST_TRIALS)
+    trials: int = Field(ge=0, le=MAX_TRIALS)
 
 
 @dataclass(frozen=True)
 class ModelPlan:
-    """What an experiment does with one model."""
+    """One model of an experiment: its settings, its search space and its number of trials."""
 
     name: str
     kind: str
-    """Its name in the catalogue, or where a run keeps the user's class."""
+    """Its name in the catalogue, or the path of the user's class inside a run."""
     settings: Settings
-    """With searched settings at their starting values. The first trial and `train` use these."""
+    """With searched settings at their initial values. The first trial and `train` use these."""
     space: Space
     trials: int
     code: Code | None = None
-    """Of a user's own model, unless the plan was read from a run."""
+    """The source of a user's model. None if the plan was read from a run."""
 
     @classmethod
     def of(
-        cls,
-        name: str,
-        own: dict[str, Any],
-        shared: dict[str, Any],
-        trials: int,
-        stored: bool = False,
+        cls, name: str, own: Values, shared: Values, trials: int, stored: bool = False
     ) -> ModelPlan:
-        """Resolve a model's `own` entry on top of the `shared` section.
+        """Resolve a model's `own` entry on top of the `shared` section `training`.
 
-        If the entry is `stored` in a run, no code is run to check it.
+        If the entry was `stored` in a run, no user code runs to validate it.
         """
         kind, entry, code = _identify(name, own, stored)
-        if code is None:
-            return cls._resolved(name, kind, entry, None, own, shared, trials)
-        from shiftlab.plugins.guard import as_model_error
-
-        with as_model_error(None, code.file):  # its settings may have methods of their own
-            return cls._resolved(name, kind, entry, code, own, shared, trials)
-
-    @classmethod
-    def _resolved(
-        cls,
-        name: str,
-        kind: str,
-        entry: Entry,
-        code: Code | None,
-        own: dict[str, Any],
-        shared: dict[str, Any],
-        trials: int,
-    ) -> ModelPlan:
-        section, given = f"models.{name}", dict(own)
-        given.pop("model", None)
+        section, given = f"models.{name}", {key: own[key] for key in own if key != "model"}
         trials = check(_Budget, {"trials": given.pop("trials", trials)}, section).trials
-        inherited = {k: v for k, v in shared.items() if k in entry.settings.names()}
-        if "steps" in given:
-            inherited.pop("epochs", None)
         for key, value in entry.implied.items():
             if given.get(key, value) != value:
                 raise ShiftlabError(f"{section}.{key}: {name} always has {key}: {value}")
-        required = [each.name for each in fields(entry.settings) if each.default is MISSING]
-        if required:
-            raise ShiftlabError(
-                f"{section}: the setting {required[0]} needs a default in its class"
-            )
-        check_settings(entry.settings, _fixed(inherited), "training")
-        given = {**inherited, **given, **entry.implied}
-        fixed = _fixed(given)
-        defaults = check_settings(entry.settings, fixed, section)
-
-        usual = dict(defaults.space())
-        if code and isinstance(defaults, Training) and entry.settings.searched is Settings.searched:
-            usual = {"lr": Range(low=defaults.lr / 10, high=defaults.lr * 3, log=True)}
-        space = {
-            key: span if not code else _span(entry.settings, key, _written(span), section)
-            for key, span in usual.items()
-            if key not in given
-        }
-        for key in [key for key in given if key not in fixed]:
-            where = section if key in own else "training"
-            space[key] = _span(entry.settings, key, given[key], where)
-        starts = {key: _start(span, getattr(defaults, key, None)) for key, span in space.items()}
-        settings = check_settings(entry.settings, {**fixed, **starts}, section)
-        for key, value in asdict(settings).items():
-            if type(value) not in (bool, int, float, str, type(None)) or key in ("model", "trials"):
-                raise ShiftlabError(
-                    f"{section}.{key}: a setting must be a number, a word, a flag or None, and "
-                    "cannot be named model or trials"
-                )
+        with _guard(code):  # a user's settings may have methods of their own
+            settings, space = _resolve(entry, given, shared, section, custom=bool(code))
         searched = bool(space and trials)
         return cls(name, kind, settings, space if searched else {}, trials if searched else 0, code)
 
@@ -121,20 +71,21 @@ class ModelPlan:
 
     @property
     def base_name(self) -> str:
-        """Its name without the rule, which it shares with the same model under other rules."""
+        """Its name without the suffix of the selection rule."""
         return self.name.removesuffix(f"-{self.rule.name}")
 
     def origin(self) -> dict[str, str]:
-        """Return the key that names a user's own model, from within a run folder."""
+        """Return the key `model` of a user's model, relative to the run folder, or nothing."""
         return {} if self.kind in MODELS else {"model": self.kind}
 
     def resolved(self) -> dict[str, Any]:
-        """Return an entry that means the same, with nothing left to defaults."""
-        spans = {key: _written(span) for key, span in self.space.items()}
-        return {**self.origin(), **asdict(self.settings), **spans, "trials": self.trials}
+        """Return the model's entry with every default written out."""
+        space = {key: _dump_dimension(dimension) for key, dimension in self.space.items()}
+        return {**self.origin(), **asdict(self.settings), **space, "trials": self.trials}
 
 
-def kind_named(name: str, section: str = "models") -> str:
+def builtin_kind(name: str, section: str = "models") -> str:
+    """Return the built-in model that a name starts with, or raise `ShiftlabError`."""
     kind = kind_of(name)
     if kind is None:
         raise ShiftlabError(f"{section}: {unknown('model', name, MODELS)}. Your own: FILE.py:CLASS")
@@ -149,9 +100,10 @@ def check_name(name: str, section: str = "models") -> None:
         )
 
 
-def _identify(name: str, given: dict[str, Any], stored: bool) -> tuple[str, Entry, Code | None]:
+def _identify(name: str, given: Values, stored: bool) -> tuple[str, Entry, Code | None]:
+    """Return a model's kind, its catalogue entry, and its code if it is a user's."""
     if "model" not in given:
-        entry = MODELS[kind := kind_named(name)]
+        entry = MODELS[kind := builtin_kind(name)]
         number = re.match(r"-(\d+(\.\d+)?)(-|$)", name.removeprefix(kind))
         if number and "risk" in entry.implied:  # as in invariant-3
             entry = replace(entry, implied={**entry.implied, "penalty": float(number[1])})
@@ -162,15 +114,59 @@ def _identify(name: str, given: dict[str, Any], stored: bool) -> tuple[str, Entr
             f"models: {name} is a built-in model. Write NAME: {{model: FILE.py:CLASS}}"
         )
     if stored:
-        return str(given["model"]), Entry("", _stand_in(given)), None
-    from shiftlab.plugins.importing import entry_of
+        return str(given["model"]), Entry("", _stored_settings_class(given)), None
+    from shiftlab.plugins.guard import entry_of
 
     code = Code.read(given["model"])
     return str(code), entry_of(code), code
 
 
-def _stand_in(given: dict[str, Any]) -> type[Settings]:
-    """Return a class for the stored settings of a user's model, whose code has not been run."""
+def _guard(code: Code | None) -> AbstractContextManager[None]:
+    if code is None:
+        return nullcontext()
+    from shiftlab.plugins.guard import as_model_error
+
+    return as_model_error(None, code.file)
+
+
+def _resolve(
+    entry: Entry, own: Values, shared: Values, section: str, custom: bool
+) -> tuple[Settings, Space]:
+    """Return a model's initial settings and its search space."""
+    kind = entry.settings
+    if required := [each.name for each in fields(kind) if each.default is MISSING]:
+        raise ShiftlabError(f"{section}: the setting {required[0]} needs a default in its class")
+    inherited = {key: value for key, value in shared.items() if key in kind.names()}
+    if "steps" in own:
+        inherited.pop("epochs", None)
+    check_settings(kind, _fixed(inherited), "training")
+    given = {**inherited, **own, **entry.implied}
+    fixed = _fixed(given)
+    defaults = check_settings(kind, fixed, section)
+
+    space = dict(defaults.space())
+    if custom and isinstance(defaults, Training) and kind.searched is Settings.searched:
+        space = {"lr": Range(low=defaults.lr / 10, high=defaults.lr * 3, log=True)}
+    space = {
+        key: _parse_dimension(kind, key, _dump_dimension(each), section) if custom else each
+        for key, each in space.items()
+        if key not in given
+    }
+    for key in [key for key in given if key not in fixed]:
+        space[key] = _parse_dimension(kind, key, given[key], section if key in own else "training")
+    initial = {key: _initial(each, getattr(defaults, key, None)) for key, each in space.items()}
+    settings = check_settings(kind, fixed | initial, section)
+    for key, value in asdict(settings).items():
+        if type(value) not in (bool, int, float, str, type(None)) or key in ("model", "trials"):
+            raise ShiftlabError(
+                f"{section}.{key}: a setting must be a number, a word, a flag or None, and "
+                "cannot be named model or trials"
+            )
+    return settings, space
+
+
+def _stored_settings_class(given: Values) -> type[Settings]:
+    """Return a class for the stored settings of a user's model, without running its code."""
     base = Training if given.keys() >= {"steps", "batch", "lr"} else Settings
     own = [key for key in given if key not in (*base.names(), "model", "trials")]
     own = [key for key in own if key.isidentifier() and not (iskeyword(key) or key[0] == "_")]
@@ -178,16 +174,16 @@ def _stand_in(given: dict[str, Any]) -> type[Settings]:
     return type("Stored", (base,), namespace)
 
 
-def _written(span: Range | list[Any]) -> dict[str, Any] | list[Any]:
-    return asdict(span) if isinstance(span, Range) else span
+def _dump_dimension(dimension: Dimension) -> dict[str, Any] | list[Any]:
+    return asdict(dimension) if isinstance(dimension, Range) else dimension
 
 
-def _fixed(values: dict[str, Any]) -> dict[str, Any]:
+def _fixed(values: Values) -> Values:
     return {key: value for key, value in values.items() if not isinstance(value, list | dict)}
 
 
-def _span(settings: type[Settings], key: str, given: Any, section: str) -> Range | list[Any]:
-    """Check choices or a range, and give their values the setting's own type."""
+def _parse_dimension(settings: type[Settings], key: str, given: Any, section: str) -> Dimension:
+    """Validate choices or a range, and convert their values to the setting's type."""
 
     def typed(value: Any) -> Any:
         return getattr(check_settings(settings, {key: value}, section), key)
@@ -195,14 +191,16 @@ def _span(settings: type[Settings], key: str, given: Any, section: str) -> Range
     if key == "preset":
         raise ShiftlabError(f"{section}.preset: cannot be searched. List one model for each preset")
     if isinstance(given, dict):
-        span = check_settings(Range, given, f"{section}.{key}")
-        return replace(span, low=typed(span.low), high=typed(span.high))
+        dimension = check_settings(Range, given, f"{section}.{key}")
+        return replace(dimension, low=typed(dimension.low), high=typed(dimension.high))
     if not given:
         raise ShiftlabError(f"{section}.{key}: the list of choices is empty")
     return list(dict.fromkeys(map(typed, given)))
 
 
-def _start(span: Range | list[Any], default: Any) -> Any:
-    if isinstance(span, Range):
-        return span.low if default is None else min(max(default, span.low), span.high)
-    return default if default in span else span[0]
+def _initial(dimension: Dimension, default: Any) -> Any:
+    """Return the allowed value that is closest to the default, or the first choice."""
+    if isinstance(dimension, Range):
+        low, high = dimension.low, dimension.high
+        return low if default is None else min(max(default, low), high)
+    return default if default in dimension else dimension[0]

@@ -1,4 +1,4 @@
-"""The files that a sweep file names: its data, and models of the user's own."""
+"""The paths in a sweep file: those of its data, and of users' models."""
 
 from __future__ import annotations
 
@@ -14,24 +14,24 @@ from shiftlab.plugins.code import REFERENCE
 
 
 def with_whole_paths(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """Make paths absolute from a folder, and give a model that is a file's class its name."""
+    """Make paths absolute against `folder`, and name each `FILE.py:CLASS` model by its class."""
 
-    def whole(path: Any) -> Any:
+    def absolute(path: Any) -> Any:
         if not isinstance(path, str | os.PathLike):
             return path
         return os.path.abspath(folder / os.path.expanduser(path))
 
     values = dict(values)
     if isinstance(data := values.get("data"), Mapping):
-        values["data"] = with_paths(data, whole)
+        values["data"] = with_paths(data, absolute)
     models = values.get("models")
     if isinstance(models, list | tuple) and all(isinstance(name, str) for name in models):
         models = dict.fromkeys(models)
     if isinstance(models, Mapping):
-        values["models"] = named = _named(models)
+        values["models"] = named = _by_name(models)
         for name, entry in named.items():
             if isinstance(entry, Mapping) and isinstance(entry.get("model"), str):
-                named[name] = {**entry, "model": whole(entry["model"])}
+                named[name] = {**entry, "model": absolute(entry["model"])}
     return values
 
 
@@ -45,26 +45,26 @@ def model_name(text: str) -> str:
     return found["name"].lower() if found else text
 
 
-def with_tables_held(values: dict[str, Any]) -> tuple[dict[str, Any], dict[str, bytes]]:
-    """Turn each DataFrame and array into a file in memory, which the run folder will keep."""
-    held = {}
+def extract_tables(values: dict[str, Any]) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """Replace DataFrames and arrays by paths, and return the Parquet files for those paths."""
+    files = {}
 
-    def hold(given: Any) -> Any:
+    def to_path(given: Any) -> Any:
         if not hasattr(given, "shape"):
             return given
         from shiftlab.envs.readers.formats import as_parquet
 
         content = as_parquet(given)
-        held[name := f"data/{hashlib.sha256(content).hexdigest()[:16]}.parquet"] = content
+        files[name := f"data/{hashlib.sha256(content).hexdigest()[:16]}.parquet"] = content
         return name
 
     data = values.get("data")
     if isinstance(data, dict) and str(data.get("source")).lower() == "files":
-        values = values | {"data": with_paths(data, hold)}
-    return values, held
+        values = values | {"data": with_paths(data, to_path)}
+    return values, files
 
 
-def _named(models: Mapping[Any, Any]) -> dict[Any, Any]:
+def _by_name(models: Mapping[Any, Any]) -> dict[Any, Any]:
     named = {}
     for key, entry in models.items():
         name = model_name(key) if isinstance(key, str) else key
@@ -72,6 +72,6 @@ def _named(models: Mapping[Any, Any]) -> dict[Any, Any]:
             raise ShiftlabError(
                 f"models: two models would be named {name}. Write NAME: {{model: FILE.py:CLASS}}"
             )
-        own = name != key and isinstance(entry, Mapping | None)
-        named[name] = {"model": key, **(entry or {})} if own else entry
+        custom = name != key and isinstance(entry, Mapping | None)
+        named[name] = {"model": key, **(entry or {})} if custom else entry
     return named

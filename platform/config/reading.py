@@ -1,4 +1,4 @@
-"""From YAML text and dotted overrides to plain values."""
+"""Finding and parsing sweep files, and applying dotted overrides."""
 
 from __future__ import annotations
 
@@ -13,20 +13,20 @@ import yaml
 from shiftlab.config.paths import model_name
 from shiftlab.core.errors import ShiftlabError
 
-LARGEST_FILE = 100_000
-DEEPEST = 20
+MAX_FILE_BYTES = 100_000
+MAX_DEPTH = 20
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads `1e-3` as a number, and refuses repeated keys and deep nesting."""
+    """Reads `1e-3` as a number, and rejects duplicate keys and deep nesting."""
 
     depth = 0
 
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         self.depth += 1
-        if self.depth > DEEPEST:
+        if self.depth > MAX_DEPTH:
             raise yaml.MarkedYAMLError(
-                problem=f"nested over {DEEPEST} levels deep", problem_mark=self.get_mark()
+                problem=f"nested over {MAX_DEPTH} levels deep", problem_mark=self.get_mark()
             )
         node = super().compose_node(parent, index)
         self.depth -= 1
@@ -66,9 +66,9 @@ def find_sweep(file: str | Path) -> Path:
     raise ShiftlabError(f"There is no sweep file {file}. Shipped sweeps: {', '.join(shipped)}")
 
 
-def read_yaml(path: Path, largest: int = LARGEST_FILE) -> dict[str, Any]:
-    if path.stat().st_size > largest:
-        raise ShiftlabError(f"{path} is over {largest:,} bytes, too large for a sweep file")
+def read_yaml(path: Path, max_bytes: int = MAX_FILE_BYTES) -> dict[str, Any]:
+    if path.stat().st_size > max_bytes:
+        raise ShiftlabError(f"{path} is over {max_bytes:,} bytes, too large for a sweep file")
     values = _parse(path.read_bytes(), str(path))
     if not isinstance(values, dict):
         raise ShiftlabError(f"{path} must hold keys with values, such as `data:` and `models:`")
@@ -85,7 +85,7 @@ def override(values: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]
     for text in overrides:
         key, equals, value = text.partition("=")
         *parents, last = parts = list(map(model_name, re.split(r"\.(?!py:)", key.strip())))
-        if not equals or not all(parts) or len(parts) > DEEPEST:
+        if not equals or not all(parts) or len(parts) > MAX_DEPTH:
             raise ShiftlabError(f"{text!r} is not an override. Write KEY=VALUE, as in seeds=1")
         section = values
         for name in parents:

@@ -1,4 +1,4 @@
-"""The rules that choose among trials and checkpoints, after DomainBed."""
+"""Model selection rules for trials and checkpoints, following DomainBed."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from pydantic import BeforeValidator, Field
 
 from shiftlab.core.validators import AnyCase, OneOrMore
 
-_SPELLED_OUT = BeforeValidator(lambda rule: "lodo" if rule == "leave-one-domain-out" else rule)
+_LONG_NAME = BeforeValidator(lambda rule: "lodo" if rule == "leave-one-domain-out" else rule)
 RuleNames = Annotated[
-    tuple[Annotated[Literal["mean", "worst", "lodo", "oracle"], _SPELLED_OUT, AnyCase], ...],
+    tuple[Annotated[Literal["mean", "worst", "lodo", "oracle"], _LONG_NAME, AnyCase], ...],
     OneOrMore,
     Field(min_length=1),
 ]
@@ -22,10 +22,12 @@ RuleNames = Annotated[
 
 @dataclass(frozen=True)
 class SelectionRule:
+    """Which scenes a model is validated on, and how the domains' errors are combined."""
+
     name: str
     """A model's name ends with it, unless it is `mean`."""
     description: str
-    takes_worst: bool = False
+    uses_max: bool = False
     leaves_one_out: bool = False
     """Whether a trial trains one model without each domain, and scores it on that domain."""
     is_oracle: bool = False
@@ -41,14 +43,14 @@ class SelectionRule:
         return next((rule for rule in RULES if model.endswith(f"-{rule.name}")), MEAN)
 
     def combine(self, errors: Sequence[float]) -> float:
-        """Turn the errors in several domains into one score. A NaN among them gives NaN."""
+        """Combine the errors in several domains into one score, which is NaN if any is."""
         mean = fmean(errors)
-        return max(errors) if self.takes_worst and not math.isnan(mean) else mean
+        return max(errors) if self.uses_max and not math.isnan(mean) else mean
 
 
 RULES = (
     MEAN := SelectionRule("mean", "the mean over the training domains' validation scenes"),
-    SelectionRule("worst", "the worst training domain's validation scenes", takes_worst=True),
+    SelectionRule("worst", "the worst training domain's validation scenes", uses_max=True),
     SelectionRule("lodo", "leaving out each training domain in turn", leaves_one_out=True),
     SelectionRule("oracle", "the TEST domains, so it is no fair result", is_oracle=True),
 )

@@ -1,4 +1,4 @@
-"""Errors whose message is all that a user needs to see."""
+"""User-facing errors. The command line prints their message without a traceback."""
 
 import reprlib
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ class ShiftlabError(Exception):
 
 
 class DamagedRun(ShiftlabError):
-    """A file of a run folder is not as it was written."""
+    """A file in a run folder is corrupt or was edited."""
 
 
 class ModelError(ShiftlabError):
@@ -18,25 +18,25 @@ class ModelError(ShiftlabError):
 
 
 class DataError(Exception):
-    """Data is missing, malformed or unfit for the request. The message names the cause."""
+    """Data is missing, malformed or unsuitable for the request. The message names the cause."""
 
 
 class MissingData(DataError):
-    """A file that the settings name is not there."""
+    """A data file named in the settings does not exist."""
 
 
 USER_ERRORS = (ShiftlabError, DataError)
 
 
 def brief(value: object) -> str:
-    """Quote a value of any size or depth in a few words."""
-    quoting = reprlib.Repr()
-    quoting.maxlevel = 2
-    return quoting.repr(value)
+    """Return a `repr` of limited length and depth."""
+    formatter = reprlib.Repr()
+    formatter.maxlevel = 2
+    return formatter.repr(value)
 
 
 def unknown(what: str, name: object, valid: Iterable[str]) -> str:
-    """Say that a name is unknown, with the nearest valid one and the others.
+    """Return the error message for an unknown name, with the closest match and the valid names.
 
     >>> unknown("key", "trails", ["seed", "trials"])
     "unknown key 'trails'. Did you mean 'trials'? Valid: seed, trials"

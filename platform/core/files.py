@@ -1,25 +1,30 @@
-"""Writing files whole or not at all, under names that stay names."""
+"""Atomic writes, safe file names, checksums and the cache folder."""
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 from pathlib import Path
 
+BLANK_CHECKSUM = "sha256:" + "0" * 64
+"""A placeholder for a safetensors header. The format itself checks only the tensors' lengths."""
+_CHECKSUM = re.compile(rb"sha256:[0-9a-f]{64}")
+
 
 def write(path: Path, content: str | bytes) -> None:
-    """Write a draft, which takes the place of `path` once it is complete and on disk."""
+    """Write a file atomically: write a temporary file, sync it to disk, and rename it."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.draft")
+    temporary = path.with_name(f".{path.name}.draft")
     try:
-        draft.unlink(missing_ok=True)
-        with draft.open("wb") as file:
+        temporary.unlink(missing_ok=True)
+        with temporary.open("wb") as file:
             file.write(as_bytes(content))
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def as_bytes(content: str | bytes) -> bytes:
@@ -27,14 +32,14 @@ def as_bytes(content: str | bytes) -> bytes:
 
 
 def file_name(text: str) -> str:
-    """Return a single path component that stands for `text` and for no other text.
+    """Escape `text` into a single path component. Different texts give different names.
 
     >>> file_name("alpha=64"), file_name("../x")
     ('alpha=64', '%2E.%2Fx')
     """
 
-    def escape(found: re.Match[str]) -> str:
-        return "".join(f"%{byte:02X}" for byte in found[0].encode(errors="surrogatepass"))
+    def escape(match: re.Match[str]) -> str:
+        return "".join(f"%{byte:02X}" for byte in match[0].encode(errors="surrogatepass"))
 
     return re.sub(r"^[.-]|[^\w.,=+-]", escape, text)
 
@@ -43,3 +48,16 @@ def cache_folder(name: str) -> Path:
     import pooch
 
     return Path(pooch.os_cache("shiftlab")) / name
+
+
+def with_checksum(content: bytes) -> bytes:
+    """Replace `BLANK_CHECKSUM` in a safetensors file by the file's hash."""
+    digest = hashlib.sha256(content).hexdigest()
+    return content.replace(BLANK_CHECKSUM.encode(), f"sha256:{digest}".encode(), 1)
+
+
+def checksum_matches(content: bytes) -> bool:
+    """Return whether a safetensors file matches its checksum. A file without one passes."""
+    found = _CHECKSUM.search(content, 8, 8 + int.from_bytes(content[:8], "little") % 2**32)
+    blank = BLANK_CHECKSUM.encode()
+    return not found or with_checksum(content.replace(found[0], blank, 1)) == content

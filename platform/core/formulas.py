@@ -1,4 +1,4 @@
-"""Text that a spreadsheet would take for a formula gets an apostrophe before it in a CSV file."""
+"""Escaping of CSV cells that a spreadsheet would evaluate as formulas."""
 
 import re
 
@@ -7,7 +7,7 @@ _NUMBER = re.compile(r"[-+]\d+(\.\d*)?")
 
 
 def guarded(text: str) -> str:
-    """Return text that stays text in a spreadsheet.
+    """Put an apostrophe before text that looks like a formula.
 
     >>> guarded("=1+1"), guarded("-1"), guarded("P1")
     ("'=1+1", '-1', 'P1')
@@ -15,5 +15,5 @@ def guarded(text: str) -> str:
     return f"'{text}" if re.match(FORMULA, text) and not _NUMBER.fullmatch(text) else text
 
 
-def unguarded(text: str) -> str:
+def unescape_formula(text: str) -> str:
     return text.removeprefix("'") if re.match(FORMULA, text) else text

@@ -1,4 +1,4 @@
-"""The logger `shiftlab`, through which everything below the command line reports progress."""
+"""The `shiftlab` logger. All layers below the command line report progress through it."""
 
 import logging
 import sys
@@ -32,10 +32,10 @@ log.addHandler(_DefaultHandler())
 
 @contextmanager
 def logging_to(handler: logging.Handler) -> Iterator[None]:
-    """Send all records to this handler alone."""
-    before = log.handlers, log.propagate
+    """Temporarily send all records to this handler only."""
+    previous = log.handlers, log.propagate
     log.handlers, log.propagate = [handler], False
     try:
         yield
     finally:
-        log.handlers, log.propagate = before
+        log.handlers, log.propagate = previous

@@ -1,10 +1,10 @@
-"""Users' names and values as plain text."""
+"""Formatting of user-supplied names and values."""
 
 from collections.abc import Mapping, Sequence
 
 
 def printable(text: str) -> str:
-    r"""Spell out control characters.
+    r"""Escape control characters.
 
     >>> printable("a\x1b[2Jb")
     'a\\x1b[2Jb'
@@ -21,5 +21,5 @@ def format_settings(settings: Mapping[str, object]) -> str:
 
 
 def listed(names: str | Sequence[str]) -> list[str]:
-    """Return one name or several as a list without repeats."""
+    """Return one name or several as a list without duplicates."""
     return [names] if isinstance(names, str) else list(dict.fromkeys(names))

@@ -1,4 +1,4 @@
-"""Pydantic validators that accept settings as people type them."""
+"""Pydantic validators that accept any letter case, and a single value in place of a list."""
 
 from pydantic import BeforeValidator
 

@@ -11,40 +11,42 @@ from pathlib import Path
 
 from safetensors import SafetensorError, deserialize
 
-from shiftlab.core.checksums import is_whole
+from shiftlab.core.files import checksum_matches
 from shiftlab.execution.jobs import Job
 from shiftlab.storage.store import Store
 
-WRITING_SHARE = 0.2
-"""Writing takes at most this share of the driver's time. Jobs wait for the driver."""
-BURST = 1.0
-"""Seconds of writing that may come at once."""
+MAX_WRITE_SHARE = 0.2
+"""The share of the driver's time that writing may take. Jobs wait while the driver writes."""
+WRITE_ALLOWANCE = 1.0
+"""Seconds of writing that are allowed before that limit applies."""
 
 
 class Checkpoints:
-    """They are held in memory, for a lost worker, and written to the run, for a lost driver."""
+    """Keeps checkpoints in memory in case a worker dies, and on disk in case the driver does."""
 
-    def __init__(self, store: Store, tell: Callable[[str], None]) -> None:
-        self._store, self._folder, self._tell = store, store.path / "checkpoints", tell
+    def __init__(self, store: Store, warn: Callable[[str], None]) -> None:
+        self._store, self._folder, self._warn = store, store.path / "checkpoints", warn
         self._latest: dict[Job, bytes] = {}
-        self._paid_off = 0.0
-        """When the time spent on writing will be back within its share."""
+        self._within_share_at = 0.0
+        """The time at which past writes fall back within `MAX_WRITE_SHARE`."""
 
     def keep(self, job: Job, content: bytes) -> None:
+        """Keep a checkpoint, and write it to disk unless recent writes took too long."""
         self._latest[job] = content
-        if self._paid_off - (now := time.monotonic()) < BURST / WRITING_SHARE:
+        if self._within_share_at - (now := time.monotonic()) < WRITE_ALLOWANCE / MAX_WRITE_SHARE:
             self._store.write(self._path(job), content)
-            self._paid_off = max(self._paid_off, now) + (time.monotonic() - now) / WRITING_SHARE
+            cost = (time.monotonic() - now) / MAX_WRITE_SHARE
+            self._within_share_at = max(self._within_share_at, now) + cost
 
     def latest(self, job: Job) -> bytes:
-        """Return the job's checkpoint, or nothing if it has to start from its beginning."""
+        """Return the job's checkpoint, or no bytes if it has to start from scratch."""
         if job in self._latest or not (path := self._path(job)).is_file():
             return self._latest.get(job, b"")
         with suppress(SafetensorError):
             deserialize(content := path.read_bytes())
-            if is_whole(content):
+            if checksum_matches(content):
                 return content
-        self._tell(f"checkpoints/{path.name} is cut short or damaged, so {job} starts again")
+        self._warn(f"checkpoints/{path.name} is cut short or damaged, so {job} starts again")
         self.drop(job)
         return b""
 
@@ -53,11 +55,11 @@ class Checkpoints:
         self._store.remove(self._path(job))
 
     def clear(self) -> None:
-        """Remove what killed commands have left behind."""
+        """Remove the checkpoints that killed commands left behind."""
         for path in list(self._folder.glob("*")):
             self._store.remove(path)
 
     def _path(self, job: Job) -> Path:
-        """A final model gets other settings if the search goes on, so they are part of the name."""
+        """Name the file by the settings too, as a longer search can change a final model's."""
         digest = hashlib.sha256(json.dumps(job.settings, sort_keys=True).encode()).hexdigest()
         return self._folder / f"{job.slug}-{digest[:8]}.safetensors"

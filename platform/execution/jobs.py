@@ -1,4 +1,4 @@
-"""A unit of work, and what it reports. These travel between processes and import no torch."""
+"""Jobs and the events that they report. They are sent between processes, and need no torch."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from shiftlab.metrics.scorer import Scorer
 from shiftlab.plugins.code import Code
 from shiftlab.storage.tables import Row
 
-CHECKS = 10
+VALIDATIONS = 10
 """How often a model is validated during its training."""
 
 
@@ -24,11 +24,11 @@ class Job:
     kind: str = field(compare=False)
     settings: dict[str, Any] = field(compare=False)
     code: Code | None = field(default=None, repr=False, compare=False)
-    """Of a user's own model. It travels with the job, so no worker needs the file."""
+    """The source of a user's model. It is sent with the job, so workers do not need the file."""
     rule: SelectionRule = field(default=MEAN, compare=False)
     scorer: Scorer = field(default=Scorer(), compare=False)
     checkpoint: bytes = field(default=b"", repr=False, compare=False)
-    """Where to go on from. The job then first repeats the checks that it has already reported."""
+    """The state to resume from. A resumed job first reports its earlier validations again."""
 
     def __str__(self) -> str:
         which = f"seed {self.seed}" if self.trial is None else f"trial {self.trial}"
@@ -45,18 +45,19 @@ class Validation:
     """A validation during training."""
 
     share: float
+    """The part of the training that is done, up to 1."""
     loss: float
     score: float
     """The job's metric, combined over domains by its selection rule."""
     seconds: float = 0.0
-    """How long the job has worked, over all its starts."""
+    """The job's running time so far, summed over restarts."""
     checkpoint: bytes = field(default=b"", repr=False, compare=False)
-    """All that the job needs to go on from here. Checks in quick succession have none."""
+    """The state to resume from. Empty if the previous checkpoint was very recent."""
 
 
 @dataclass(frozen=True)
 class Finished:
-    """The end of a job. A trial's has no contents."""
+    """The job has succeeded. For a trial, all fields are empty."""
 
     weights: bytes = b""
     results: list[Row] = field(default_factory=list)
@@ -66,6 +67,8 @@ class Finished:
 
 @dataclass(frozen=True)
 class Failed:
+    """The job has diverged or raised an exception."""
+
     state: Literal["diverged", "failed"]
     cause: str
     details: str = ""
@@ -73,7 +76,7 @@ class Failed:
 
 @dataclass(frozen=True)
 class WorkerLost:
-    """A process of the job has ended, through no error of its code. It may be tried again."""
+    """A process of the job has died without an exception. The job may be retried."""
 
     cause: str
     details: str = ""

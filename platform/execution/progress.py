@@ -1,4 +1,4 @@
-"""Reports how far an experiment has come."""
+"""Progress of an experiment as log lines."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class ProgressLog:
         self.title = f"{experiment.file.name} on {experiment.source.source}, in {run}"
         trained = (model for model in experiment.models.values() if model.trainable)
         self.total = sum(model.trials + experiment.file.seeds for model in trained)
-        """Trainings in the whole run."""
+        """The number of trainings in the run."""
         self.started = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -36,7 +36,7 @@ class ProgressLog:
     def update(self, schedule: Schedule, progress: Progress) -> None:
         if progress.state == "running":
             return
-        job, scores = progress.job, [check.score for check in progress.checks]
+        job, scores = progress.job, [each.score for each in progress.checks]
         scenes = "test" if job.rule.is_oracle else "validation"
         outcome = progress.cause or (f"{scenes} {min(scores):.4f}" if scores else "tested")
         searched = schedule.experiment.models[job.model].space
@@ -47,4 +47,5 @@ class ProgressLog:
 
 
 def clock(seconds: float) -> str:
+    """Format a duration as `MM:SS` or `H:MM:SS`."""
     return str(timedelta(seconds=round(max(seconds, 0)))).removeprefix("0:")

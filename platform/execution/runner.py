@@ -1,34 +1,38 @@
-"""Carries out jobs in this process."""
+"""Running jobs in this process, with checkpoints to resume them from."""
 
 from __future__ import annotations
 
 import copy
+import json
 import math
 import time
 import traceback
-from collections.abc import Generator, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Generator, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import cycle
 from statistics import fmean
+from typing import Any
 
 import torch
+from safetensors.torch import load, save
+from torch import Tensor
 
 from shiftlab.core.devices import default_device, repeatable
 from shiftlab.core.distributed import SINGLE_PROCESS, DistributedContext
 from shiftlab.core.errors import ModelError
+from shiftlab.core.files import BLANK_CHECKSUM, with_checksum
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.scenes import Scenes
 from shiftlab.evaluation.evaluator import Evaluator
 from shiftlab.evaluation.probes import probe
 from shiftlab.evaluation.scoring import score_model
-from shiftlab.execution.jobs import CHECKS, Event, Failed, Finished, Job, Validation
-from shiftlab.execution.training_state import Checkpoint
+from shiftlab.execution.jobs import VALIDATIONS, Event, Failed, Finished, Job, Validation
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS
 from shiftlab.models.forecaster import Shape
 from shiftlab.models.settings import Training
-from shiftlab.plugins.importing import entry_of
+from shiftlab.plugins.guard import entry_of
 from shiftlab.plugins.outputs import check_outputs
 from shiftlab.storage.migrations import state_for
 from shiftlab.storage.tables import Row
@@ -38,8 +42,50 @@ from shiftlab.training.trainer import Trainer
 SECONDS_BETWEEN_CHECKPOINTS = 1.0
 
 
+@dataclass
+class Checkpoint:
+    """A training's state at a validation. It is stored as a safetensors file."""
+
+    validations: list[Validation] = field(default_factory=list)
+    best: dict[str, Tensor] = field(default_factory=dict)
+    """The weights at the best validation."""
+    trainers: list[dict[str, Any]] = field(default_factory=list)
+    """See `Trainer.state`. A leave-one-domain-out trial has one for each domain."""
+
+    def dump(self) -> bytes:
+        rows = [[each.share, each.loss, each.score, each.seconds] for each in self.validations]
+        tree = {"checks": torch.tensor(rows, dtype=torch.float64), "best": self.best}
+        tree |= {"loop": self.trainers[0], "others": dict(enumerate(self.trainers[1:]))}
+        return with_checksum(save(dict(_flatten(tree)), {"checksum": BLANK_CHECKSUM}))
+
+    @classmethod
+    def load(cls, content: bytes, keys: Collection[str]) -> Checkpoint:
+        """Read a checkpoint, and rename its weights to a model's `state_dict` keys."""
+        tree: dict[str, Any] = {"others": {}}
+        for name, tensor in load(content).items():
+            *parents, last = json.loads(name)
+            branch = tree
+            for parent in parents:
+                branch = branch.setdefault(parent, {})
+            branch[last] = tensor
+        trainers = [tree["loop"], *(state for _, state in sorted(tree["others"].items()))]
+        for state in trainers:
+            state["model"] = state_for(keys, state["model"])
+        validations = [Validation(*row) for row in tree["checks"].tolist()]
+        return cls(validations, state_for(keys, tree["best"]), trainers)
+
+
+def _flatten(tree: dict[Any, Any], *path: str) -> Iterator[tuple[str, Tensor]]:
+    """Yield each tensor of nested dictionaries, named by the JSON list of its keys."""
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, *path, key)
+        else:
+            yield json.dumps([*path, key]), value.cpu().contiguous()
+
+
 class JobRunner:
-    """Holds a data set on the device, for one job after another. Each rank has one."""
+    """Runs jobs one after another, and keeps the data set on the device. Each rank has one."""
 
     def __init__(
         self, dataset: Dataset, best_of: int, distributed: DistributedContext = SINGLE_PROCESS
@@ -64,23 +110,20 @@ class JobRunner:
         return Batch.of(self._validation_scenes, self.device)
 
     @cached_property
-    def _oracle(self) -> list[Batch]:
+    def _test(self) -> list[Batch]:
         tests = map(self.dataset.test, self.dataset.test_domains)
         return [Batch.of([each.thinned(self.dataset.validate_on)], self.device) for each in tests]
 
     @cached_property
     def _evaluators(self) -> list[Evaluator]:
-        """This member's run of the test domains."""
-        domains, rank, size = (
-            self.dataset.test_domains,
-            self.distributed.rank,
-            self.distributed.size,
-        )
+        """One for each of this rank's test domains."""
+        domains = self.dataset.test_domains
+        rank, size = self.distributed.rank, self.distributed.size
         own = domains[len(domains) * rank // size : len(domains) * (rank + 1) // size]
         return [Evaluator(self.dataset, d, self.best_of, self.device) for d in own]
 
     def work(self, job: Job) -> Generator[Event, None, None]:
-        """Yield checks, and last a `Finished` or a `Failed`."""
+        """Run a job. Yield its validations, and then `Finished` or `Failed`."""
         try:
             with repeatable(job.seed):
                 yield from self._work(job)
@@ -90,7 +133,7 @@ class JobRunner:
             if isinstance(error.__cause__ or error, FloatingPointError):
                 yield Failed("diverged", str(error))
             else:
-                yield Failed("failed", describe(error), traceback.format_exc())
+                yield Failed("failed", _describe(error), traceback.format_exc())
 
     def _work(self, job: Job) -> Iterator[Event]:
         started = time.monotonic()
@@ -116,12 +159,12 @@ class JobRunner:
             return
 
         own = [evaluator.evaluate(model, job.model, job.seed) for evaluator in self._evaluators]
-        taken = [tables for member in self.distributed.all_gather(own) for tables in member]
+        gathered = [tables for rank in self.distributed.all_gather(own) for tables in rank]
         if self.distributed.rank > 0:
             yield Finished()
             return
-        results = [row for scores, _ in taken for row in scores]
-        influences = [row for _, blocks in taken for row in blocks]
+        results = [row for scores, _ in gathered for row in scores]
+        influences = [row for _, blocks in gathered for row in blocks]
         probes: list[Row] = [
             {"model": job.model, "seed": job.seed, **row}
             for row in probe(model, self._pooled_validation, self.best_of)
@@ -130,7 +173,7 @@ class JobRunner:
 
     def _validate(self, trainers: list[Trainer], job: Job) -> float:
         """Score one model in every domain, or each of several in the domain that it left out."""
-        parts = self._oracle if job.rule.is_oracle else self._validation
+        parts = self._test if job.rule.is_oracle else self._validation
         errors = [
             score_model(trainer.model, part, self.best_of, job.scorer, 0, self.distributed)
             for trainer, part in zip(cycle(trainers), parts)
@@ -140,37 +183,36 @@ class JobRunner:
     def _fit_and_keep_best(
         self, trainers: list[Trainer], job: Job, started: float
     ) -> Iterator[Validation]:
-        """Advance the trainers side by side. The first one's model ends with its best weights."""
+        """Run the trainers in lockstep, then load the best weights into the first one's model."""
         model, state = trainers[0].model, Checkpoint()
         if job.checkpoint:
-            state = Checkpoint.load(job.checkpoint)
-            state.best = state_for(model.state_dict(), state.best)
+            state = Checkpoint.load(job.checkpoint, model.state_dict())
             for trainer, stored in zip(trainers, state.trainers, strict=True):
-                trainer.restore(stored | {"model": state_for(model.state_dict(), stored["model"])})
-            started -= state.checks[-1].seconds
-            yield from state.checks
+                trainer.restore(stored)
+            started -= state.validations[-1].seconds
+            yield from state.validations
         saved = time.monotonic()
-        for stages in zip(*(trainer.run(CHECKS) for trainer in trainers), strict=False):
+        for stages in zip(*(trainer.run(VALIDATIONS) for trainer in trainers), strict=False):
             share, loss = stages[0].share, fmean(stage.loss for stage in stages)
             error = self._validate(trainers, job)
             if not math.isfinite(loss + error):
                 raise FloatingPointError(
                     f"at {share:.0%} the loss is {loss:.3g} and the score {error:.3g}"
                 )
-            if all(error < check.score for check in state.checks):
+            if all(error < earlier.score for earlier in state.validations):
                 state.best = {name: value.clone() for name, value in model.state_dict().items()}
             now = time.monotonic()
-            state.checks.append(check := Validation(share, loss, error, now - started))
+            state.validations.append(validation := Validation(share, loss, error, now - started))
             needed = self.distributed.rank == 0 and (share < 1 or job.trial is None)
             if needed and now - saved >= SECONDS_BETWEEN_CHECKPOINTS:
                 saved, state.trainers = now, [trainer.state() for trainer in trainers]
-                check = replace(check, checkpoint=state.dump())
-            yield check
+                validation = replace(validation, checkpoint=state.dump())
+            yield validation
         model.load_state_dict(state.best)
 
 
-def describe(error: Exception) -> str:
-    """Name an error in one line. On a CPU, torch runs out of memory with a `RuntimeError`."""
+def _describe(error: Exception) -> str:
+    """Describe an error in one line. On a CPU, torch reports lack of memory as `RuntimeError`."""
     cause, first = error.__cause__ or error, str(error).strip().partition("\n")[0]
     if isinstance(cause, MemoryError | torch.OutOfMemoryError) or "CPUAllocator" in str(error):
         return f"ran out of memory: {first}".removesuffix(": ")

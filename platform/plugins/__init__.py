@@ -1,1 +1,1 @@
-"""Users' own models: their code, and when it may run."""
+"""Users' own models: storing their code, loading it, and checking its outputs."""

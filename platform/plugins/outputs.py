@@ -19,53 +19,52 @@ class BrokenContract(AssertionError):
 
 
 def check_outputs(model: Forecaster, batch: Batch, k: int = 2) -> None:
-    """Check the types and shapes of what a model returns."""
+    """Raise `BrokenContract` if a model's loss or forecasts have the wrong type or shape."""
     agents, steps = batch.future.shape[:2]
     with repeatable(), torch.no_grad():
         if isinstance(model.settings, Training):
             _check_loss(model, batch)
         for sampler in SAMPLERS:
             result = getattr(model, sampler)(batch.past, k)
-            fault = wrong_forecast(f"The result of {sampler}", result, k, agents, steps)
-            expect(not fault, fault)
+            message = forecast_error(f"The result of {sampler}", result, k, agents, steps)
+            expect(not message, message)
 
 
 def _check_loss(model: Forecaster, batch: Batch) -> None:
+    def expect_shape(what: str, found: object, **sizes: int) -> None:
+        message = _shape_error(what, found, **sizes)
+        expect(not message, message)
+
     (agents, steps), loss = batch.future.shape[:2], model.loss(batch)
     expect(isinstance(loss, Loss), f"loss returned a {type(loss).__name__}, not a Loss")
-    _expect_shape("Loss.per_scene", loss.per_scene, scenes=len(batch))
+    expect_shape("Loss.per_scene", loss.per_scene, scenes=len(batch))
     for name in model.adversaries():
-        _expect_shape(f"Loss.adversaries[{name!r}]", loss.adversaries.get(name), scenes=len(batch))
+        expect_shape(f"Loss.adversaries[{name!r}]", loss.adversaries.get(name), scenes=len(batch))
     if loss.forecasts is not None:
-        _expect_shape("Loss.target", loss.target, agents=agents, steps=steps, xy=2)
-        _expect_shape(
-            "Loss.forecasts[:, 0]", loss.forecasts[:, 0], agents=agents, steps=steps, xy=2
-        )
+        expect_shape("Loss.target", loss.target, agents=agents, steps=steps, xy=2)
+        expect_shape("Loss.forecasts[:, 0]", loss.forecasts[:, 0], agents=agents, steps=steps, xy=2)
 
 
-def expect(holds: bool | Tensor, otherwise: str) -> None:
-    if not holds:
-        raise BrokenContract(otherwise)
+def expect(condition: bool | Tensor, message: str) -> None:
+    if not condition:
+        raise BrokenContract(message)
 
 
-def _expect_shape(what: str, found: object, **sizes: int) -> None:
-    if fault := _wrong_shape(what, found, **sizes):
-        raise BrokenContract(fault)
-
-
-def wrong_forecast(what: str, result: Forecast | Tensor, k: int, agents: int, steps: int) -> str:
-    """Say what is wrong with the shapes of a result of `sample` or `diverse`, if anything."""
+def forecast_error(what: str, result: Forecast | Tensor, k: int, agents: int, steps: int) -> str:
+    """Describe the first wrong shape in a result of `sample` or `diverse`, or return ""."""
     found, points = Forecast.of(result), {"k": k, "agents": agents, "steps": steps, "xy": 2}
-    faults = [_wrong_shape(what, found.paths, **points)]
+    messages = [_shape_error(what, found.paths, **points)]
     if found.probabilities is not None:
-        faults += [_wrong_shape(f"{what}: probabilities", found.probabilities, k=k, agents=agents)]
+        messages += [
+            _shape_error(f"{what}: probabilities", found.probabilities, k=k, agents=agents)
+        ]
     if found.scales is not None:
-        faults += [_wrong_shape(f"{what}: scales", found.scales, **points)]
-    return next(filter(None, faults), "")
+        messages += [_shape_error(f"{what}: scales", found.scales, **points)]
+    return next(filter(None, messages), "")
 
 
-def _wrong_shape(what: str, found: object, **sizes: int) -> str:
-    """Say how a result differs from a tensor of these sizes, if it does."""
+def _shape_error(what: str, found: object, **sizes: int) -> str:
+    """Describe how `found` differs from a tensor of these sizes, or return ""."""
     shape = list(found.shape) if isinstance(found, Tensor) else f"a {type(found).__name__}"
     if shape == (wanted := list(sizes.values())):
         return ""

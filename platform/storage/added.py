@@ -16,8 +16,7 @@ from shiftlab.envs.sources.files import Files
 from shiftlab.envs.tracks.overlap import Fingerprint, nearly_same
 from shiftlab.envs.tracks.timeline import Timeline
 from shiftlab.storage import migrations
-from shiftlab.storage.fingerprints import FINGERPRINT, load_fingerprint
-from shiftlab.storage.manifest import truth_of
+from shiftlab.storage.fingerprints import FINGERPRINT, futures_digest, load_fingerprint
 from shiftlab.storage.run import Run
 
 if TYPE_CHECKING:
@@ -26,130 +25,138 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class AddedDomain:
+    """A file that is read as a new test domain of a run."""
+
     name: str
     dataset: Dataset
-    """With the file as its one test place, and no training scenes."""
+    """Has the file as its only test place, and no training scenes."""
     facts: dict[str, Any]
+    """Its entry in `added.json`."""
 
     @classmethod
     def of(cls, run: Run, data: Data, read: Mapping[str, Any] | None) -> AddedDomain:
-        """Name the domain after the file. A name that stands for other scenes gets a number."""
-        from shiftlab.storage.reader import tables_in
+        """Read the data and name the domain after the file, with a number if that is taken."""
+        from shiftlab.storage.reader import as_tables
 
         reader = run.reader()
         recordings = reader.read(data, read)
-        paths = [str(each) for each in tables_in(data) if isinstance(each, str | Path)]
+        paths = [str(each) for each in as_tables(data) if isinstance(each, str | Path)]
         origin = paths[0] if paths else recordings[0].name
         stem = Path(origin).stem.strip(" *?")[:50] * bool(paths) or "data"
         splits = reader.files.added(stem, recordings, reader.standard)
         scenes, (timeline,) = splits.test[stem], splits.maker.recorded[stem].timelines
         trained = load_fingerprint(run.path / FINGERPRINT) or migrations.training_fingerprint(run)
-        own = trained and Fingerprint.of([timeline], trained.cell)
-        seen = bool(trained and own and trained.overlaps(own))
-        seen = seen or migrations.has_old_marks(run, [each.tracks for each in recordings])
-        facts: dict[str, Any] = {"digest": scenes.digest(), "truth": truth_of(scenes), "seen": seen}
-        facts |= {"file": origin, "scenes": len(scenes), "agents": scenes.agents}
-        facts["paths"] = [os.path.abspath(os.path.expanduser(path)) for path in paths]
-        facts["where"] = str((read or {}).get("where", ""))
-        if own and not reader.files.features:  # other features make another domain
-            facts["sketch"] = own.sketch()
+        fingerprint = trained and Fingerprint.of([timeline], trained.cell)
+        seen = bool(trained and fingerprint and trained.overlaps(fingerprint))
+        seen = seen or migrations.matches_legacy_hashes(run, [each.tracks for each in recordings])
+        entry: dict[str, Any] = {
+            "digest": scenes.digest(),
+            "truth": futures_digest(scenes),
+            "seen": seen,
+            "file": origin,
+            "scenes": len(scenes),
+            "agents": scenes.agents,
+            "paths": [os.path.abspath(os.path.expanduser(path)) for path in paths],
+            "where": str((read or {}).get("where", "")),
+        }
+        if fingerprint and not reader.files.features:  # equal tracks may differ in their features
+            entry["sketch"] = fingerprint.sketch()
         name, earlier = _free_name(run, stem + "-seen" * seen, scenes)
-        if original := next((n for n in earlier if _is_version_of(run, n, facts, timeline)), None):
-            facts["version_of"] = original
+        if original := next((n for n in earlier if _is_version_of(run, n, entry, timeline)), None):
+            entry["version_of"] = original
         if name != stem:
             splits = reader.files.added(name, recordings, reader.standard)
-        return cls(name, reader.files.shifted(splits), facts)
+        return cls(name, reader.files.shifted(splits), entry)
 
-    def beside(self, own: Dataset) -> Dataset:
+    def beside(self, run_data: Dataset) -> Dataset:
         """Return the dataset with a run's training domains."""
-        return replace(self.dataset, train=own.train, validation=own.validation)
+        return replace(self.dataset, train=run_data.train, validation=run_data.validation)
 
     def is_same_as(self, run: Run, place: str) -> bool:
-        """Tell whether the run knows these scenes under another name."""
-        digest = digests_in(run).get(place, "")
+        """Return whether the run's domain `place` has exactly these scenes."""
+        digest = _digests(run).get(place, "")
         return migrations.same_scenes(run, digest, self.dataset.splits.test[self.name])
 
     def is_version_of(self, run: Run, place: str) -> bool:
-        """Tell whether that place is this file as it was at another time."""
+        """Return whether `place` is another version of this file."""
         return str(self.facts.get("version_of", self.name)) == original_of(run, place)
 
     def record(self, run: Run, adapted: bool = False) -> None:
-        """Note the file as the latest. The caller holds the run's lock."""
-        known = dict(run.added)
+        """Store the file as the latest entry of `added.json`. The caller holds the lock."""
+        entries = dict(run.added)
         if f"test/{self.name}" in run.manifest["data"]:
-            if adapted:  # so no later version of it is the latest any more
-                for name, facts in known.items():
-                    if facts.get("version_of") == self.name:
-                        known[name] = facts | {"adapted": 0}
+            if adapted:  # the sweep's own file is now the version that was adapted on last
+                for name, entry in entries.items():
+                    if entry.get("version_of") == self.name:
+                        entries[name] = entry | {"adapted": 0}
         else:
-            turn = 1 + max((facts.get("adapted", 0) for facts in known.values()), default=0)
-            before = known.pop(self.name, {})
-            known[self.name] = before | self.facts | ({"adapted": turn} if adapted else {})
-        if known:
-            run.write_added(known)
+            order = 1 + max((entry.get("adapted", 0) for entry in entries.values()), default=0)
+            before = entries.pop(self.name, {})
+            entries[self.name] = before | self.facts | ({"adapted": order} if adapted else {})
+        if entries:
+            run.write_added(entries)
 
 
 def original_of(run: Run, place: str) -> str:
-    """Return the name that a file had when the run first met it."""
+    """Return the name of the first version of a file."""
     return str(run.added.get(place, {}).get("version_of", place))
 
 
 def latest_adapted(run: Run, domain: str) -> str:
-    """A file's first name stands for the version of it that was last adapted on."""
+    """Replace a file's name in `domain` by that of its version that was adapted on last."""
     place = domain if domain in run.added else Domain.place_in(domain)
-    turns = {
-        name: facts["adapted"]
-        for name, facts in run.added.items()
-        if original_of(run, name) == place and facts.get("adapted")
+    orders = {
+        name: entry["adapted"]
+        for name, entry in run.added.items()
+        if original_of(run, name) == place and entry.get("adapted")
     }
-    return domain.replace(place, max(turns, key=turns.__getitem__, default=place), 1)
+    return domain.replace(place, max(orders, key=orders.__getitem__, default=place), 1)
 
 
 def repeated_places(run: Run) -> set[str]:
-    """Return the places that are another one again, or an earlier version of a file."""
-    digests, latest = digests_in(run), {original_of(run, name): name for name in run.added}
-    latest |= {name: name for name in digests if name not in run.added}  # the sweep's own stay
-    sketches = run.manifest.get("sketches", {}) | {
-        n: f.get("sketch", ()) for n, f in run.added.items()
-    }
-    firsts: dict[str, str] = {}
+    """Return the places that duplicate another one, or are an outdated version of a file."""
+    digests, latest = _digests(run), {original_of(run, name): name for name in run.added}
+    latest |= {name: name for name in digests if name not in run.added}  # keep the sweep's own
+    sketches = {name: entry.get("sketch", ()) for name, entry in run.added.items()}
+    sketches = run.manifest.get("sketches", {}) | sketches
+    kept: dict[str, str] = {}
     for name, digest in digests.items():
-        others = (sketches.get(first, ()) for first in firsts.values())
-        again = name in run.added and any(nearly_same(sketches[name], each) for each in others)
-        if latest[original_of(run, name)] == name and not again:
-            firsts.setdefault(digest, name)
-    return digests.keys() - set(firsts.values())
+        others = (sketches.get(other, ()) for other in kept.values())
+        similar = name in run.added and any(nearly_same(sketches[name], each) for each in others)
+        if latest[original_of(run, name)] == name and not similar:
+            kept.setdefault(digest, name)
+    return digests.keys() - set(kept.values())
 
 
-def digests_in(run: Run) -> dict[str, str]:
+def _digests(run: Run) -> dict[str, str]:
     """Return the hash of each test place and each added file."""
     parts = ((*key.split("/", 1), digest) for key, digest in run.manifest["data"].items())
-    own = {name: digest for part, name, digest in parts if part == "test"}
-    return own | {name: facts["digest"] for name, facts in run.added.items()}
+    tests = {name: digest for part, name, digest in parts if part == "test"}
+    return tests | {name: entry["digest"] for name, entry in run.added.items()}
 
 
 def _free_name(run: Run, stem: str, scenes: Scenes) -> tuple[str, list[str]]:
-    """Also return the names that were passed over."""
-    known = digests_in(run)
-    others = [*(name + LATE for name in known), *run.manifest["test_domains"]]
-    taken, passed = dict.fromkeys(others, "") | known, []
+    """Return the first name that is free or has these scenes, and the names skipped before it."""
+    digests = _digests(run)
+    others = [*(name + LATE for name in digests), *run.manifest["test_domains"]]
+    taken, skipped = dict.fromkeys(others, "") | digests, []
     for name in (stem if number == 1 else f"{stem}-{number}" for number in count(1)):
         if name not in taken or migrations.same_scenes(run, taken[name], scenes):
             break
-        passed.append(name)
-    return name, passed
+        skipped.append(name)
+    return name, skipped
 
 
-def _is_version_of(run: Run, name: str, facts: dict[str, Any], timeline: Timeline) -> bool:
-    """It is if it has that one's path and filter, or tracks that were adapted on there."""
+def _is_version_of(run: Run, name: str, entry: dict[str, Any], timeline: Timeline) -> bool:
+    """Return whether a file has the filter of `name`, and its paths or its adaptation tracks."""
     source, earlier = run.experiment.source, run.added.get(name, {})
     paths = earlier.get("paths", [])
     if isinstance(source, Files) and name in source.test:
         paths = list(source.test[name].path)
-    if earlier.get("where", "") != facts["where"]:
+    if earlier.get("where", "") != entry["where"]:
         return False
     moved = list(map(run.find, paths))
-    if paths and facts["paths"] in (paths, moved):
+    if paths and entry["paths"] in (paths, moved):
         return True
-    tuned_on = load_fingerprint(run.tuning_path(name))
-    return tuned_on is not None and tuned_on.found_in([timeline])
+    adapted_on = load_fingerprint(run.tuning_path(name))
+    return adapted_on is not None and adapted_on.found_in([timeline])

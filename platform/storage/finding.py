@@ -1,4 +1,4 @@
-"""Which folder a command uses when it is given none."""
+"""Choosing the run folder when a command is given none."""
 
 from __future__ import annotations
 
@@ -18,35 +18,35 @@ LATEST = RUNS / ".latest"
 
 
 def folder_for(experiment: Experiment, out: str | Path | None) -> Run:
-    """Return `out`, or the first of `runs/NAME`, `runs/NAME-2`, ... that suits the experiment.
+    """Return `out`, or the first of `runs/NAME`, `runs/NAME-2`, ... that the experiment can use.
 
-    `$SHIFTLAB_RUNS`, a folder or an `s3://` URI, takes the place of `runs`.
+    `$SHIFTLAB_RUNS`, a folder or an `s3://` URI, replaces `runs`.
     """
     if out is not None:
         run = Run(out)
         run.check_free_for(experiment)
         return run
     parent = os.environ.get("SHIFTLAB_RUNS") or str(RUNS)
-    first, numbers = f"{parent.rstrip('/')}/{file_name(experiment.file.name)}", count(2)
-    run = Run(first)
+    first = f"{parent.rstrip('/')}/{file_name(experiment.file.name)}"
+    run, numbers = Run(first), count(2)
     while True:
         try:
             run.check_free_for(experiment)
+            return run
         except DamagedRun:
             raise
         except ShiftlabError:
             run = Run(f"{first}-{next(numbers)}")
-        else:
-            return run
 
 
 def remember(run: Run) -> None:
-    """Note the run as the latest one that was started from this directory."""
+    """Record the run as the latest one started from this directory."""
     with suppress(OSError):  # with --out, the working directory may be read-only
         write(LATEST, os.fsencode(str(run)))
 
 
 def latest_run(trust_code: bool = False) -> Run | None:
+    """Return the run last started from this directory, or else the newest in `runs/`."""
     if LATEST.is_file() and (run := Run(os.fsdecode(LATEST.read_bytes()), trust_code)).exists():
         return run
     manifests = sorted(RUNS.glob(f"*/{MANIFEST}"), key=lambda path: path.stat().st_mtime)

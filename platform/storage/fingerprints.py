@@ -1,22 +1,79 @@
-"""Fingerprints of the tracks that a run's models were trained or adapted on, as files."""
+"""What a run records about its data, so that later commands work without loading it."""
 
 from __future__ import annotations
 
+import hashlib
 import io
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
 
 from shiftlab.core.errors import DamagedRun
-from shiftlab.envs.tracks.overlap import Fingerprint
+from shiftlab.envs.dataset import Dataset
+from shiftlab.envs.scenes import Scenes
+from shiftlab.envs.tracks.known import Known
+from shiftlab.envs.tracks.overlap import MOST_MARKS, Fingerprint
+from shiftlab.envs.tracks.timeline import Timeline
 
 FINGERPRINT = "fingerprint.npz"
 
 
-def dump_fingerprint(found: Fingerprint) -> bytes:
-    np.savez(sink := io.BytesIO(), marks=found.marks, cell=found.cell, limit=np.uint64(found.limit))
-    return sink.getvalue()
+PACE_AGENTS = 10_000
+"""The mean step length (`pace`) is estimated from this many agents in each domain."""
+SCENES_VERSION = 2
+"""Incremented whenever the same files and settings may give different scenes."""
+
+
+def data_metadata(dataset: Dataset, summary: Known) -> dict[str, Any]:
+    """Return the manifest's entries about the data."""
+    example = next(iter(dataset.train.values()))
+    moves = [
+        np.diff(each.thinned(PACE_AGENTS).positions, axis=1) for each in dataset.train.values()
+    ]
+    return {
+        "unit": example.unit,
+        "channels": example.channels,
+        "test_domains": [str(domain) for domain in dataset.test_domains],
+        "left_out": dataset.splits.left_out,
+        "data": dataset.digests(),
+        "truths": {name: futures_digest(scenes) for name, scenes in dataset.splits.test.items()},
+        "sizes": {
+            part: {name: [len(scenes), scenes.agents] for name, scenes in domains.items()}
+            for part, domains in dataset.parts().items()
+        },
+        "pace": float(np.linalg.norm(np.concatenate(moves), axis=-1).mean()),
+        "ends": dataset.splits.ends,
+        "step": example.step if dataset.splits.timed else None,
+        "unit_assumed": dataset.splits.unit_assumed,
+        "degrees": dataset.splits.degrees,
+        "magnitude": asdict(summary.magnitude),
+        "sketches": {
+            name: Fingerprint.of(each.timelines, summary.fingerprint.cell).sketch()
+            for name, each in dataset.splits.maker.recorded.items()
+        },
+    }
+
+
+def summary_of(dataset: Dataset) -> Known:
+    """Summarise the training tracks. For simulated data, a subsample of the scenes is used."""
+    parts = [*dataset.splits.train.values(), *dataset.splits.validation.values()]
+    agents = MOST_MARKS // len(parts) // (parts[0].observe + parts[0].predict) + 1
+    return dataset.splits.known or Known.of([Timeline.of_scenes(p.thinned(agents)) for p in parts])
+
+
+def futures_digest(scenes: Scenes) -> str:
+    """Return a hash of the futures. Scores are comparable if this hash is equal."""
+    futures = np.ascontiguousarray(scenes.positions[:, scenes.observe :])
+    return hashlib.sha256(futures.tobytes() + scenes.sizes.tobytes()).hexdigest()
+
+
+def dump_fingerprint(fingerprint: Fingerprint) -> bytes:
+    buffer, limit = io.BytesIO(), np.uint64(fingerprint.limit)
+    np.savez(buffer, marks=fingerprint.marks, cell=fingerprint.cell, limit=limit)
+    return buffer.getvalue()
 
 
 def load_fingerprint(path: Path) -> Fingerprint | None:

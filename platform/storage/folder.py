@@ -14,11 +14,7 @@ from shiftlab.core.errors import DamagedRun, DataError, ShiftlabError
 from shiftlab.core.files import file_name
 from shiftlab.envs.readers.places import files_at
 from shiftlab.storage.fingerprints import FINGERPRINT
-from shiftlab.storage.settings import (
-    SETTINGS,
-    as_yaml,
-    read_settings,
-)
+from shiftlab.storage.settings import SETTINGS, as_yaml, read_settings, without_paths
 from shiftlab.storage.store import MANIFEST, Store
 from shiftlab.storage.tables import ResultTable
 
@@ -27,26 +23,28 @@ ADDED = "added.json"
 
 
 class RunFolder:
-    """The files of one experiment. All paths inside it are relative, so it can be moved."""
+    """The files of one experiment. Paths inside it are relative, so the folder can be moved."""
 
     def __init__(self, location: str | Path, trust_code: bool = False) -> None:
         self.trust_code = trust_code
-        """Whether the user has asked to run the code of its own models, whoever wrote it."""
+        """Whether the user allows running the model code in the folder, whoever wrote it."""
         self.store = store = open_store(location)
         self.path, self.location = store.path, store.location
         self.outdated: set[str] = set()
-        """The added files whose scores are known to be old, and "" for its own data."""
-        table, named = partial(ResultTable, store), self.domain_name
-        self.results = table("results.csv", ("model", "seed", "domain", "metric"), named)
+        """Added domains whose scenes have changed since they were scored. "" is the run's data."""
+        table, rename = partial(ResultTable, store), self.domain_name
+        self.results = table("results.csv", ("model", "seed", "domain", "metric"), rename)
         self.probes = table("probes.csv", ("model", "seed", "input", "name", "metric"))
-        self.influences = table("influences.csv", ("model", "seed", "domain", "block"), named)
+        self.influences = table("influences.csv", ("model", "seed", "domain", "block"), rename)
         self.curves = table("curves.csv", ("model", "seed", "percent", "metric"))
         self.adaptation = table(
-            "adaptation.csv", ("model", "seed", "domain", "method", "shots", "metric"), named
+            "adaptation.csv", ("model", "seed", "domain", "method", "shots", "metric"), rename
         )
 
     def __str__(self) -> str:
-        return self.store.short_location
+        """Return the location, relative to the working directory if it is inside it."""
+        path, here = Path(self.location), Path.cwd()
+        return str(path.relative_to(here)) if path.is_relative_to(here) else self.location
 
     def exists(self) -> bool:
         return (self.path / MANIFEST).is_file()
@@ -72,35 +70,38 @@ class RunFolder:
 
     @cached_property
     def added(self) -> dict[str, dict[str, Any]]:
-        """What is known of each file that was added as a domain, the latest last."""
+        """The metadata of each file that was added as a domain, oldest first."""
         return read_json(self.path / ADDED) if (self.path / ADDED).is_file() else {}
 
     def domain_name(self, stored: str) -> str:
-        """Return the name under which a stored domain's scores are read."""
+        """Return the name that a stored domain gets when a table is read. `Run` overrides it."""
         return stored
 
     def find(self, path: str) -> str:
-        """Return where a file that the run names is now. It may have moved along with the run."""
+        """Return the current absolute path of a data file, which may have moved with the run."""
         if os.path.isabs(path) and (made_in := self.manifest.get("folder")):
             with suppress(ValueError, DataError):
-                moved = self._whole(os.path.relpath(path, made_in))
+                moved = self._absolute(os.path.relpath(path, made_in))
                 if os.path.exists(moved) or files_at(moved):
                     return moved
-        return self._whole(path)
+        return self._absolute(path)
 
-    def write_yaml(self, name: str, values: dict[str, Any]) -> None:
-        self.store.write(self.path / name, as_yaml(values))
+    def write_settings(self, settings: dict[str, Any], manifest: dict[str, Any]) -> None:
+        """Write `settings.yaml`, then the manifest, which marks the folder as a run."""
+        self.store.write(self.path / SETTINGS, as_yaml(settings))
+        self.write_manifest(manifest | {"settings": without_paths(settings)})
+        self._invalidate("experiment")
 
     def write_manifest(self, values: dict[str, Any]) -> None:
         self.store.write(self.path / MANIFEST, json.dumps(values, indent=2))
-        vars(self).pop("manifest", None)
+        self._invalidate("manifest")
 
     def write_added(self, values: dict[str, dict[str, Any]]) -> None:
         self.store.write(self.path / ADDED, json.dumps(values, indent=2))
-        vars(self).pop("added", None)
+        self._invalidate("added")
 
     def shown(self, path: Path) -> str:
-        """Return the name by which a user finds one of the run's files."""
+        """Return the path of one of the run's files as it is shown to the user."""
         return f"{self}/{path.relative_to(self.path).as_posix()}"
 
     def model_path(self, model: str, seed: int) -> Path:
@@ -111,7 +112,7 @@ class RunFolder:
         return folder / f"seed-{seed}-shots-{shots}.safetensors"
 
     def tuning_path(self, domain: str) -> Path:
-        """Where the fingerprint of the tracks that were adapted on lies."""
+        """Return the path of the fingerprint of the tracks used to adapt to a domain."""
         return self.path / "adapted" / file_name(domain) / FINGERPRINT
 
     def trained(self) -> dict[str, list[int]]:
@@ -128,7 +129,12 @@ class RunFolder:
         }
         return {name: done for name, done in seeds.items() if done}
 
-    def _whole(self, path: str) -> str:
+    def _invalidate(self, *properties: str) -> None:
+        """Clear cached properties, so that their files are read again."""
+        for name in properties:
+            vars(self).pop(name, None)
+
+    def _absolute(self, path: str) -> str:
         return os.path.abspath(self.path / path)
 
 
@@ -143,7 +149,7 @@ def open_store(location: str | Path) -> Store:
     """Return the store at a path or an `s3://` URI."""
     scheme, is_uri, _ = str(location).partition("://")
     if is_uri and scheme.lower() == "s3":
-        from shiftlab.storage.bucket import BucketStore
+        from shiftlab.storage.lease import BucketStore
 
         return BucketStore(str(location))
     if is_uri or str(location).lower().startswith("s3:/"):

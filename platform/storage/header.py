@@ -14,21 +14,16 @@ from shiftlab.core.errors import DamagedRun, ModelError, ShiftlabError
 from shiftlab.models.forecaster import Shape
 
 
-def stored_shape(path: Path) -> Shape:
-    with reading_weights(path):
-        shape: Shape = read_header(path)["shape"]
-    return shape
-
-
 def read_header(path: Path) -> dict[str, Any]:
-    with safe_open(path, "pt") as file:
+    with reading_weights(path), safe_open(path, "pt") as file:
         header: dict[str, Any] = json.loads((file.metadata() or {})["shiftlab"])
-    channels = tuple(header["shape"]["channels"])
-    return header | {"shape": Shape(**header["shape"] | {"channels": channels})}
+        channels = tuple(header["shape"]["channels"])
+        return header | {"shape": Shape(**header["shape"] | {"channels": channels})}
 
 
 @contextmanager
 def reading_weights(path: Path) -> Iterator[None]:
+    """Report errors from reading a weights file as `DamagedRun`."""
     try:
         yield
     except ModelError:

@@ -1,14 +1,14 @@
-"""How stored runs differ from what today's code uses. No other module knows that.
+"""Compatibility with runs and weights of earlier releases. All of it is in this module.
 
-Runs from before 0.6.0 lack some facts about their data, and their scenes may not be today's:
-resampling let later samples into the past, files kept their own rates, and some units went unread.
-Scores on scenes that have changed get `OLD` after their domain's name, and so never meet new ones.
+Runs from before 0.6.0 lack some metadata, and their files may give different scenes today:
+resampling leaked later samples into the history, files kept their own rates, and some units were
+ignored. Where scenes changed, the domain gets the suffix `OLD`, so old and new scores never mix.
 """
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -24,8 +24,8 @@ from shiftlab.envs.tracks.known import Known
 from shiftlab.envs.tracks.magnitude import Magnitude
 from shiftlab.envs.tracks.overlap import Fingerprint, mixed
 from shiftlab.envs.tracks.tracks import Tracks
+from shiftlab.storage.fingerprints import SCENES_VERSION, summary_of
 from shiftlab.storage.folder import RunFolder
-from shiftlab.storage.manifest import SCENES_VERSION, known_of
 from shiftlab.storage.settings import differences
 
 if TYPE_CHECKING:
@@ -47,18 +47,20 @@ def stored_key(key: str) -> str:
     return ".".join(STORED_NAMES.get(part, part) for part in key.split("."))
 
 
-def state_for(keys: Iterable[str], stored: Mapping[str, T]) -> dict[str, T]:
-    """Return stored tensors under the keys that a model has for them."""
-    current = {stored_key(key): key for key in keys if key not in stored}
-    return {current.get(name, name): tensor for name, tensor in stored.items()}
+def state_for(keys: Collection[str], stored: Mapping[str, T]) -> dict[str, T]:
+    """Rename stored tensors to a model's `state_dict` keys, where they differ by `STORED_NAMES`."""
+    current = {stored_key(key): key for key in keys} | {key: key for key in keys}
+    # A user's model stores its own attributes as they are, also around a built-in layer.
+    return {current.get(k) or current.get(stored_key(k), k): tensor for k, tensor in stored.items()}
 
 
 def is_old(run: RunFolder) -> bool:
+    """Return whether the run is from before 0.6.0 and has not been upgraded."""
     return bool(run.manifest.get("scenes_version", 1) < SCENES_VERSION)
 
 
-def lacks_facts(run: RunFolder) -> bool:
-    """Tell whether it was made before 0.6.0. Unlike `is_old`, this still holds after `upgrade`."""
+def lacks_metadata(run: RunFolder) -> bool:
+    """Return whether the run is from before 0.6.0, upgraded or not."""
     return "step" not in run.manifest
 
 
@@ -66,31 +68,31 @@ def retraining(run: RunFolder) -> str:
     return f"For new scores, train again: give the sweep of {run} another --out"
 
 
-def marked(run: RunFolder, domain: str) -> str:
-    """Return the name under which a stored domain's scores stand."""
+def domain_name(run: RunFolder, domain: str) -> str:
+    """Return a stored domain's name, with `OLD` appended if its scenes have changed."""
     if domain.endswith(OLD) or not is_old(run):
         return domain
-    source, own = run.experiment.source.source, domain in run.manifest.get("test_domains", ())
+    source, in_sweep = run.experiment.source.source, domain in run.manifest.get("test_domains", ())
     parsed = Domain.named(domain)
     added = {domain.removesuffix(LATE), *parsed.places} & (run.added.keys() | run.outdated) - {""}
-    replayed = "speed" in dict(parsed.shifts) and not own and (added or source in RECORDED)
+    speed_shift = "speed" in dict(parsed.shifts) and not in_sweep and (added or source in RECORDED)
     changed = (added or {""}) & run.outdated or (source == "nba" and not added)
-    return domain + OLD * bool(changed or replayed)
+    return domain + OLD * bool(changed or speed_shift)
 
 
 def check_scenes(run: RunFolder) -> None:
-    """Find out which of an old run's scenes have changed, as far as its files are at hand."""
+    """Fill `run.outdated` for an old run, as far as its files are available."""
     if not (run.exists() and is_old(run)) or run.experiment.source.holdouts():
         return
     source = run.experiment.source
     resampled = getattr(source, "step", None) is not None and source.source in ("files", "nba")
-    known = None
+    summary = None
     if isinstance(source, Files):
         try:
             if changed_data(run, dataset := source.load()):
                 run.outdated.add("")
             else:
-                known = dataset.splits.known
+                summary = dataset.splits.known
         except USER_ERRORS as error:
             if resampled or not isinstance(error, MissingData):
                 run.outdated.add("")
@@ -98,14 +100,14 @@ def check_scenes(run: RunFolder) -> None:
         return
     from shiftlab.storage.reader import RunReader
 
-    reader = RunReader.of(run, data_facts(run))
-    for name, facts in run.added.items():
-        if not _is_unchanged(run, reader, facts, known, otherwise=not resampled):
+    reader = RunReader(run, complete_manifest(run), None)
+    for name, entry in run.added.items():
+        if not _is_unchanged(run, reader, entry, summary, default=not resampled):
             run.outdated.add(name)
 
 
 def upgrade(run: RunFolder) -> None:
-    """Store the marks before any new score. The caller holds the lock. It may be cut short."""
+    """Write the `OLD` suffixes to disk. The caller holds the lock. Safe to interrupt."""
     if not is_old(run):
         return
     check_scenes(run)
@@ -119,21 +121,20 @@ def upgrade(run: RunFolder) -> None:
 
 def changed_data(run: RunFolder, dataset: Dataset) -> list[str]:
     """Return the parts of the data whose hashes differ from those that the run has stored."""
-    if not lacks_facts(run):
-        return differences(run.manifest["data"], dataset.digests())
-    parts = dataset.parts().items()
-    old = {
-        f"{part}/{name}": _digest(run, each) for part, own in parts for name, each in own.items()
+    digests = {
+        f"{part}/{name}": _digest(run, scenes)
+        for part, domains in dataset.parts().items()
+        for name, scenes in domains.items()
     }
-    return differences(run.manifest["data"], old)
+    return differences(run.manifest["data"], digests)
 
 
 def same_scenes(run: RunFolder, digest: str, scenes: Scenes) -> bool:
-    return digest == scenes.digest() or (lacks_facts(run) and digest == _digest(run, scenes))
+    return digest == scenes.digest() or (lacks_metadata(run) and digest == _digest(run, scenes))
 
 
-def added_facts(run: RunFolder, stored: dict[str, Any]) -> dict[str, Any]:
-    """An old run has noted a file as it was typed, from a folder above the run."""
+def added_entry(run: RunFolder, stored: dict[str, Any]) -> dict[str, Any]:
+    """Add `paths` to an old `added.json` entry, whose `file` is relative to a parent folder."""
     if "paths" in stored:
         return stored
     found = (os.path.join(folder, stored["file"]) for folder in run.path.parents)
@@ -141,13 +142,13 @@ def added_facts(run: RunFolder, stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {"paths": [next((path for path in found if os.path.exists(path)), here)]}
 
 
-def data_facts(run: RunFolder) -> dict[str, Any]:
-    """Return the manifest, with what an old one lacks read from the training files."""
+def complete_manifest(run: RunFolder) -> dict[str, Any]:
+    """Return the manifest. What an old one lacks is read from the training files."""
     manifest, source = run.manifest, run.experiment.source
-    if not lacks_facts(run):
+    if not lacks_metadata(run):
         return manifest
     pace = manifest.get("pace")
-    facts = {
+    missing = {
         "step": getattr(source, "step", None),
         "unit_assumed": False,
         "degrees": False,
@@ -157,55 +158,55 @@ def data_facts(run: RunFolder) -> dict[str, Any]:
         with suppress(DataError):
             read = source.recordings({("train", name): each for name, each in source.train.items()})
             standard = source.standard_for(read)
-            facts |= {"step": standard.step, "unit_assumed": standard.unit_assumed}
-            # Where a stated unit went unread, the models have learned the numbers of that unit.
+            missing |= {"step": standard.step, "unit_assumed": standard.unit_assumed}
+            # If a file's unit was ignored, the models were trained on values in that unit.
             if manifest["unit"] == "m" and not (source.unit or source.scale):
-                facts["unit"] = standard.unit
+                missing["unit"] = standard.unit
             first = next(iter(read.values()))[0]
-            facts["magnitude"] = asdict(Magnitude.of(standard.timeline(first)))
-    return manifest | facts
+            missing["magnitude"] = asdict(Magnitude.of(standard.timeline(first)))
+    return manifest | missing
 
 
 def training_fingerprint(run: RunFolder) -> Fingerprint | None:
-    """Make the fingerprint that an old run lacks, if its data is at hand."""
+    """Compute the fingerprint that an old run lacks, if its data is available."""
     if run.experiment.source.source in RECORDED:
         with suppress(DataError):
-            return known_of(run.experiment.source.load()).fingerprint
+            return summary_of(run.experiment.source.load()).fingerprint
     return None
 
 
-def has_old_marks(run: RunFolder, recordings: list[Tracks]) -> bool:
-    """Tell whether tracks hold three of the few hashes that 0.5.0 kept of its training files."""
-    marks, found = np.array(run.manifest.get("marks", ()), np.uint64), 0
-    for tracks in recordings if len(marks) else ():
+def matches_legacy_hashes(run: RunFolder, recordings: list[Tracks]) -> bool:
+    """Return whether tracks contain three of the hashes that 0.5.0 stored for training files."""
+    stored, matches = np.array(run.manifest.get("marks", ()), np.uint64), 0
+    for tracks in recordings if len(stored) else ():
         x, y = tracks.positions.astype(np.float64, copy=False).view(np.uint64).T
         hashes = mixed(mixed(tracks.frame.view(np.uint64), x), y)
         for length in (1, 2, 4):
             hashes = mixed(hashes[:-length], hashes[length:])
-        found += int(np.isin(marks, hashes).sum())
-    return found >= 3
+        matches += int(np.isin(stored, hashes).sum())
+    return matches >= 3
 
 
 def _digest(run: RunFolder, scenes: Scenes) -> str:
-    """Without `data.step`, the scenes of files were labelled 0.4 s, whatever their rate."""
+    """Hash scenes as the run did. Before 0.6.0, files without `data.step` were labelled 0.4 s."""
     source = run.experiment.source
-    return (
-        replace(scenes, step=0.4) if isinstance(source, Files) and not source.step else scenes
-    ).digest()
+    if lacks_metadata(run) and isinstance(source, Files) and not source.step:
+        scenes = replace(scenes, step=0.4)
+    return scenes.digest()
 
 
 def _is_unchanged(
-    run: RunFolder, reader: RunReader, facts: dict[str, Any], known: Known | None, otherwise: bool
+    run: RunFolder, reader: RunReader, entry: dict[str, Any], summary: Known | None, default: bool
 ) -> bool:
-    """Tell whether an added file gives the same scenes, and is still as unseen as it seemed."""
+    """Return whether an added file gives the same scenes, with no newly found training overlap."""
     try:
-        recordings = reader.read(facts["paths"], None)
-    except DataError:  # it is gone, or took settings that the run has not kept
-        return otherwise
+        recordings = reader.read(entry["paths"], None)
+    except DataError:  # it is missing, or needs read options that the run did not store
+        return default
     try:
         splits = reader.files.added("", recordings, reader.standard)
     except DataError:
         return False
     timelines = splits.maker.recorded[""].timelines
-    leaked = known and not facts["seen"] and known.fingerprint.found_in(timelines)
-    return not leaked and same_scenes(run, facts["digest"], splits.test[""])
+    leaked = summary and not entry["seen"] and summary.fingerprint.found_in(timelines)
+    return not leaked and same_scenes(run, entry["digest"], splits.test[""])

@@ -1,4 +1,4 @@
-"""No command writes over a run's data, or over a file that a run stores."""
+"""Protects input data and the files of runs from being overwritten by a command's output."""
 
 from __future__ import annotations
 
@@ -28,15 +28,15 @@ def check_output(
     inputs: Iterable[str | Path] = (),
     own: Iterable[str] = (),
 ) -> None:
-    """Refuse a file that the command or one of the runs reads, or that any run folder keeps.
+    """Raise `ShiftlabError` if `out` is an input, data of one of the `runs`, or a file of any run.
 
-    `own` names the parts of a run folder that are this command's to write.
+    `option` is named in the message. `own` lists the entries of `STORED` that may be written.
     """
     if out.is_dir():
         raise ShiftlabError(f"{option}: {out} is a folder")
-    whole = out.resolve()
-    for folder in whole.parents:
-        top = whole.relative_to(folder).parts[0].lower()
+    resolved = out.resolve()
+    for folder in resolved.parents:
+        top = resolved.relative_to(folder).parts[0].lower()
         if top in STORED.difference(own) and (folder / MANIFEST).is_file():
             raise ShiftlabError(
                 f"{option}: {out} belongs to the run in {folder}, and would be lost. Choose another"
@@ -49,23 +49,22 @@ def check_output(
         if path.is_file():
             if out.exists() and out.samefile(path):
                 raise ShiftlabError(f"{option}: {out} is {what}, which would be lost")
-        elif _would_hold(path, whole):
+        elif _matches(path, resolved):
             raise ShiftlabError(
                 f"{option}: {out} lies in {pattern}, which is {what}. Choose another"
             )
 
 
 def _inputs(run: Run) -> list[str]:
-    parts = RunSplits(run).started().values()
-    added = [each for part in parts for each in part.added.values()]
+    added = [each for split in RunSplits(run).started().values() for each in split.added.values()]
     return [
         *paths_in(run.experiment.source.model_dump()),
         *(run.find(p) for each in added for p in each["paths"]),
     ]
 
 
-def _would_hold(pattern: Path, file: Path) -> bool:
-    """Tell whether a folder or a glob stands for a file, once that is there."""
+def _matches(pattern: Path, file: Path) -> bool:
+    """Return whether a folder or a glob would include a file that may not exist yet."""
     if pattern.is_dir():
         return file.parent == pattern.resolve() and file.suffix.lower() in SUFFIXES
     return file.match(os.path.realpath(pattern))

@@ -1,10 +1,9 @@
-"""How a run reads a file that its sweep did not name."""
+"""Reading new files with the options, units and time step of an existing run."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -25,7 +24,7 @@ from shiftlab.envs.sources.nba import BALL, Nba
 from shiftlab.envs.tracks.magnitude import Magnitude
 from shiftlab.models.forecaster import Shape
 from shiftlab.storage.folder import RunFolder
-from shiftlab.storage.header import stored_shape
+from shiftlab.storage.header import read_header
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,94 +34,90 @@ OneTable: TypeAlias = "str | Path | pd.DataFrame | NDArray[Any]"
 Data: TypeAlias = "OneTable | Sequence[OneTable]"
 
 
-@dataclass(frozen=True)
 class RunReader:
-    source: Source
-    facts: Mapping[str, Any]
-    """What the manifest says of the training data."""
-    shape: Shape
+    """Reads files that the sweep did not name. `Run.reader` returns one."""
 
-    @classmethod
-    def of(cls, run: RunFolder, facts: Mapping[str, Any], shape: Shape | None = None) -> RunReader:
-        """`shape` is by default that of the run's first model."""
+    def __init__(self, run: RunFolder, manifest: dict[str, Any], shape: Shape | None) -> None:
+        self.source, self._manifest = run.experiment.source, manifest
         if shape is None:
             model, seeds = next(iter(run.trained().items()))
-            shape = stored_shape(run.model_path(model, seeds[0]))
-        return cls(run.experiment.source, facts, shape)
+            shape = read_header(run.model_path(model, seeds[0]))["shape"]
+        self.shape: Shape = shape
 
     @cached_property
     def files(self) -> Files:
-        """The run's protocol, with nothing that concerns one file alone."""
+        """The run's data settings as a `Files` source, without the options for single files."""
         source = self.source
         if isinstance(source, Files):
             return source.model_copy(update={"columns": {}, "where": {}})
         shared = source.model_dump(include={*Source.model_fields, "min_agents"} - {"source"})
         files = Files(**shared, anchored=self.shape.anchored)
         if isinstance(source, Nba):
-            own = {"features": (IS_BALL,), "step": source.step, "rate": source.rate}
-            return files.model_copy(update=own | {"stride": source.predict, "min_agents": 1})
+            nba = {"features": (IS_BALL,), "step": source.step, "rate": source.rate}
+            return files.model_copy(update=nba | {"stride": source.predict, "min_agents": 1})
         return files
 
     @cached_property
     def standard(self) -> Standard:
-        facts = self.facts
+        """The unit and time step to which new files are converted."""
+        manifest = self._manifest
         return Standard(
-            facts["unit"],
-            facts["step"] if isinstance(self.source, Files) else self.shape.step,
+            manifest["unit"],
+            manifest["step"] if isinstance(self.source, Files) else self.shape.step,
             needs_rate=bool(self.files.step),
-            unit_assumed=facts["unit_assumed"],
-            degrees=facts["degrees"],
-            magnitude=facts["magnitude"] and Magnitude(**facts["magnitude"]),
+            unit_assumed=manifest["unit_assumed"],
+            degrees=manifest["degrees"],
+            magnitude=manifest["magnitude"] and Magnitude(**manifest["magnitude"]),
         )
 
     @property
     def channels(self) -> list[str]:
-        """The names that the models have for `files.features`."""
+        """The models' channel names for `files.features`."""
         return [BALL] if isinstance(self.source, Nba) else list(self.files.features)
 
     def read(self, data: Data, read: Mapping[str, Any] | None) -> list[Recording]:
         """Read a table, a folder, a glob or a list of these."""
         asked, sources = check(Reading, dict(read or {})), list[OneTable]()
-        for each in tables_in(data):
+        for each in as_tables(data):
             sources += (
                 files_at(os.path.expanduser(each)) if isinstance(each, str | Path) else [each]
             )
         if not sources:
             raise ShiftlabError("The list of tables is empty")
-        first = asked.over(self._said_of(tables_in(data)[0]))
+        first = asked.over(self._options_for(as_tables(data)[0]))
         return self.files.joined([self._read(each, asked) for each in sources], first)
 
     def _read(self, data: OneTable, asked: Reading) -> Recording:
-        """`asked` comes first, then what the sweep said of this file, then what else fits."""
-        known, said = self._readings, self._said_of(data)
-        table = open_table(data, self.files.expected(asked, *known))
+        """Read with `asked`, then the sweep's options for this file, then others that apply."""
+        candidates, for_file = self._sweep_options, self._options_for(data)
+        table = open_table(data, self.files.expected(asked, *candidates))
         columns = {
             role: names
-            for reading in reversed(known)
+            for reading in reversed(candidates)
             for role, names in reading.columns.items()
-            if all(_fits(name, table) for name in listed(names))
+            if all(_applies_to(name, table) for name in listed(names))
         }
-        where = known[0].where.items() if known else ()
-        fitting = {key: rule for key, rule in where if _fits(key, table)}
+        where = candidates[0].where.items() if candidates else ()
+        applicable = {key: rule for key, rule in where if _applies_to(key, table)}
         given = {
-            key: getattr(asked, key) or getattr(said, key) for key in ("rate", "unit", "scale")
+            key: getattr(asked, key) or getattr(for_file, key) for key in ("rate", "unit", "scale")
         }
-        given["where"] = asked.where if "where" in asked.model_fields_set else fitting
-        reading = asked.over(said).over(Reading(columns=columns)).model_copy(update=given)
+        given["where"] = asked.where if "where" in asked.model_fields_set else applicable
+        reading = asked.over(for_file).over(Reading(columns=columns)).model_copy(update=given)
         recording = self.files.read(table, reading)
         if isinstance(self.source, Nba) and not recording.rate and recording.step == TABLE_STEP:
             return recording.at_rate(TABLE_RATE)
         return recording
 
     @cached_property
-    def _readings(self) -> list[Reading]:
+    def _sweep_options(self) -> list[Reading]:
         source = self.source
         if not isinstance(source, Files):
             return []
         return [source, *source.train.values(), *source.test.values()]
 
-    def _said_of(self, data: OneTable) -> Reading:
-        """Return the keys of the sweep's domain that has this file, by name, folder or glob."""
+    def _options_for(self, data: OneTable) -> Reading:
+        """Return the options of the sweep's domain whose path, folder or glob has this file."""
         if isinstance(self.source, Files) and isinstance(data, str | Path):
             path = Path(os.path.abspath(os.path.expanduser(data)))
             for place in (*self.source.train.values(), *self.source.test.values()):
@@ -132,12 +127,12 @@ class RunReader:
         return Reading()
 
 
-def tables_in(data: Data) -> list[OneTable]:
+def as_tables(data: Data) -> list[OneTable]:
     return list(data) if isinstance(data, list | tuple) else [data]  # type: ignore[list-item]
 
 
-def _fits(column: Name, table: Table) -> bool:
-    """A column's number says nothing about a table with usual names, or of another format."""
+def _applies_to(column: Name, table: Table) -> bool:
+    """Return whether a column applies. An index applies only to text without standard names."""
     if isinstance(column, int):
         return bool(table.separator) and (table.guessed or known_names(table.names) < 4)
     return table.find(column) is not None

@@ -1,7 +1,9 @@
-"""Adds test scores to a run, with the p-values of MMD² that they complete."""
+"""Adding a model's results to a run, and archiving them when a search finds better settings."""
 
 from __future__ import annotations
 
+import re
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from shiftlab.metrics.significance import relative_mmd_p_value
@@ -15,29 +17,52 @@ KEY = ["model", "seed", "domain"]
 
 
 def store_scores(run: Run, results: list[Row], influences: list[Row], reference: str) -> list[Row]:
-    """Store new results, with the p-values against the `reference` model that they allow.
+    """Store new results, and the MMD² p-values against `reference` that can now be computed.
 
-    Returns the rows that were written. `results.csv` comes last, as it marks a model as done.
+    Returns the new rows. `results.csv` is written last, because it marks a model as done.
     """
-    import pandas as pd
-
     run.influences.update(influences)
-    new = run.results.frame(results)
-    squared = _mmd_by_key(pd.concat([run.results.read(), new]))
-    fresh = _mmd_by_key(new)
+    new = _mmd_by_key(run.results.frame(results))
+    squared = _mmd_by_key(run.results.read()) | new
     table = run.influences.read().sort_values("block")
     blocks = {key: part.value.tolist() for key, part in table.groupby(KEY)}
-    tests: list[Row] = []
+    p_values: list[Row] = []
     for key, value in squared.items():
         other = (reference, *key[1:])
-        known = other in squared and key in blocks and other in blocks
-        if known and key != other and (key in fresh or other in fresh):
+        comparable = other in squared and key in blocks and other in blocks
+        if comparable and key != other and (key in new or other in new):
             p = relative_mmd_p_value(value - squared[other], blocks[key], blocks[other])
-            tests.append(dict(zip(KEY, key, strict=True), metric=f"mmd2_p@{reference}", value=p))
-    run.results.update([*results, *tests])
-    return [*results, *tests]
+            p_values.append(dict(zip(KEY, key, strict=True), metric=f"mmd2_p@{reference}", value=p))
+    run.results.update([*results, *p_values])
+    return [*results, *p_values]
 
 
 def _mmd_by_key(results: pd.DataFrame) -> dict[tuple[object, ...], float]:
     found = results[results.metric.isin(["mmd2", "mmd2@agent"])]
     return dict(zip(found[KEY].itertuples(index=False, name=None), found.value, strict=True))
+
+
+def archive_results(run: Run, model: str, trial: int) -> str | None:
+    """Move a model's results into `superseded/`. Return the folder, or None if it has no weights.
+
+    Each part is copied before it is removed, and the weights are moved last, so a second call
+    completes an interrupted one.
+    """
+    weights = list((run.path / "models" / model).glob("*.safetensors"))
+    if not weights:
+        return None
+    archive = f"superseded/{model}-trial-{trial}"
+    for table in (run.adaptation, run.probes, run.curves, run.influences, run.results):
+        rows = table.read()
+        old = (rows.model == model) | rows.model.str.startswith(f"{model}@")
+        if table is run.results:
+            old |= rows.metric == f"mmd2_p@{model}"
+        if old.any():
+            replace(table, name=f"{archive}/{table.name}").update(rows[old])
+            table.write(rows[~old])
+    picture = re.compile(rf"{re.escape(model)}-[a-z]+(-\d+)?\.png")
+    pictures = [path for path in run.path.glob("pictures/*/*") if picture.fullmatch(path.name)]
+    for path in (*pictures, *run.path.glob(f"adapted/*/{model}/*.safetensors"), *weights):
+        run.store.write(run.path / archive / path.relative_to(run.path), path.read_bytes())
+        run.store.remove(path)
+    return archive

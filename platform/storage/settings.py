@@ -1,4 +1,4 @@
-"""A run's `settings.yaml`. Its results mean nothing under other settings, so edits are refused."""
+"""A run's `settings.yaml`. Edits are rejected, because they would invalidate the results."""
 
 from __future__ import annotations
 
@@ -14,21 +14,20 @@ from shiftlab.core.errors import USER_ERRORS, DamagedRun, ShiftlabError
 from shiftlab.envs.readers.places import with_paths
 
 SETTINGS = "settings.yaml"
-LARGEST = 2**26
-"""With every default and path spelled out, they are far longer than their sweep file."""
+REQUIRED_KEYS = ("name", "data", "models", "baselines", "seeds")
+MAX_BYTES = 2**26
+"""The file lists every default and path, so it can be far larger than its sweep file."""
 
 Values = dict[str, Any]
 
 
 def read_settings(path: Path, recorded: Values | None, find: Callable[[str], str]) -> Experiment:
-    """Check the file against the manifest's record. Paths may change, and budgets rise."""
+    """Read the file and compare it with `recorded`. Paths may change, and budgets may rise."""
     try:
-        values = read_yaml(path, LARGEST)
-        keys = [
-            key for key in ("name", "data", "models", "baselines", "seeds") if key not in values
-        ]
+        values = read_yaml(path, MAX_BYTES)
+        keys = [key for key in REQUIRED_KEYS if key not in values]
         if recorded and not keys:
-            keys = _edits(recorded, without_paths(values))
+            keys = changed_settings(recorded, without_paths(values))
         if keys:
             raise ShiftlabError(
                 f"it differs from what the run was made with in {', '.join(keys[:4])}"
@@ -54,13 +53,14 @@ def without_paths(values: Values) -> Values:
     return change_paths(values, lambda _: "")
 
 
-def with_budget_raised(stored: Values, asked: Values) -> Values:
-    """Return the stored settings, with as many trials and seeds as asked for if that is more."""
+def changed_settings(stored: Values, asked: Values) -> list[str]:
+    """Return the dotted keys that differ. More trials or more seeds do not count as a change."""
     models = dict(stored["models"])
     for name in models.keys() & asked["models"].keys():
         if 0 < models[name]["trials"] < asked["models"][name].get("trials", 0):
             models[name] = models[name] | {"trials": asked["models"][name]["trials"]}
-    return stored | {"models": models, "seeds": max(stored["seeds"], asked["seeds"])}
+    seeds = max(stored["seeds"], asked["seeds"])
+    return differences(stored | {"models": models, "seeds": seeds}, asked)
 
 
 def differences(old: Any, new: Any, key: str = "") -> list[str]:
@@ -72,7 +72,3 @@ def differences(old: Any, new: Any, key: str = "") -> list[str]:
         for name in old | new
         for found in differences(old.get(name), new.get(name), f"{key}.{name}" if key else name)
     ]
-
-
-def _edits(recorded: Values, values: Values) -> list[str]:
-    return differences(with_budget_raised(recorded, values), values)

@@ -1,4 +1,4 @@
-"""A run as a set of splits. No other module tells a run of one split from a run of several."""
+"""A run as a set of splits, so that other modules treat one split and several alike."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from shiftlab.config.experiment import Experiment
 from shiftlab.core.errors import ShiftlabError, unknown
+from shiftlab.core.logging import log
 from shiftlab.envs.domain import Domain
 from shiftlab.storage import migrations
 from shiftlab.storage.run import Run
@@ -17,24 +18,24 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MEAN = "mean"
-"""The place of rows that hold the mean over the splits."""
+"""The place name of the rows that hold the mean over the splits."""
 T = TypeVar("T")
 
 
 class RunSplits:
-    """With several held-out places, each has a run under `splits/`, and `whole` joins their tables.
+    """The splits of a run, by held-out place.
 
-    Otherwise `whole` is the one split, and its held-out place is "".
+    With several, each is a run under `splits/`, and the parent run holds their joined tables.
+    Otherwise the parent is the only split, and its held-out place is "".
     """
 
-    def __init__(self, whole: Run, experiment: Experiment | None = None) -> None:
-        """`experiment` is needed for a run that is yet to start."""
-        self.whole, self._experiment = whole, experiment or whole.experiment
+    def __init__(self, parent: Run, experiment: Experiment | None = None) -> None:
+        """`experiment` is needed if the run does not exist yet."""
+        self.whole, self._experiment = parent, experiment or parent.experiment
         self.holdouts = self._experiment.source.holdouts()
 
     @cached_property
     def runs(self) -> dict[str, Run]:
-        """By held-out place."""
         folder, trusted = f"{self.whole.location}/splits", self.whole.trust_code
         return {p: Run(f"{folder}/{p}", trusted) for p in self.holdouts} or {"": self.whole}
 
@@ -42,7 +43,7 @@ class RunSplits:
         return {place: run for place, run in self.runs.items() if run.exists()}
 
     def only(self) -> Run:
-        """Return the one split, or refuse a run that has several."""
+        """Return the only split. Raises `ShiftlabError` if there are several."""
         if self.holdouts:
             raise ShiftlabError(
                 f"{self.whole} has models for each held-out place. Give one split, as in "
@@ -52,11 +53,11 @@ class RunSplits:
 
     @contextmanager
     def training(self) -> Iterator[None]:
-        """Start or resume the folder above the splits, and hold its lock."""
+        """Start or resume the parent run of several splits, and hold its lock."""
         if not self.holdouts:
             yield
             return
-        self._experiment.splits()[self.holdouts[0]].load_data()  # bad data leaves no folder
+        self._experiment.splits()[self.holdouts[0]].load_data()  # fail before creating a folder
         with self.whole.store.locked():
             self.whole.begin(self._experiment, None)
             yield
@@ -67,20 +68,21 @@ class RunSplits:
         domains: Sequence[str] = (),
         only: str | None = None,
     ) -> dict[str, T]:
-        """Call `work` on each trained split with the domains that concern it, if any do.
+        """Call `work(split, its domains)` on each trained split. Return the results by place.
 
-        A domain without a place concerns every split. Splits that the domain `only` does not
-        concern are skipped. Returns the results by held-out place.
+        A domain applies to the split that it names, or to all if it names none. A split is skipped
+        if none of the given `domains` applies to it, or if the domain `only` does not.
         """
         if not self.holdouts:
             return {"": work(self.whole, list(domains))}
         results = {}
         with self.whole.store.locked():
             for place, run in self.runs.items():
-                own = [name for name in domains if self._concerns(name, place)]
-                wanted = (own or not domains) and (only is None or self._concerns(only, place))
+                names = [name for name in domains if self._applies(name, place)]
+                wanted = (names or not domains) and (only is None or self._applies(only, place))
                 if wanted and run.exists() and run.trained():
-                    results[place] = work(run, own)
+                    log.info(f"With {place} held out")
+                    results[place] = work(run, names)
                     self.gather()
         if not results:
             raise ShiftlabError(
@@ -89,28 +91,29 @@ class RunSplits:
         return results
 
     def gather(self) -> None:
-        """Write the joined tables. The caller holds the lock on the whole."""
+        """Write the joined tables. The caller holds the parent's lock."""
         if not self.holdouts:
             return
         import pandas as pd
 
-        whole, runs = self.whole, self.runs
-        if migrations.is_old(whole) and not all(map(migrations.is_old, self.started().values())):
-            migrations.upgrade(whole)  # or the new scores of a split would be read as old
-        whole.results.write(self.with_means({p: run.results.read() for p, run in runs.items()}))
+        parent, runs = self.whole, self.runs
+        if migrations.is_old(parent) and not all(map(migrations.is_old, self.started().values())):
+            migrations.upgrade(parent)  # or the new scores of a split would be read as old
+        results = self.joined({place: run.results.read() for place, run in runs.items()})
+        parent.results.write(pd.concat([results, self._means(results)]))
         adapted = self.joined({place: run.adaptation.read() for place, run in runs.items()})
-        if len(adapted) or whole.adaptation.path.exists():
-            whole.adaptation.write(adapted)
+        if len(adapted) or parent.adaptation.path.exists():
+            parent.adaptation.write(adapted)
         trials = {
             place: pd.read_csv(path, dtype=str, keep_default_na=False)
             for place, run in runs.items()
             if (path := run.path / "trials.csv").is_file()
         }
         if trials:
-            whole.store.write(whole.path / "trials.csv", self.stacked(trials).to_csv(index=False))
+            parent.store.write(parent.path / "trials.csv", self.stacked(trials).to_csv(index=False))
 
     def check_scenes(self) -> None:
-        """Find out which stored scores are on scenes that have changed since."""
+        """Find the stored scores whose scenes have changed, in a run of an earlier release."""
         for run in self.started().values():
             migrations.check_scenes(run)
             self.whole.outdated |= run.outdated
@@ -132,18 +135,14 @@ class RunSplits:
         )
         return pd.concat(parts, ignore_index=True)
 
-    def with_means(self, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
-        """Join results, and add the mean of each that every split has."""
-        import pandas as pd
-
-        joined = self.joined(tables)
+    def _means(self, joined: pd.DataFrame) -> pd.DataFrame:
+        """Return the mean over the splits of each result that all of them have."""
         pooled = joined[~joined.metric.str.startswith("mmd2_p")]
         pooled = pooled.assign(domain=_renamed(pooled.domain, mean_name))
         groups = pooled.groupby(list(self.whole.results.key), sort=False).value
-        means = groups.mean(skipna=False)[groups.size() == len(self.runs)].reset_index()
-        return pd.concat([joined, means], ignore_index=True)
+        return groups.mean(skipna=False)[groups.size() == len(self.runs)].reset_index()
 
-    def _concerns(self, name: str, holdout: str) -> bool:
+    def _applies(self, name: str, holdout: str) -> bool:
         place = next(iter(Domain(Domain.place_in(name).lower()).places), "")
         if place and place not in self.runs:
             raise ShiftlabError(f"--domain: {unknown('split', place, self.runs)}")
@@ -156,8 +155,8 @@ def joined_name(holdout: str, domain: str) -> str:
     >>> joined_name("eth", "alpha=8"), joined_name("eth", "eth-late"), joined_name("", "alpha=8")
     ('eth/alpha=8', 'eth-late', 'alpha=8')
     """
-    placed = not holdout or Domain.named(domain).places[:1] == (holdout,)
-    return domain if placed else f"{holdout}/{domain}"
+    has_place = not holdout or Domain.named(domain).places[:1] == (holdout,)
+    return domain if has_place else f"{holdout}/{domain}"
 
 
 def mean_name(joined: str) -> str:

@@ -1,4 +1,4 @@
-"""Where a run's files lie. Every change to them goes through its store."""
+"""Writing and locking a run folder. Every change to a run's files goes through its store."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from shiftlab.core.errors import ShiftlabError
 from shiftlab.core.files import write
 
 MANIFEST = "run.json"
-PATIENCE = 0.5
-"""Seconds to wait for the lock, which a command that only looks may hold for an instant."""
+LOCK_TIMEOUT = 0.5
+"""Seconds to wait for the lock. `Store.holder` takes it briefly to test whether it is free."""
 
 
 class Store:
@@ -23,17 +23,12 @@ class Store:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        """Where the files are read."""
+        """The local folder from which files are read."""
         self.location = str(path)
-
-    @property
-    def short_location(self) -> str:
-        """The path from the working directory, if the folder lies below it."""
-        here = Path.cwd()
-        return str(self.path.relative_to(here)) if self.path.is_relative_to(here) else self.location
+        """The path or URI that the user knows."""
 
     def names(self) -> set[str]:
-        """Return the names at the top level, but for hidden ones."""
+        """Return the names at the top level, except hidden ones."""
         return {path.name for path in self.path.glob("*") if not path.name.startswith(".")}
 
     def write(self, path: Path, content: str | bytes) -> None:
@@ -41,19 +36,19 @@ class Store:
             write(path, content)
         except OSError as error:
             raise ShiftlabError(
-                f"Cannot write {path}: {error.strerror or error}. All that was stored before is "
-                "whole. Once that is mended, the same command goes on from there"
+                f"Cannot write {path}: {error.strerror or error}. The files stored so far are "
+                "intact. Fix the cause and run the same command again to resume"
             ) from error
 
     def remove(self, path: Path) -> None:
-        """Remove a file if it is there, and the folders that this leaves empty."""
+        """Remove a file if it exists, and any folders that become empty."""
         path.unlink(missing_ok=True)
         with suppress(OSError):
             for folder in path.relative_to(self.path).parents[:-1]:
                 (self.path / folder).rmdir()
 
     def holder(self) -> str | None:
-        """Say which command is working on the run, if any."""
+        """Describe the process that holds the lock, if any."""
         try:
             holder = (self.path / ".holder").read_text(encoding="utf-8")
             with FileLock(self.path / ".lock", blocking=False):
@@ -65,23 +60,23 @@ class Store:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep other commands from writing. The system lets go if this process is killed."""
+        """Hold the write lock. The operating system releases it if this process is killed."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            held = FileLock(self.path / ".lock").acquire(PATIENCE)
+            held = FileLock(self.path / ".lock").acquire(LOCK_TIMEOUT)
         except Timeout:
-            raise self.busy(Store.holder(self)) from None
+            raise self._busy_error(Store.holder(self)) from None
         with held:
-            Store.write(self, self.path / ".holder", this_process())
+            Store.write(self, self.path / ".holder", process_label())
             try:
                 yield
             finally:
                 (self.path / ".holder").unlink(missing_ok=True)
 
-    def busy(self, holder: str | None) -> ShiftlabError:
+    def _busy_error(self, holder: str | None) -> ShiftlabError:
         who = f": {holder}" if holder else ""
         return ShiftlabError(f"Another command is working on {self.location}{who}")
 
 
-def this_process() -> str:
+def process_label() -> str:
     return f"process {os.getpid()} on {socket.gethostname()}"

@@ -1,4 +1,4 @@
-"""Long-form CSV tables, in which a key has one value."""
+"""Long-form CSV tables with one value for each key."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shiftlab.core.errors import ShiftlabError
-from shiftlab.core.formulas import guarded, unguarded
+from shiftlab.core.formulas import guarded, unescape_formula
 from shiftlab.storage.store import Store
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Row = Mapping[str, Any]
+_NUMERIC = {"seed": int, "shots": int, "block": int, "percent": int, "value": float}
 
 
 def rows(values: Mapping[str, float], **key: Any) -> list[Row]:
@@ -23,11 +24,11 @@ def rows(values: Mapping[str, float], **key: Any) -> list[Row]:
 
 
 def as_csv(table: pd.DataFrame) -> str:
-    """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
-    return _with_text(table, guarded).to_csv(index=False, na_rep="nan")
+    """Return a table as CSV, with text that looks like a spreadsheet formula escaped."""
+    return _map_text(table, guarded).to_csv(index=False, na_rep="nan")
 
 
-def _with_text(table: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
+def _map_text(table: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
     for name in table.select_dtypes(exclude="number"):
         texts = (text for text in table[name].unique() if isinstance(text, str))
         if changed := {text: new for text in texts if (new := change(text)) != text}:
@@ -41,8 +42,8 @@ class ResultTable:
     name: str
     key: tuple[str, ...]
     """The columns before `value`."""
-    domain_named: Callable[[str], str] | None = None
-    """Gives the name under which a stored domain is read."""
+    rename_domain: Callable[[str], str] | None = None
+    """Applied to the column `domain` when the table is read."""
 
     @property
     def path(self) -> Path:
@@ -59,26 +60,19 @@ class ResultTable:
         if not self.path.is_file():
             return self.frame([])
         try:
-            table = pd.read_csv(
-                self.path,
-                usecols=list(self._types),
-                dtype=str,
-                keep_default_na=False,
-            ).astype(self._types)
+            raw = pd.read_csv(self.path, usecols=[*self._types], dtype=str, keep_default_na=False)
+            table = _map_text(raw.astype(self._types), unescape_formula)
         except ValueError as error:
             raise ShiftlabError(f"{self.path} is damaged: {error}") from None
-        table = _with_text(table, unguarded)
-        if self.domain_named:
-            table[["domain"]] = _with_text(table[["domain"]], self.domain_named)
+        if self.rename_domain:
+            table[["domain"]] = _map_text(table[["domain"]], self.rename_domain)
         return table
 
-    def update(self, records: Sequence[Row]) -> None:
-        self.add(self.frame(records))
-
-    def add(self, rows: pd.DataFrame) -> None:
-        """Add rows, in place of any with the same key."""
+    def update(self, records: Sequence[Row] | pd.DataFrame) -> None:
+        """Add rows, replacing any with the same key."""
         import pandas as pd
 
+        rows = records if isinstance(records, pd.DataFrame) else self.frame(records)
         table = pd.concat([self.read(), rows]).drop_duplicates(list(self.key), keep="last")
         self.write(table.sort_values(["model", "seed"], kind="stable"))
 
@@ -87,6 +81,4 @@ class ResultTable:
 
     @property
     def _types(self) -> dict[str, type]:
-        return {
-            name: int if name in ("seed", "shots", "block", "percent") else str for name in self.key
-        } | {"value": float}
+        return {name: _NUMERIC.get(name, str) for name in (*self.key, "value")}

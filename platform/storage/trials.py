@@ -1,4 +1,4 @@
-"""The durable record of a search: one small file for each trial."""
+"""The stored trials of a search: one JSON file for each."""
 
 from __future__ import annotations
 
@@ -24,28 +24,28 @@ class Trial:
     """The searched settings only."""
     state: State = "running"
     curve: list[float] = field(default_factory=list)
-    """The validation score at each check."""
+    """The score at each validation."""
     losses: list[float] = field(default_factory=list)
-    """The training loss before each check."""
+    """The mean training loss before each validation."""
     seconds: float = 0.0
     cause: str = ""
     """Why it diverged or failed."""
 
     @property
     def score(self) -> float | None:
-        """The best validation score so far. A trial that broke down has none."""
+        """The best validation score so far. None for a trial that diverged or failed."""
         return None if self.state in ("diverged", "failed") else min(self.curve, default=None)
 
 
 class TrialHistory:
-    """One model's trials, tallied as they end, so that no question has to scan them."""
+    """One model's trials. Counts and the ranking are updated as trials end, to avoid scans."""
 
     def __init__(self) -> None:
         self.started = 0
         self.ended: list[Trial] = []
         self.states: Counter[State] = Counter()
         self.ranking: list[Trial] = []
-        """The complete ones, best first."""
+        """The complete trials, best first."""
 
     @property
     def winner(self) -> Trial | None:
@@ -59,12 +59,12 @@ class TrialHistory:
 
 
 def rank(trial: Trial) -> tuple[float, int]:
-    """Order complete trials. Of two with one score, the earlier wins."""
+    """Return the sort key of a complete trial: its best score, then its number."""
     return min(trial.curve), trial.number
 
 
 class TrialLog:
-    """All trials of a run, in `trials/`, with `trials.csv` kept current beside it."""
+    """All trials of a run, in `trials/`, and their summary in `trials.csv`."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -72,11 +72,11 @@ class TrialLog:
         self.trials = sorted(stored, key=lambda trial: trial.number)
         self.histories: defaultdict[str, TrialHistory] = defaultdict(TrialHistory)
         self.broken: list[Trial] = []
-        self._names: list[str] = []
+        self._columns: list[str] = []
         self._lines: dict[int, str] = {}
         for trial in self.trials:
             self.histories[trial.model].started += 1
-            self._enter(trial)
+            self._index(trial)
 
     def add(self, model: str) -> Trial:
         self.histories[model].started += 1
@@ -87,26 +87,26 @@ class TrialLog:
         """Store a trial: once when it has its settings, and once when it has ended."""
         path = self._store.path / "trials" / f"{trial.number:04d}.json"
         self._store.write(path, json.dumps(asdict(trial)))
-        self._enter(trial)
+        self._index(trial)
         self.write_table()
 
     def write_table(self) -> None:
-        header = _line(["trial", "model", "state", "score", "seconds", *self._names])
+        header = _csv_line(["trial", "model", "state", "score", "seconds", *self._columns])
         self._store.write(self._store.path / "trials.csv", header + "".join(self._lines.values()))
 
-    def _enter(self, trial: Trial) -> None:
+    def _index(self, trial: Trial) -> None:
         if trial.state != "running":
             self.histories[trial.model].end(trial)
         if trial.cause:
             self.broken.append(trial)
-        new = [name for name in trial.settings if name not in self._names]
-        self._names += new
+        new = [name for name in trial.settings if name not in self._columns]
+        self._columns += new
         for t in self.trials if new else [trial]:
             cells = [t.number, t.model, t.state, t.score, round(t.seconds, 2)]
-            self._lines[t.number] = _line([*cells, *map(t.settings.get, self._names)])
+            self._lines[t.number] = _csv_line([*cells, *map(t.settings.get, self._columns)])
 
 
-def _line(cells: list[Any]) -> str:
+def _csv_line(cells: list[Any]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerow(cells)
     return text.getvalue()

@@ -1,4 +1,4 @@
-"""A model as one safetensors file, with its kind, settings and shape in the header."""
+"""Saving and loading a model as one safetensors file."""
 
 from __future__ import annotations
 
@@ -10,37 +10,38 @@ import torch
 from safetensors.torch import load, save
 
 from shiftlab.config.checking import check_settings
-from shiftlab.core.checksums import BLANK, is_whole, with_checksum
 from shiftlab.core.errors import DamagedRun, ShiftlabError
+from shiftlab.core.files import BLANK_CHECKSUM, checksum_matches, with_checksum
 from shiftlab.models.catalog import MODELS, Entry
 from shiftlab.models.forecaster import Forecaster
-from shiftlab.plugins.code import Code
-from shiftlab.plugins.importing import entry_of
-from shiftlab.plugins.trust import is_trusted
+from shiftlab.plugins.code import Code, is_trusted
+from shiftlab.plugins.guard import entry_of
 from shiftlab.storage import migrations
-from shiftlab.storage.header import read_header, reading_weights, stored_shape
+from shiftlab.storage.header import read_header, reading_weights
 from shiftlab.storage.run import Run
 
 
 def dump_model(model: Forecaster, kind: str) -> bytes:
     header = {"kind": kind, "settings": asdict(model.settings), "shape": asdict(model.shape)}
-    # Tensors are copied, as the format refuses tied weights.
+    # Tensors are copied, because safetensors rejects tied weights.
     tensors = {
         migrations.stored_key(key) if kind in MODELS else key: tensor.cpu().contiguous().clone()
         for key, tensor in model.state_dict().items()
     }
-    return with_checksum(save(tensors, {"shiftlab": json.dumps({"checksum": BLANK, **header})}))
+    return with_checksum(
+        save(tensors, {"shiftlab": json.dumps({"checksum": BLANK_CHECKSUM, **header})})
+    )
 
 
 def load_model(
-    path: Path, device: torch.device | str = "cpu", own: Entry | None = None
+    path: Path, device: torch.device | str = "cpu", custom: Entry | None = None
 ) -> Forecaster:
-    """Rebuild a built-in model, or a user's `own`, for forecasting. No code from the file runs."""
+    """Load a built-in or `custom` model in eval mode. No code from the file is executed."""
+    header = read_header(path)
     with reading_weights(path):
-        header = read_header(path)
-        if not is_whole(content := path.read_bytes()):
+        if not checksum_matches(content := path.read_bytes()):
             raise ValueError("its checksum does not match")
-        entry = own or MODELS[header["kind"]]
+        entry = custom or MODELS[header["kind"]]
         settings = check_settings(entry.settings, header["settings"])
         with torch.random.fork_rng(devices=[]):
             model = entry.model_class(settings, header["shape"])
@@ -49,8 +50,9 @@ def load_model(
 
 
 def open_model(run: Run, name: str, path: Path, device: torch.device | str = "cpu") -> Forecaster:
-    """Load weights of one of a run's models. A user's own runs its code, if that is trusted."""
-    plan, source, shape = run.experiment.models[name], run.experiment.source, stored_shape(path)
+    """Load one of a run's models. A user's model is loaded only if its code is trusted."""
+    plan, source = run.experiment.models[name], run.experiment.source
+    shape = read_header(path)["shape"]
     if (shape.observe, shape.predict) != (source.observe, source.predict):
         raise DamagedRun(
             f"{run}/settings.yaml was edited: its models see {shape.observe} steps and forecast "

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support import SMALL, cli, command, contents
 
 import shiftlab
+from shiftlab.config.experiment import Experiment
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.core.files import file_name
 from shiftlab.envs.dataset import Dataset
@@ -16,9 +17,9 @@ from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.execution.jobs import Job
 from shiftlab.execution.runner import JobRunner
-from shiftlab.storage.finding import latest_run
+from shiftlab.storage.finding import folder_for, latest_run
 from shiftlab.storage.run import Run
-from shiftlab.storage.store import this_process
+from shiftlab.storage.store import process_label
 
 QUICK = (*SMALL, "models={erm: {}}", "baselines=[]", "seeds=1")
 
@@ -80,6 +81,20 @@ def test_other_settings_never_overwrite_a_run():
     assert latest_run().path.name == "ood-2"
 
 
+def test_a_run_of_a_newer_format_is_skipped_when_a_folder_is_chosen():
+    Path("runs/ood").mkdir(parents=True)
+    Path("runs/ood/run.json").write_text(json.dumps({"format": 2}))
+    assert str(folder_for(Experiment.load("ood"), None)) == "runs/ood-2"
+
+
+def test_work_on_several_splits_names_each_held_out_place(made_up_recordings, caplog):
+    untrained = "models=[constant-velocity]", "baselines=[]", "seeds=1", "parallel=1"
+    shiftlab.train("eth_ucy_splits", *untrained, "data.holdout=[hotel,zara1]")
+    caplog.clear()
+    shiftlab.evaluate(domain="alpha=3")
+    assert caplog.messages == ["With hotel held out", "With zara1 held out"]
+
+
 def test_a_folder_with_other_files_is_refused():
     Path("settings.yaml").write_text("mine")
     with pytest.raises(ShiftlabError, match="not an empty folder"):
@@ -92,7 +107,7 @@ def test_a_second_command_on_a_folder_is_refused(trained_run):
         done = command("evaluate", "--run", trained_run)
     assert (done.returncode, done.stderr) == (
         1,
-        f"Error: Another command is working on {trained_run}: {this_process()}\n",
+        f"Error: Another command is working on {trained_run}: {process_label()}\n",
     )
 
 
@@ -116,8 +131,8 @@ def test_the_validation_score_is_a_mean_over_domains_and_not_agents(crowds):
 
     validation = {"a": missing_by(1000, 1), "b": missing_by(0, 99)}
     dataset = Dataset({"a": walkers([2])}, validation, (), crowds.splits)
-    check, _ = JobRunner(dataset, 20).work(Job("erm", 0, 0, "erm", {"steps": 1}))
-    assert check.score == pytest.approx(500, abs=1)
+    first, _ = JobRunner(dataset, 20).work(Job("erm", 0, 0, "erm", {"steps": 1}))
+    assert first.score == pytest.approx(500, abs=1)
 
 
 def test_a_model_that_diverges_is_reported_and_the_others_are_kept():
@@ -136,7 +151,7 @@ def test_damage_and_a_newer_format_are_named(trained_run):
         shiftlab.evaluate(trained_run)
 
 
-def test_a_write_that_is_cut_short_leaves_the_old_file(tmp_path, monkeypatch):
+def test_an_interrupted_write_leaves_the_old_file(tmp_path, monkeypatch):
     def no_space(descriptor):
         raise OSError(28, "No space left on device")
 

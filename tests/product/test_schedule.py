@@ -31,7 +31,7 @@ def open_schedule(crowds):
 
 
 def play(schedule, outcome):
-    """Run the next job to a constant score, or to a breakdown."""
+    """Run the next job to a constant score, or to a failure."""
     job = schedule.next_job()
     results = rows({"joint_ade": 1.0}, model=job.model, seed=job.seed, domain="alpha=1")
     if isinstance(outcome, Failed):
@@ -77,7 +77,9 @@ def test_retraining_waits_for_the_last_trial_while_baselines_fill_in(open_schedu
 
 
 @pytest.mark.parametrize(("stopping", "state"), [("true", "pruned"), ("false", "complete")])
-def test_a_trial_that_falls_behind_is_stopped_also_after_a_resume(open_schedule, stopping, state):
+def test_a_trial_worse_than_the_median_is_pruned_also_after_a_resume(
+    open_schedule, stopping, state
+):
     schedule = open_schedule(f"search.early_stopping={stopping}")
     for score in (0.5, 0.4, 0.6):
         play(schedule, score)
@@ -87,18 +89,18 @@ def test_a_trial_that_falls_behind_is_stopped_also_after_a_resume(open_schedule,
 
 
 @pytest.mark.parametrize("stop_after", [0, 3, 6])
-def test_a_resumed_search_tries_what_an_unbroken_one_would(open_schedule, stop_after, tmp_path):
+def test_a_resumed_search_equals_an_uninterrupted_one(open_schedule, stop_after, tmp_path):
     def search(schedule, trials):
         return [play(schedule, 1 / (1 + len(schedule.log.trials))).settings for _ in range(trials)]
 
-    unbroken = search(open_schedule(), 8)
+    uninterrupted = search(open_schedule(), 8)
     (tmp_path / "a run?%").rename("other")
     first = open_schedule()
     tried = search(first, stop_after)
     first.record(first.next_job(), Validation(0.1, 1, 1))
     resumed = open_schedule()
     tried += [play(resumed, 1 / (1 + n)).settings for n in range(stop_after, 8)]
-    assert tried == unbroken
+    assert tried == uninterrupted
     assert table(resumed).trial.tolist() == list(range(8))
     assert resumed.next_job().trial is None
 
@@ -144,7 +146,7 @@ def checkpoint(number):
     return save({"weights": np.full(100, number)})
 
 
-def test_a_lost_job_goes_on_from_its_checkpoint_until_it_makes_no_headway(open_schedule):
+def test_a_lost_job_resumes_from_its_checkpoint_until_it_makes_no_progress(open_schedule):
     schedule = open_schedule()
     job = schedule.next_job()
     for number in range(1, 5):
@@ -160,7 +162,7 @@ def test_a_lost_job_goes_on_from_its_checkpoint_until_it_makes_no_headway(open_s
 
 
 @pytest.mark.parametrize("kept", [0, 5, 60, -1, None])
-def test_a_checkpoint_outlasts_the_driver_and_a_cut_one_is_named(open_schedule, kept):
+def test_a_checkpoint_survives_the_driver_and_a_truncated_one_is_reported(open_schedule, kept):
     schedule = open_schedule()
     play(schedule, 0.5)
     schedule.record(schedule.next_job(), Validation(0.1, 1, 1, checkpoint=checkpoint(1)))
@@ -174,23 +176,23 @@ def test_a_checkpoint_outlasts_the_driver_and_a_cut_one_is_named(open_schedule, 
     assert table(resumed).state.tolist() == ["complete", "running"]
 
 
-def test_a_raised_budget_goes_on_as_if_it_had_been_set_from_the_start(open_schedule, tmp_path):
+def test_a_raised_budget_resumes_as_if_it_had_been_set_from_the_start(open_schedule, tmp_path):
     def search(schedule, scores):
         return [play(schedule, score).settings for score in scores]
 
     scores = [0.5, 0.4, 0.6, 0.3, 0.35, 0.45, 0.7, 0.8]
-    unbroken = search(open_schedule(), scores)
+    uninterrupted = search(open_schedule(), scores)
     (tmp_path / "a run?%").rename("other")
     first = open_schedule("search.trials=6", "seeds=1")
     tried = search(first, scores[:6])
     play(first, 0.3)
     raised = open_schedule("search.trials=8", "seeds=1")
-    assert tried + search(raised, scores[6:]) == unbroken
-    assert raised.next_job() is None, "the winner stands, and so does its model"
+    assert tried + search(raised, scores[6:]) == uninterrupted
+    assert raised.next_job() is None, "the best trial is unchanged, so its model is kept"
     assert Run(raised.run.path).experiment.models["gcrl"].trials == 8
 
 
-def test_a_new_winner_is_trained_anew_and_the_old_results_are_set_aside(open_schedule):
+def test_a_new_best_trial_is_retrained_and_the_old_results_are_archived(open_schedule):
     more = "seeds=2", "baselines=[erm]"
     first = open_schedule("search.trials=1", *more)
     for _ in range(5):
@@ -202,9 +204,9 @@ def test_a_new_winner_is_trained_anew_and_the_old_results_are_set_aside(open_sch
     better = play(raised, 0.4)
     assert set(run.results.read().model) == {"erm"}
     assert not (run.path / "adapted").exists()
-    aside = run.path / "superseded/gcrl-trial-0"
-    assert len(pd.read_csv(aside / "results.csv")) == 3
-    assert len(list(aside.rglob("*.safetensors"))) == 3
+    archive = run.path / "superseded/gcrl-trial-0"
+    assert len(pd.read_csv(archive / "results.csv")) == 3
+    assert len(list(archive.rglob("*.safetensors"))) == 3
     for schedule in (raised, open_schedule("search.trials=2", *more)):
         finals = [schedule.next_job(), schedule.next_job()]
         assert [(job.seed, job.settings) for job in finals] == [
@@ -212,8 +214,8 @@ def test_a_new_winner_is_trained_anew_and_the_old_results_are_set_aside(open_sch
         ]
 
 
-def test_a_long_search_keeps_its_study_small_and_still_closes_in(open_schedule, monkeypatch):
-    monkeypatch.setattr("shiftlab.execution.study.LATEST", 20)
+def test_a_long_search_keeps_its_study_small_and_still_converges(open_schedule, monkeypatch):
+    monkeypatch.setattr("shiftlab.execution.study.KEEP_LATEST", 20)
     fixed = "z_dim: 8, s_dim: 8, k: 5, components: 2"
     schedule = open_schedule(
         f"models.gcrl={{lr: {{low: 0.1, high: 1}}, {fixed}}}",

@@ -20,7 +20,7 @@ from shiftlab.storage.tables import rows
 TINY = {"steps": 10, "hidden": 8, "channels": "all"}
 
 
-def checks(dataset, name, trial=0, **job):
+def validations(dataset, name, trial=0, **job):
     *found, _ = JobRunner(dataset, 5).work(
         Job(name, 0, trial, "erm", TINY, rule=SelectionRule.of(name), **job)
     )
@@ -47,7 +47,7 @@ def test_only_the_default_rule_has_the_plain_name(rules, names):
 
 
 def test_each_rule_scores_the_scenes_that_it_should(crowds, monkeypatch):
-    """A stand-in for the metric returns the mean of the α channel, which tells the domain."""
+    """A fake metric returns the mean of the α channel, which identifies the domain."""
 
     def level(batch):
         return batch.past.features.mean().item()
@@ -63,7 +63,7 @@ def test_each_rule_scores_the_scenes_that_it_should(crowds, monkeypatch):
     unseen = [level(Batch.of([crowds.test(domain)])) for domain in crowds.test_domains]
     expected = {"erm": fmean(seen), "erm-worst": max(seen), "erm-oracle": fmean(unseen)}
     for name, value in (expected | {"erm-lodo": fmean(seen)}).items():
-        assert checks(crowds, name)[-1].score == pytest.approx(value)
+        assert validations(crowds, name)[-1].score == pytest.approx(value)
     train = list(crowds.train.values())
     others = [level(Batch.of(train[:index] + train[index + 1 :])) for index in range(4)]
     assert trained_on[-4:] == pytest.approx(others, rel=1e-4)
@@ -74,15 +74,15 @@ def test_only_the_oracle_sees_a_test_domain(crowds, name):
     market = crowds.splits.test["market"]
     test = {"market": replace(market, positions=10 * market.positions)}
     scaled = replace(crowds, splits=replace(crowds.splits, test=test))
-    before, after = ([check.score for check in checks(each, name)] for each in (crowds, scaled))
+    before, after = ([v.score for v in validations(each, name)] for each in (crowds, scaled))
     assert (before == after) == (name != "erm-oracle")
 
 
-def test_a_trial_that_leaves_out_domains_goes_on_from_its_checkpoint(crowds, monkeypatch):
+def test_a_trial_that_leaves_out_domains_resumes_from_its_checkpoint(crowds, monkeypatch):
     monkeypatch.setattr(runner, "SECONDS_BETWEEN_CHECKPOINTS", 0)
-    whole = checks(crowds, "erm-lodo")
-    resumed = checks(crowds, "erm-lodo", checkpoint=whole[3].checkpoint)
-    assert [(c.loss, c.score) for c in resumed] == [(c.loss, c.score) for c in whole]
+    full = validations(crowds, "erm-lodo")
+    resumed = validations(crowds, "erm-lodo", checkpoint=full[3].checkpoint)
+    assert [(c.loss, c.score) for c in resumed] == [(c.loss, c.score) for c in full]
 
 
 def test_one_training_domain_cannot_be_left_out():

@@ -1,16 +1,27 @@
 """Runs that earlier releases stored. `release-0.5.0` holds two, with made-up tracks."""
 
+import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from safetensors.torch import load, load_file, save
 from support import cli, contents
 
 import shiftlab
 from shiftlab.analysis.results import Results
+from shiftlab.config.selection import SelectionRule
+from shiftlab.execution import runner
+from shiftlab.execution.jobs import Job
+from shiftlab.execution.runner import JobRunner
+from shiftlab.models.catalog import MODELS, kind_of
+from shiftlab.storage.migrations import state_for, stored_key
 from shiftlab.storage.run import Run
+from shiftlab.storage.weights import dump_model, load_model
 
 HERE = Path(__file__).parent
 FORECASTS = pd.read_csv(HERE / "release-0.5.0/forecasts.csv", keep_default_na=False)
@@ -35,6 +46,47 @@ def test_every_model_of_0_5_0_forecasts_as_it_did():
         assert found.agent.tolist() == rows.agent.tolist()
         columns = ["frame", "x", "y"]
         np.testing.assert_allclose(found[columns], rows[columns], atol=1e-4, err_msg=model)
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_weights_of_0_5_0_load_and_are_stored_again_under_the_same_keys(kind):
+    path = Run("all").model_path(kind, 0)
+    old, new = load_file(path), load(dump_model(load_model(path), kind))
+    assert new.keys() == old.keys()
+    assert all(torch.equal(new[key], old[key]) for key in old)
+
+
+@pytest.mark.parametrize(("kind", "old_name"), [("erm", "viewer."), ("nri", "ruler.")])
+def test_newly_trained_weights_have_the_keys_of_0_5_0(kind, old_name):
+    shiftlab.train("all.yaml", f"models=[{kind}]", "baselines=[]", "parallel=1", out="new")
+    old, new = (load_file(Run(run).model_path(kind, 0)) for run in ("all", "new"))
+    assert new.keys() == old.keys()
+    assert any(old_name in key for key in new)
+
+
+@pytest.mark.parametrize(("name", "old_name"), [("erm-lodo", "viewer."), ("nri", "ruler.")])
+def test_a_checkpoint_with_old_keys_resumes_to_the_same_result(name, old_name, crowds, monkeypatch):
+    def with_old_key(stored):
+        *parents, key = json.loads(stored)
+        is_weight = parents[-1:] in (["model"], ["best"])
+        return json.dumps([*parents, stored_key(key) if is_weight else key])
+
+    monkeypatch.setattr(runner, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    rule, jobs = SelectionRule.of(name), JobRunner(replace(crowds, test_domains=()), 5)
+    trial = 0 if rule.leaves_one_out else None
+    job = Job(name, 0, trial, kind_of(name), {"steps": 10, "hidden": 8}, rule=rule)
+    *validations, finished = jobs.work(job)
+    old = {with_old_key(key): each for key, each in load(validations[3].checkpoint).items()}
+    assert any(old_name in key for key in old)
+    *resumed, end = jobs.work(replace(job, checkpoint=save(old)))
+    assert [(v.loss, v.score) for v in resumed] == [(v.loss, v.score) for v in validations]
+    assert end == finished
+
+
+def test_a_users_attribute_keeps_its_name_around_a_renamed_built_in_layer():
+    keys = ["transform.normalizer.scale", "transform.weight", "viewer.weight"]
+    stored = {"transform.ruler.scale": 0, "transform.weight": 1, "viewer.weight": 2}
+    assert state_for(keys, stored) == dict(zip(keys, range(3), strict=True))
 
 
 def test_every_model_of_0_5_0_scores_as_it_did():
