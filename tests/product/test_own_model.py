@@ -104,6 +104,7 @@ def test_names_overrides_and_the_default_search():
     assert list(named.models) == ["wide", "constant-velocity"]
 
 
+@pytest.mark.slow
 def test_ray_train_workers_get_the_code_and_its_helpers_without_the_files():
     model = EXAMPLE.replace("nn.SiLU()", "Gate()").replace(
         "import torch\n", "import torch\nfrom layers import Gate\n"
@@ -120,6 +121,7 @@ def test_ray_train_workers_get_the_code_and_its_helpers_without_the_files():
     )
 
 
+@pytest.mark.slow
 def test_a_run_from_elsewhere_runs_no_code_unless_asked(capsys):
     shiftlab.train(project(), out="ours")
     assert isinstance(shiftlab.load("ours").model, torch.nn.Module)
@@ -189,6 +191,7 @@ def test_weights_without_a_loss_are_not_scored_untrained():
         shiftlab.train(project(model), OWN_FIRST)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [("sys.exit(0)", r"the model called sys.exit\(0\)"), ("1 / 0", "ZeroDivisionError")],

@@ -111,6 +111,7 @@ def test_a_second_command_on_a_folder_is_refused(trained_run):
     )
 
 
+@pytest.mark.slow
 def test_a_test_domain_changes_no_weight_and_changed_data_is_noticed(made_up_recordings):
     arguments = "eth_ucy", "training.steps=10", "models.grin.steps=10", "seeds=1", "parallel=1"
     first = shiftlab.train(*arguments, out="first")
@@ -162,6 +163,7 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path, monkeypatch):
     assert contents(tmp_path) == {Path("file"): b"old"}
 
 
+@pytest.mark.slow
 def test_more_seeds_extend_a_run_and_fewer_are_other_settings(monkeypatch):
     monkeypatch.setenv("SHIFTLAB_RUNS", "elsewhere/")
     first = shiftlab.train("ood", *QUICK)
@@ -187,6 +189,7 @@ def test_a_uri_never_becomes_a_local_folder(out):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 @given(st.text(min_size=1), st.text(min_size=1))
 def test_any_text_is_one_file_name_of_its_own(one, other):
     assert Path("runs", file_name(one)).resolve().parent == Path("runs").resolve()

@@ -114,6 +114,7 @@ def test_only_a_missing_or_failed_final_model_is_trained_again(open_schedule):
     assert [str(resumed.next_job()) for _ in range(3)] == ["gcrl seed 1", "gcrl seed 2", "None"]
 
 
+@pytest.mark.slow
 def test_optuna_opens_the_exported_study(open_schedule):
     schedule = open_schedule()
     best = [play(schedule, each) for each in (0.5, DIVERGED, 0.4)][2]
@@ -214,6 +215,7 @@ def test_a_new_best_trial_is_retrained_and_the_old_results_are_archived(open_sch
         ]
 
 
+@pytest.mark.slow
 def test_a_long_search_keeps_its_study_small_and_still_converges(open_schedule, monkeypatch):
     monkeypatch.setattr("shiftlab.execution.study.KEEP_LATEST", 20)
     fixed = "z_dim: 8, s_dim: 8, k: 5, components: 2"

@@ -85,6 +85,7 @@ def test_a_trial_that_leaves_out_domains_resumes_from_its_checkpoint(crowds, mon
     assert [(c.loss, c.score) for c in resumed] == [(c.loss, c.score) for c in full]
 
 
+@pytest.mark.slow
 def test_one_training_domain_cannot_be_left_out():
     with pytest.raises(ShiftlabError, match=r"grin-lodo: .* two training domains.* only box"):
         shiftlab.sweep("charged", "data.scenes=5", "search.selection=lodo")
@@ -106,6 +107,7 @@ def test_the_loss_against_the_oracle_is_paired_by_seed():
     assert not oracle_losses(pd.DataFrame(results).query("model != 'gcrl-oracle'"), plans, Scorer())
 
 
+@pytest.mark.slow
 def test_the_report_labels_the_oracle():
     only = "models={erm: {}}", "baselines=[]", "parallel=1"
     results = shiftlab.train("ood", *SMALL, *only, "search.selection=[worst,oracle]")

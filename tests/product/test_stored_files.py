@@ -42,6 +42,7 @@ def test_every_file_of_a_run_is_protected(trained_run):
     assert listed | Run(trained_run).store.names() <= STORED
 
 
+@pytest.mark.slow
 def test_a_report_and_a_benchmark_replace_no_data(own_run):
     tracks_table(7).to_csv("tables.csv")
     shiftlab.evaluate(own_run, data="tables.csv")

@@ -37,6 +37,7 @@ def errors(results):
     return own.set_index(["model", "seed", "domain", "metric"]).value.to_dict()
 
 
+@pytest.mark.slow
 def test_every_model_of_0_5_0_forecasts_as_it_did():
     stored = FORECASTS[FORECASTS.run == "all"]
     assert stored.model.nunique() == 18
@@ -64,6 +65,7 @@ def test_newly_trained_weights_have_the_keys_of_0_5_0(kind, old_name):
     assert any(old_name in key for key in new)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "old_name"), [("erm-lodo", "viewer."), ("nri", "ruler.")])
 def test_a_checkpoint_with_old_keys_resumes_to_the_same_result(name, old_name, crowds, monkeypatch):
     def with_old_key(stored):
@@ -89,6 +91,7 @@ def test_a_users_attribute_keeps_its_name_around_a_renamed_built_in_layer():
     assert state_for(keys, stored) == dict(zip(keys, range(3), strict=True))
 
 
+@pytest.mark.slow
 def test_every_model_of_0_5_0_scores_as_it_did():
     stored = errors(shiftlab.report("all", trust_code=True))
     assert errors(shiftlab.evaluate("all", trust_code=True)) == pytest.approx(stored, rel=1e-4)
@@ -103,6 +106,7 @@ def test_a_run_of_0_1_0_scores_as_it_did():
 OLD = " (before 0.6.0)"
 
 
+@pytest.mark.slow
 def test_a_run_whose_scenes_are_unchanged_keeps_its_names_and_gains_the_runs_step():
     assert set(shiftlab.report("all", trust_code=True).domain) == {"campus"}
     scores = shiftlab.evaluate("all", data="rink.csv", adapted="rink", model="gcrl")
@@ -123,6 +127,7 @@ def test_an_old_run_knows_its_training_tracks(at_hand):
     assert set(shiftlab.evaluate("all", data=table, model="erm").domain) == {"data-seen"}
 
 
+@pytest.mark.slow
 def test_a_run_whose_scenes_have_changed_forecasts_and_its_scores_are_marked(capsys):
     rows = FORECASTS.query("run == 'resampled' and model == 'erm' and not independent")
     found = shiftlab.load("resampled").predict("live.csv", 2)
