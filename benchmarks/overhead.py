@@ -24,15 +24,15 @@ SETTINGS = (
 def bare(steps):
     """Return the seconds of one trial, in a process that is warm and has its data."""
     source = Experiment.load("ood", SETTINGS).source
-    bench = JobRunner(source.load(), source.best_of)
-    list(bench.work(Job("gcrl", 0, 0, "gcrl", {"steps": 10})))
+    runner = JobRunner(source.load(), source.best_of)
+    list(runner.work(Job("gcrl", 0, 0, "gcrl", {"steps": 10})))
     started = time.perf_counter()
     for _ in range(3):
-        list(bench.work(Job("gcrl", 0, 0, "gcrl", {"steps": steps})))
+        list(runner.work(Job("gcrl", 0, 0, "gcrl", {"steps": steps})))
     return (time.perf_counter() - started) / 3
 
 
-def side_by_side(steps, processes):
+def in_parallel(steps, processes):
     with ProcessPoolExecutor(processes, get_context("spawn")) as pool:
         return fmean(pool.map(bare, [steps] * processes))
 
@@ -44,7 +44,7 @@ def main():
     steps = round(1000 * 10 / bare(1000))
     walls = []
     for parallel in (1, 2):
-        before = side_by_side(steps, parallel)
+        before = in_parallel(steps, parallel)
         budget = f"search.trials={jobs - 2}", "seeds=2", f"training.steps={steps}"
         command = [sys.executable, "-m", "shiftlab", "sweep", "ood", *SETTINGS, *budget]
         with tempfile.TemporaryDirectory() as folder:
@@ -52,7 +52,7 @@ def main():
             options = f"parallel={parallel}", "--address", "local", "--out", "run"
             subprocess.run([*command, *options], cwd=folder, check=True, capture_output=True)
             walls.append(wall := time.perf_counter() - started)
-        each = (before + side_by_side(steps, parallel)) / 2  # a shared machine's speed drifts
+        each = (before + in_parallel(steps, parallel)) / 2  # a shared machine's speed drifts
         overhead = 1 - jobs * each / parallel / wall
         print(
             f"parallel={parallel}: {jobs} × {each:.1f} s in {wall:.0f} s, overhead {overhead:.1%}"

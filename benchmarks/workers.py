@@ -36,8 +36,8 @@ def step(case, batch, rank=0, size=1, store=None):
         settings = {"batch": batch, "steps": 4 * max(5, min(50, 1600 // batch))}
         model, scenes = MODELS[kind].build(settings, Shape.of(domains)), Batch.of(domains)
         model.prepare(scenes)
-        loop = Trainer(model, scenes, model.settings, team=DistributedContext(rank, size))
-        first, *_, last = (time.perf_counter() for _ in loop.run(4))
+        trainer = Trainer(model, scenes, model.settings, distributed=DistributedContext(rank, size))
+        first, *_, last = (time.perf_counter() for _ in trainer.run(4))
     if size > 1:
         dist.destroy_process_group()
     return (last - first) / (0.75 * settings["steps"]), sum(p.nbytes for p in model.parameters())
@@ -60,12 +60,12 @@ def main():
             for batch in (32, 256):
                 with tempfile.TemporaryDirectory() as folder:
                     store = f"file://{folder}/store"
-                    team = [pool.submit(step, case, batch, rank, 2, store) for rank in (0, 1)]
-                    two = max(member.result()[0] for member in team)
+                    ranks = [pool.submit(step, case, batch, rank, 2, store) for rank in (0, 1)]
+                    two = max(each.result()[0] for each in ranks)
                 print(f"  batch {batch}, two cores, measured: {step(case, batch)[0] / two:.2f}×")
             for batch in (32, 1024, 16384):
-                alone, *teams = (gpu_step(fixed, work * batch, gradient, n) for n in (1, 2, 8, 64))
-                gains = ", ".join(f"{alone / each:.1f}×" for each in teams)
+                alone, *groups = (gpu_step(fixed, work * batch, gradient, n) for n in (1, 2, 8, 64))
+                gains = ", ".join(f"{alone / each:.1f}×" for each in groups)
                 print(f"  batch {batch}, 2, 8 and 64 GPUs, estimated: {gains}")
 
 

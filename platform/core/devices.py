@@ -1,4 +1,4 @@
-"""Where torch computes, and how it is made to repeat itself."""
+"""Torch's device, and its random state."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ def default_device() -> torch.device:
 
 @contextmanager
 def repeatable(seed: int = 0) -> Iterator[None]:
-    """Compute from a seed on one thread, and leave torch as the caller had it.
+    """Seed torch and limit it to one thread. Restore its random state and threads on exit.
 
-    The order of sums depends on the number of threads. With one, a model comes out the same in a
-    trial, in a Ray worker and in the caller's process. Cores are used by running jobs side by side.
+    The order of sums depends on the number of threads. With one, a model gets the same weights in
+    a Ray worker as in the caller's process. Parallel jobs use the other cores.
     """
     threads = torch.get_num_threads()
     gpus = [torch.cuda.current_device()] if torch.cuda.is_available() else []
@@ -35,19 +35,19 @@ def repeatable(seed: int = 0) -> Iterator[None]:
             torch.set_num_threads(threads)
 
 
-def random_state(device: torch.device) -> dict[str, torch.Tensor]:
+def random_state(device: torch.device) -> dict[str, Tensor]:
     gpu = {"cuda": torch.cuda.get_rng_state(device)} if device.type == "cuda" else {}
     return {"cpu": torch.get_rng_state(), **gpu}
 
 
-def set_random_state(state: dict[str, torch.Tensor], device: torch.device) -> None:
-    """Undo `random_state`, which may have been taken on another kind of device."""
+def set_random_state(state: dict[str, Tensor], device: torch.device) -> None:
+    """Restore a `random_state`, which may have been taken on another kind of device."""
     torch.set_rng_state(state["cpu"])
     if device.type == "cuda" and "cuda" in state:
         torch.cuda.set_rng_state(state["cuda"], device)
 
 
 def to_device(array: NDArray[np.generic], device: torch.device) -> Tensor:
-    """Send an array to a device without waiting for it, which CUDA promises for pinned memory."""
+    """Send an array to a device without waiting for it, which on CUDA takes pinned memory."""
     tensor = torch.from_numpy(array)
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)

@@ -1,4 +1,4 @@
-"""The one training loop, for trials, final models, teams of workers and adaptation."""
+"""The one training loop, for trials, final models, worker groups and adaptation."""
 
 from __future__ import annotations
 
@@ -18,27 +18,35 @@ from shiftlab.models.settings import Training
 from shiftlab.training.objectives import Objective
 from shiftlab.training.optimizer import Optimizer
 
-WARM_UP_SHARE = 0.1
-AGENTS_AT_ONCE = 2000
-"""With more in a forward pass, its values fall out of a CPU's cache."""
-BATCHES_AT_ONCE = 100
-"""So many are gathered in one copy, from which each step takes a slice."""
+WARMUP_FRACTION = 0.1
+MAX_AGENTS_PER_PASS = 2000
+"""With more, the activations of a forward pass no longer fit in a CPU's cache."""
+PREFETCH_BATCHES = 100
+"""This many batches are gathered in one copy, of which each step takes a slice."""
 MAIN = ""
-"""The name of the optimiser that has all parameters but the adversaries'."""
+"""The name of the optimizer of all parameters that belong to no adversary."""
 
 
 @dataclass(frozen=True)
 class Stage:
-    """A stretch of training that has just ended."""
+    """The steps between two validations."""
 
     share: float
-    """How much of the training is done, up to 1."""
+    """The fraction of the training that is done after them."""
     loss: float
-    """The mean loss of the stretch."""
+    """Their mean loss."""
 
 
 class Trainer:
-    """Trains `parameters`, by default all. Randomness comes from torch's global generator."""
+    """Trains a model in place. Randomness comes from torch's global generator.
+
+    Args:
+        model: A prepared model, on the device of `scenes`.
+        scenes: All training scenes, the same on every rank.
+        settings: The steps, batch size, learning rate and objective.
+        parameters: Those to train, by default all. The others are frozen.
+        distributed: This process's rank, if several share each batch.
+    """
 
     def __init__(
         self,
@@ -48,33 +56,26 @@ class Trainer:
         parameters: Sequence[nn.Parameter] | None = None,
         distributed: DistributedContext = SINGLE_PROCESS,
     ) -> None:
-        self.model, self.scenes, self.settings, self.distributed = (
-            model,
-            scenes,
-            settings,
-            distributed,
-        )
+        self.model, self.scenes, self.settings = model, scenes, settings
+        self.distributed = distributed
         self.parameters = list(model.parameters() if parameters is None else parameters)
         model.requires_grad_(False)
         for parameter in self.parameters:
             parameter.requires_grad_(True)
-        apart = {
-            id(p): name for name, part in model.adversaries().items() for p in part.parameters()
-        }
-        shares = {
-            name: [p for p in self.parameters if apart.get(id(p), MAIN) == name]
-            for name in dict.fromkeys([MAIN, *apart.values()])
-        }
-        self.optimisers = {
-            name: Optimizer(own, settings.weight_decay) for name, own in shares.items() if own
+        adversaries = model.adversaries()
+        owner = {id(p): name for name, module in adversaries.items() for p in module.parameters()}
+        self.optimizers = {
+            name: Optimizer(group, settings.weight_decay)
+            for name in (MAIN, *adversaries)
+            if (group := [p for p in self.parameters if owner.get(id(p), MAIN) == name])
         }
         self.objective = Objective(settings, model.shape.domains, scenes, distributed)
         self.step = 0
-        self._unseen = torch.arange(0)
-        """The scenes that this epoch has yet to show, in order."""
+        self._remaining = torch.arange(0)
+        """The indices of the scenes that are left in this epoch, in order."""
 
     def run(self, stages: int = 1) -> Iterator[Stage]:
-        """Pause after each of so many equal stretches. Only then the host waits for the device."""
+        """Train in equal stages, and yield after each. Only then the host waits for the device."""
         total = self.settings.total_steps(len(self.scenes))
         batches = self._batches()
         self.distributed.broadcast(self.model.state_dict().values())
@@ -83,51 +84,52 @@ class Trainer:
             if not (steps := range(self.step, stage * length + min(stage, longer))):
                 continue
             self.model.train()
-            summed = self.scenes.future.new_zeros(())
+            loss_sum = self.scenes.future.new_zeros(())
             for step, batch in zip(steps, batches, strict=False):
-                summed += self.take_step(batch, (step + 0.5) / total)
+                loss_sum += self.take_step(batch, (step + 0.5) / total)
             self.model.eval()
             self.distributed.broadcast(self.model.buffers())  # such as running means
             self.step = steps.stop
-            if self.objective.is_settled(self.step / total):
-                yield Stage(self.step / total, self.distributed.sum(summed).item() / len(steps))
+            if self.objective.has_full_penalty(self.step / total):
+                yield Stage(self.step / total, self.distributed.sum(loss_sum).item() / len(steps))
 
     def state(self) -> dict[str, Any]:
-        """Return, at a pause, all that the rest of the training depends on, as nested tensors."""
+        """Return all that is needed to resume after a stage. Checkpoints store these keys."""
         return {
             "model": self.model.state_dict(),
-            **{f"optimiser{n}": each.state for n, each in self.optimisers.items()},
+            **{f"optimiser{n}": each.state for n, each in self.optimizers.items()},
             "random": random_state(self.scenes.future.device),
             "step": torch.tensor(self.step),
-            "unseen": self._unseen,
+            "unseen": self._remaining,
             "domains": self.objective.state,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
+        """Load a `state`, from which `run` then continues."""
         self.model.load_state_dict(state["model"])
-        for name, optimiser in self.optimisers.items():
-            optimiser.restore(state[f"optimiser{name}"])
+        for name, optimizer in self.optimizers.items():
+            optimizer.restore(state[f"optimiser{name}"])
         set_random_state(state["random"], self.scenes.future.device)
-        self.step, self._unseen = int(state["step"]), state["unseen"]
+        self.step, self._remaining = int(state["step"]), state["unseen"]
         if "domains" in state:
             self.objective.state = state["domains"].to(self.scenes.future.device)
 
     def take_step(self, batch: Batch, progress: float) -> Tensor:
-        """Let each optimiser lower its own loss, all from one forward pass. Return the main one."""
+        """Step each optimizer on its own loss, from one forward pass. Return the main loss."""
         for parameter in self.parameters:
             parameter.grad = None
-        total, random = batch.future.new_zeros(()), torch.get_rng_state()
+        total, rng_state = batch.future.new_zeros(()), torch.get_rng_state()
         for part, share in self._micro_batches(batch):
-            torch.set_rng_state(random)  # each piece takes its rows of the whole batch's noise
+            torch.set_rng_state(rng_state)  # each part takes its rows of the whole batch's noise
             loss = self.model.loss(part)
             main, value = self.objective(loss, part, share, progress)
-            for done, (name, optimiser) in enumerate(self.optimisers.items(), start=1):
+            for done, (name, optimizer) in enumerate(self.optimizers.items(), start=1):
                 own = main if name == MAIN else loss.adversaries[name].mean() * share
-                own.backward(inputs=optimiser.parameters, retain_graph=done < len(self.optimisers))
+                own.backward(inputs=optimizer.parameters, retain_graph=done < len(self.optimizers))
             total += value
         self.distributed.sum_gradients(self.parameters)
-        for optimiser in self.optimisers.values():
-            optimiser.step(self.settings.lr * one_cycle(progress))
+        for optimizer in self.optimizers.values():
+            optimizer.step(self.settings.lr * one_cycle(progress))
         return total
 
     def _micro_batches(self, batch: Batch) -> list[tuple[Batch, float]]:
@@ -137,21 +139,20 @@ class Trainer:
         """
         rank, size, count = self.distributed.rank, self.distributed.size, 1
         if self.settings.risk == "erm" and batch.future.is_cpu:
-            count = min(math.ceil(len(batch.future) / size / AGENTS_AT_ONCE), len(batch))
+            count = min(math.ceil(len(batch.future) / size / MAX_AGENTS_PER_PASS), len(batch))
         parts = [batch.shard_of(rank * count + index, size * count) for index in range(count)]
         return [(part, share) for part, share in parts if share] or parts[:1]
 
     def _batches(self) -> Iterator[Batch]:
         size = self.settings.batch
         while True:
-            if not len(self._unseen):
-                # A model that draws noise by itself leaves the members' generators out of step.
-                self._unseen = self.distributed.broadcast_object(
-                    self.objective.epoch(self.scenes, size)
-                )
-            gathered = self.scenes.select(self._unseen[: size * BATCHES_AT_ONCE].numpy())
+            if not len(self._remaining):
+                # The ranks' generators can differ, if a model draws noise of its own.
+                order = self.objective.epoch_order(self.scenes, size)
+                self._remaining = self.distributed.broadcast_object(order)
+            gathered = self.scenes.select(self._remaining[: size * PREFETCH_BATCHES].numpy())
             for batch in gathered.split(size):
-                self._unseen = self._unseen[size:]
+                self._remaining = self._remaining[size:]
                 yield batch
 
 
@@ -161,12 +162,12 @@ def fit(
     settings: Training,
     parameters: Sequence[nn.Parameter] | None = None,
 ) -> None:
-    """Train in this process, without a pause."""
+    """Train to the end in this process, without validation. The arguments are `Trainer`'s."""
     next(Trainer(model, scenes, settings, parameters).run())
 
 
-def one_cycle(share: float) -> float:
-    """Return the factor on the learning rate: up in a line, then down along a cosine."""
-    if share < WARM_UP_SHARE:
-        return share / WARM_UP_SHARE
-    return (1 + math.cos(math.pi * (share - WARM_UP_SHARE) / (1 - WARM_UP_SHARE))) / 2
+def one_cycle(progress: float) -> float:
+    """Return the factor on the learning rate: a linear warmup, then a cosine decay."""
+    if progress < WARMUP_FRACTION:
+        return progress / WARMUP_FRACTION
+    return (1 + math.cos(math.pi * (progress - WARMUP_FRACTION) / (1 - WARMUP_FRACTION))) / 2

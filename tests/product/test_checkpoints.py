@@ -1,23 +1,26 @@
+import json
 from dataclasses import replace
 
 import pytest
+from safetensors.numpy import load
 
-from shiftlab.execution import runner as workbench
+from shiftlab.execution import runner
 from shiftlab.execution.checkpoints import Checkpoints
 from shiftlab.execution.jobs import Job
 from shiftlab.execution.runner import JobRunner
 from shiftlab.storage.store import open_store
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gcrl", "grin", "modular", "social-gan"])
-def test_a_job_goes_on_from_any_checkpoint_to_the_very_same_model(kind, crowds, monkeypatch):
-    monkeypatch.setattr(workbench, "SECONDS_BETWEEN_CHECKPOINTS", 0)
-    bench = JobRunner(replace(crowds, test_domains=crowds.test_domains[:1]), 5)
-    # An epoch has 4 steps, and a stretch 3.
+def test_a_job_resumes_from_any_checkpoint_to_the_very_same_model(kind, crowds, monkeypatch):
+    monkeypatch.setattr(runner, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    job_runner = JobRunner(replace(crowds, test_domains=crowds.test_domains[:1]), 5)
+    # An epoch has 4 steps, and a stage 3.
     job = Job(kind, 1, None, kind, {"steps": 30, "hidden": 16, "batch": 64, "lr": 0.1})
-    *checks, finished = bench.work(job)
+    *checks, finished = job_runner.work(job)
     for check in (checks[0], checks[3], checks[-1]):
-        *again, end = bench.work(replace(job, checkpoint=check.checkpoint))
+        *again, end = job_runner.work(replace(job, checkpoint=check.checkpoint))
         assert [(c.share, c.loss, c.score) for c in again] == [
             (c.share, c.loss, c.score) for c in checks
         ]
@@ -27,10 +30,21 @@ def test_a_job_goes_on_from_any_checkpoint_to_the_very_same_model(kind, crowds, 
 
 
 def test_a_checkpoint_with_a_zeroed_tail_is_not_resumed(crowds, monkeypatch):
-    monkeypatch.setattr(workbench, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(runner, "SECONDS_BETWEEN_CHECKPOINTS", 0)
     job, notes = Job("erm", 0, None, "erm", {"steps": 10, "hidden": 8}), []
     whole = next(JobRunner(crowds, 5).work(job)).checkpoint
     for content, expected in ((whole, whole), (whole[:-9000] + bytes(9000), b"")):
         Checkpoints(open_store("run"), notes.append).keep(job, content)
         assert Checkpoints(open_store("run"), notes.append).latest(job) == expected
     assert len(notes) == 1
+
+
+def test_a_checkpoint_keeps_the_keys_that_earlier_releases_wrote(crowds, monkeypatch):
+    monkeypatch.setattr(runner, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    job = Job("social-gan", 0, None, "social-gan", {"steps": 10, "hidden": 8})
+    keys = [json.loads(key) for key in load(next(JobRunner(crowds, 5).work(job)).checkpoint)]
+    optimizers = {"optimiser", "optimiserdiscriminator"}
+    stored = {key[1] for key in keys if key[0] == "loop"}
+    assert stored == {"model", "random", "step", "unseen", "domains", *optimizers}
+    moments = {tuple(key[2:]) for key in keys if key[:3] == ["loop", "optimiser", 0]}
+    assert moments == {(0, "step"), (0, "exp_avg"), (0, "exp_avg_sq")}

@@ -19,7 +19,7 @@ from shiftlab.evaluation.scoring import score
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS
 from shiftlab.models.settings import Training
-from shiftlab.training import trainer as loop
+from shiftlab.training import trainer
 from shiftlab.training.trainer import Trainer
 
 KINDS = [kind for kind, entry in MODELS.items() if issubclass(entry.settings, Training)]
@@ -56,17 +56,21 @@ def outcomes(distributed, cases=CASES):
     return found
 
 
-def member(rank, size, folder):
+def run_rank(rank, size, folder):
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
     Path(folder, str(rank)).write_bytes(pickle.dumps(outcomes(DistributedContext(rank, size))))
     dist.destroy_process_group()
 
 
+@pytest.mark.slow
 def test_two_workers_give_the_update_and_the_validation_of_one(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    torch.multiprocessing.spawn(member, (2, tmp_path), nprocs=2)
+    ranks = torch.multiprocessing.spawn(run_rank, (2, tmp_path), nprocs=2, join=False)
+    expected = outcomes(SINGLE_PROCESS)
+    while not ranks.join():
+        pass
     first, second = (pickle.loads(Path(str(rank)).read_bytes()) for rank in (0, 1))
-    for case, alone, one, other in zip(CASES, outcomes(SINGLE_PROCESS), first, second, strict=True):
+    for case, alone, one, other in zip(CASES, expected, first, second, strict=True):
         assert np.array_equal(one[0], other[0]), case
         assert np.abs(alone[0]).max() > 1e-4, case
         assert np.abs(one[0] - alone[0]).max() < 1e-8, case
@@ -76,14 +80,15 @@ def test_two_workers_give_the_update_and_the_validation_of_one(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("kind", ["gcrl", "grin", "dnri", "social-gan"])
-def test_a_batch_in_pieces_gives_the_update_of_the_whole(kind, monkeypatch):
+def test_a_batch_in_micro_batches_gives_the_update_of_the_whole(kind, monkeypatch):
     whole = outcomes(SINGLE_PROCESS, [(kind, {})])[0]
-    monkeypatch.setattr(loop, "AGENTS_AT_ONCE", 5)
-    pieces = outcomes(SINGLE_PROCESS, [(kind, {})])[0]
-    assert 0 < np.abs(pieces[0] - whole[0]).max() < 1e-8
-    assert pieces[1] == pytest.approx(whole[1], rel=1e-7)
+    monkeypatch.setattr(trainer, "MAX_AGENTS_PER_PASS", 5)
+    split = outcomes(SINGLE_PROCESS, [(kind, {})])[0]
+    assert 0 < np.abs(split[0] - whole[0]).max() < 1e-8
+    assert split[1] == pytest.approx(whole[1], rel=1e-7)
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=12), st.integers(2, 9))
 def test_shards_cover_a_batch_evenly_and_draw_its_noise(sizes, size):
     def noise(batch):

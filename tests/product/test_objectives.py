@@ -54,6 +54,7 @@ def weights(domains, **settings):
     return model.weights.tolist(), shares
 
 
+@pytest.mark.slow
 def test_irm_and_vrex_drop_a_spurious_feature_that_erm_keeps():
     domains = [domain(0.2, 0), domain(1.5, 1)]
     (_, effect), _ = weights(domains)
