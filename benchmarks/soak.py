@@ -1,7 +1,7 @@
 """Kill a sweep's driver again and again, and check that nothing is lost, repeated or left behind.
 
-Each sweep is hit three times, at a random moment of its search, of its retraining and of the test
-of its last model. Then it is run to its end and compared with a training that was never broken.
+Each sweep is killed three times: at a random moment of its search, of its retraining and of its
+last model's test. Then it is run to its end and compared with an uninterrupted training.
 """
 
 import argparse
@@ -59,31 +59,31 @@ def testing(run):
     return len(models(run)) == SEEDS - 1 and not list(run.glob("checkpoints/*"))
 
 
-def moment(phase, rng):
-    """Return the sign that a moment is near, and the longest wait after it."""
+def kill_time(phase, rng):
+    """Return a condition to wait for, and the longest random delay after it."""
     if phase == "testing":
         return testing, 1.0
     count = TRIALS if phase == "retraining" else rng.randrange(TRIALS - 2)
     return lambda run: len(finished(run)) >= count, 1.5 if count else 9.0  # while Ray starts
 
 
-def hit(folder, phase, number, rng):
+def start_and_kill(folder, phase, number, rng):
     """Start the sweep and kill it. Return what went wrong."""
-    begun, longest = moment(phase, rng)
+    is_due, max_delay = kill_time(phase, rng)
     process = shiftlab("sweep", "ood", *SETTINGS, "--out", "run", folder=folder)
-    while not begun(folder / "run") and process.poll() is None:
+    while not is_due(folder / "run") and process.poll() is None:
         time.sleep(0.02)
     with suppress(psutil.TimeoutExpired):
-        process.wait(rng.uniform(0, longest))
+        process.wait(rng.uniform(0, max_delay))
     if process.returncode is not None:
         return None if process.returncode == 0 else [f"it failed: {process.stdout.read()}"]
-    family = process.children(recursive=True)
-    scratch = [m.cmdline()[-1] for m in process.children() if "janitor" in " ".join(m.cmdline())]
+    descendants = process.children(recursive=True)
+    temporary = [c.cmdline()[-1] for c in process.children() if "reaper.py" in str(c.cmdline())]
     (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)  # as Ctrl-C does
     process.communicate(timeout=60)
-    _, alive = psutil.wait_procs(family, timeout=5)
-    left = [member.name() for member in alive if member.status() != "zombie"]
-    return [f"left behind: {each}" for each in left + list(filter(os.path.isdir, scratch))]
+    _, alive = psutil.wait_procs(descendants, timeout=5)
+    left = [child.name() for child in alive if child.status() != "zombie"]
+    return [f"left behind: {each}" for each in left + list(filter(os.path.isdir, temporary))]
 
 
 def finish(folder, kept):
@@ -99,7 +99,7 @@ def finish(folder, kept):
     if not kept <= finished(run).items():
         faults.append("a finished trial was lost or repeated")
     if len(models(run)) != SEEDS or models(run) != models(folder / "runs/ood"):
-        faults.append("the models differ from unbroken ones")
+        faults.append("the models differ from uninterrupted ones")
     return faults
 
 
@@ -114,8 +114,9 @@ def main():
         with tempfile.TemporaryDirectory() as name:
             folder, kept, faults, before = Path(name), set(), [], kills
             for phase in PHASES[: options.kills - kills]:
-                if (found := hit(folder, phase, number := next(signals), rng)) is None:
-                    break  # the sweep ended first, which counts for nothing
+                number = next(signals)
+                if (found := start_and_kill(folder, phase, number, rng)) is None:
+                    break  # the sweep ended first, which does not count
                 kills, faults = kills + 1, faults + found
                 kept |= finished(folder / "run").items()
                 print(f"{kills}: {number.name} in {phase}, after {len(kept)} trials", flush=True)

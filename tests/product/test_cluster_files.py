@@ -19,14 +19,15 @@ def filled(name, **values):
     return Path(name)
 
 
-@pytest.mark.parametrize(("name", "marks"), [("cluster.yaml", 5), ("cluster-lab.yaml", 4)])
-def test_a_file_fits_rays_schema_and_each_missing_value_is_named(name, marks):
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "placeholders"), [("cluster.yaml", 5), ("cluster-lab.yaml", 4)])
+def test_a_file_fits_rays_schema_and_each_missing_value_is_named(name, placeholders):
     validate_config(prepare_config(yaml.safe_load((CHECKOUT / name).read_text())))
     with pytest.raises(ShiftlabError) as refusal:
         check_cluster_file(CHECKOUT / name)
     missing = re.findall(r"line \d+: replace (\w+)", str(refusal.value))
-    assert len(missing) == marks
-    assert all(mark in (CHECKOUT / "docs/clusters.md").read_text() for mark in missing)
+    assert len(missing) == placeholders
+    assert all(each in (CHECKOUT / "docs/clusters.md").read_text() for each in missing)
     assert command("cluster", filled(name)).returncode == 0
 
 
@@ -49,6 +50,7 @@ def test_a_wrong_or_open_file_is_refused(old, new, message):
         check_cluster_file(path)
 
 
+@pytest.mark.slow
 def test_rays_aws_provider_launches_the_nodes_and_opens_nothing(aws, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))  # for the key pair
     ec2, iam = aws.client("ec2"), aws.client("iam")

@@ -7,13 +7,14 @@ import pytest
 from support import CHECKOUT
 
 from shiftlab.core.errors import ShiftlabError
+from shiftlab.execution.cluster import resources
 from shiftlab.execution.cluster.address import cluster_to_join
-from shiftlab.execution.cluster.autoscaler import possible_nodes
-from shiftlab.execution.cluster.resources import Nodes, ResourceRequest
+from shiftlab.execution.cluster.ray_internals import autoscaler_nodes
+from shiftlab.execution.cluster.resources import Nodes, ResourceRequest, cores
 
 
 @pytest.mark.parametrize(
-    ("cluster", "workers", "jobs", "gpu", "room"),
+    ("cluster", "workers", "jobs", "gpu", "capacity"),
     [
         ([Nodes(2)], 1, 9, 0, 2),
         ([Nodes(3, count=2)], 4, 9, 0, 1),
@@ -25,9 +26,9 @@ from shiftlab.execution.cluster.resources import Nodes, ResourceRequest
         ([Nodes(0), Nodes(8, 1, count=5)], 2, 99, 1, 2),
     ],
 )
-def test_what_a_job_asks_for_and_how_many_fit(cluster, workers, jobs, gpu, room):
+def test_what_a_job_asks_for_and_how_many_fit(cluster, workers, jobs, gpu, capacity):
     request = ResourceRequest.on(cluster, workers, jobs)
-    assert (request.gpu, request.room(cluster)) == (gpu, room)
+    assert (request.gpu, request.capacity(cluster)) == (gpu, capacity)
 
 
 @pytest.mark.parametrize(
@@ -39,13 +40,34 @@ def test_a_request_that_can_never_be_met(cluster, message):
         ResourceRequest.on(cluster, 4, 1)
 
 
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, 8),
+        ({"cpu.max": "max 100000"}, 8),
+        ({"cpu.max": "250000 100000"}, 2),
+        ({"cpu.max": "50000 100000"}, 1),
+        ({"cpu.max": "1600000 100000"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "300000", "cpu/cpu.cfs_period_us": "100000"}, 3),
+    ],
+)
+def test_a_containers_quota_limits_the_cores(files, expected, monkeypatch, tmp_path):
+    monkeypatch.setattr(resources, "CGROUP", tmp_path)
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(8), raising=False)
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(f"{text}\n")
+    assert cores() == expected
+
+
 def test_a_cluster_that_has_scaled_to_zero_counts_as_what_it_may_grow_to():
     options = f"--autoscaling-config={CHECKOUT / 'cluster.yaml'}", "--gcs-address=127.0.0.1:1"
     monitor = [sys.executable, "-c", "print(flush=True); open(0).read()", *options]
     with subprocess.Popen(monitor, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
-        assert possible_nodes("127.0.0.1:1") == [Nodes(0), Nodes(4, 1, count=4)]
-        assert possible_nodes("127.0.0.1:2") == []
+        assert autoscaler_nodes("127.0.0.1:1") == [Nodes(0), Nodes(4, 1, count=4)]
+        assert autoscaler_nodes("127.0.0.1:2") == []
 
 
 def test_the_users_own_cluster_is_joined_while_it_answers(monkeypatch, tmp_path):

@@ -1,4 +1,4 @@
-"""Which Ray cluster a command joins, if any. Finding out imports no Ray."""
+"""Finds the Ray cluster that a command joins, if any, without importing Ray."""
 
 from __future__ import annotations
 
@@ -6,14 +6,22 @@ import os
 import socket
 import sys
 from contextlib import suppress
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from shiftlab.core.errors import ShiftlabError
+from shiftlab.execution.cluster.ray_internals import address_file
 
 
 def cluster_to_join(address: str | None) -> str | None:
-    """Return HOST:PORT of the cluster that was asked for, or that the user runs on this machine."""
+    """Return HOST:PORT of the cluster to join, or None for a private Ray.
+
+    Args:
+        address: HOST:PORT, "local" for no cluster, or "auto" for this process's, `$RAY_ADDRESS` or
+            the user's own on this machine. None is like "auto", but need not find a cluster.
+
+    Raises:
+        ShiftlabError: No cluster answers there, or this process is connected to another.
+    """
     if (ray := sys.modules.get("ray")) and ray.is_initialized():  # by the caller
         current: str = ray.get_runtime_context().gcs_address
         if address not in (None, "auto", current):
@@ -28,25 +36,23 @@ def cluster_to_join(address: str | None) -> str | None:
             raise ShiftlabError("--address auto: you have no Ray cluster running on this machine")
         return own
     try:
-        _knock(address)
+        _check_reachable(address)
     except OSError as error:
         raise ShiftlabError(f"No Ray cluster answers at {address}: {error}") from None
     return address
 
 
 def _own_cluster() -> str | None:
-    """Read the note that `ray start` leaves. Another user's cluster never gets our data unasked."""
-    temp = os.environ.get("TMPDIR") if sys.platform == "linux" else None
-    note = Path(os.environ.get("RAY_TMPDIR") or temp or "/tmp", "ray", "ray_current_cluster")
+    """Return the address of a local cluster, unless another user started it."""
     with suppress(OSError, ShiftlabError):
-        if os.name != "nt" and note.stat().st_uid == os.getuid():
-            _knock(address := note.read_text(encoding="utf-8").strip())
+        if os.name != "nt" and address_file().stat().st_uid == os.getuid():
+            _check_reachable(address := address_file().read_text(encoding="utf-8").strip())
             return address
     return None
 
 
-def _knock(address: str) -> None:
-    """Ray itself would try an address that does not answer for minutes."""
+def _check_reachable(address: str) -> None:
+    """Fail within seconds. Ray itself retries an unreachable address for minutes."""
     try:
         parts = urlsplit(f"//{address}")
         if parts.path or not parts.hostname or not parts.port:

@@ -1,4 +1,4 @@
-"""Checks a file for `ray up` before it costs anything. Nothing here contacts a machine."""
+"""Checks a cluster file for `ray up`, without contacting any machine."""
 
 from __future__ import annotations
 
@@ -9,39 +9,39 @@ from typing import Any
 
 from click import ClickException
 from jsonschema import ValidationError
-from ray.autoscaler._private.util import prepare_config, validate_config
 
 from shiftlab.config.reading import read_yaml
 from shiftlab.core.errors import ShiftlabError
+from shiftlab.execution.cluster.ray_internals import validated_cluster_config
 
 
 def check_cluster_file(path: Path) -> None:
-    """Refuse a file with a value left to fill in, against Ray's schema, or open to the world."""
+    """Raise `ShiftlabError` if the file has a placeholder, breaks Ray's schema or is insecure."""
     config = read_yaml(path)
     try:
         lines = path.read_text(encoding="utf-8").splitlines()
     except UnicodeDecodeError:
         raise ShiftlabError(f"{path}: Ray reads only UTF-8") from None
     missing = [
-        f"{path}, line {number}: replace {mark}"
+        f"{path}, line {number}: replace {placeholder}"
         for number, text in enumerate(lines, start=1)
-        for mark in re.findall(r"FILL_IN_\w+", text.partition("#")[0])
+        for placeholder in re.findall(r"FILL_IN_\w+", text.partition("#")[0])
     ]
     if missing:
         raise ShiftlabError("\n".join(missing))
     try:
-        validate_config(config := prepare_config(config))
+        config = validated_cluster_config(config)
     except ValidationError as error:
         raise ShiftlabError(f"{path}: {error.json_path}: {error.message}") from None
     except KeyError as error:
         raise ShiftlabError(f"{path}: {error} is missing") from None
     except (ValueError, TypeError, AttributeError, NotImplementedError, ClickException) as error:
         raise ShiftlabError(f"{path}: {error}") from None
-    if faults := [f"{path}: {fault}" for fault in _openings(config)]:
+    if faults := [f"{path}: {fault}" for fault in _security_faults(config)]:
         raise ShiftlabError("\n".join(faults))
 
 
-def _openings(config: dict[str, Any]) -> Iterator[str]:
+def _security_faults(config: dict[str, Any]) -> Iterator[str]:
     if config.get("auth_mode") == "disabled":
         yield "with auth_mode: disabled, whoever reaches a port can run code"
     if any("--dashboard-host=0.0.0.0" in each for each in config["head_start_ray_commands"]):

@@ -1,4 +1,4 @@
-"""Changes to this process, for as long as Ray needs them."""
+"""Temporary changes to this process: its environment, output streams and signal handlers."""
 
 from __future__ import annotations
 
@@ -6,14 +6,17 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Self, TextIO, TypeVar
+
+T = TypeVar("T")
 
 
 @contextmanager
 def environment(**values: str) -> Iterator[None]:
-    """Set environment variables for a while."""
+    """Set environment variables, and restore them on exit."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -26,33 +29,53 @@ def environment(**values: str) -> Iterator[None]:
                 os.environ[name] = value
 
 
-@contextmanager
-def output_to(path: Path) -> Iterator[None]:
-    """Send what Ray prints to a file, also from its C++ core. Earlier handles on stdout stay."""
-    sys.stderr.flush()
-    terminal = os.dup(2)
-    with path.open("a", encoding="utf-8") as log, redirect_stdout(log), redirect_stderr(log):
-        os.dup2(log.fileno(), 2)
+class OutputRedirect:
+    """Sends `sys.stdout`, `sys.stderr` and file descriptor 2, which Ray's C++ uses, to a file."""
+
+    def __init__(self, path: Path) -> None:
+        self._log = path.open("a", encoding="utf-8")
+        self._redirected = self._log, self._log, self._log.fileno()
+        self._original = sys.stdout, sys.stderr, os.dup(2)
+
+    def __enter__(self) -> Self:
+        _set_streams(*self._redirected)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with self._log:
+            _set_streams(*self._original)
+            os.close(self._original[2])
+
+    def bypass(self, function: Callable[[], T]) -> T:
+        """Call a function with the original streams, and return its result."""
         try:
-            yield
+            _set_streams(*self._original)
+            return function()
         finally:
-            os.dup2(terminal, 2)
-            os.close(terminal)
+            _set_streams(*self._redirected)
+
+
+def _set_streams(stdout: TextIO, stderr: TextIO, descriptor: int) -> None:
+    try:
+        sys.stderr.flush()
+    finally:
+        sys.stdout, sys.stderr = stdout, stderr
+        os.dup2(descriptor, 2)
 
 
 @contextmanager
-def signals_held() -> Iterator[list[int]]:
-    """Put off Ctrl-C and SIGTERM, and yield those that have come. Undo Ray's signal handlers."""
-    held: list[int] = []
+def deferred_signals() -> Iterator[list[int]]:
+    """Defer SIGINT and SIGTERM, and yield the list of those received. Undo Ray's own handlers."""
+    received: list[int] = []
     main = threading.current_thread() is threading.main_thread()
     handlers = {
-        number: signal.signal(number, lambda number, frame: held.append(number))
+        number: signal.signal(number, lambda number, frame: received.append(number))
         for number in ((signal.SIGINT, signal.SIGTERM) if main else ())
     }
     try:
-        yield held
+        yield received
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-    if held:
-        signal.raise_signal(held[0])
+    if received:
+        signal.raise_signal(received[0])

@@ -1,28 +1,50 @@
-"""A command's connection to Ray: its own, a cluster's, or the one that the caller has."""
+"""Starts a private Ray or joins a cluster, and lists the nodes."""
 
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import ray
-from ray._private.utils import get_num_cpus
-from ray._raylet import GcsClient  # type: ignore[attr-defined]
 from ray.exceptions import RayError
 
 from shiftlab.core.errors import ShiftlabError
-from shiftlab.execution.cluster.process import signals_held
-from shiftlab.execution.cluster.resources import Nodes, ResourceRequest, cores
+from shiftlab.execution.cluster import ray_internals
+from shiftlab.execution.cluster.process import deferred_signals, environment
+from shiftlab.execution.cluster.resources import Nodes, ResourceRequest
+
+
+@contextmanager
+def private_ray(cpus: int, folder: Path) -> Iterator[None]:
+    """Run a Ray that listens on loopback, contacts nothing outside and writes only to `folder`."""
+    with ray_internals.loopback_only():
+        try:
+            with (
+                deferred_signals(),  # an interrupted start would leave processes behind
+                ray_internals.private_home(folder),
+                environment(RAY_TMPDIR=str(folder)),
+            ):
+                ray.init(
+                    address="local",
+                    num_cpus=cpus,
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                )
+            yield
+        finally:
+            ray.shutdown()
 
 
 @contextmanager
 def joined_ray(address: str) -> Iterator[None]:
+    """Connect to the cluster at HOST:PORT, or raise `ShiftlabError`."""
     try:
-        with signals_held():
+        with deferred_signals():
             try:
-                _check_on_a_node(address)
+                ray_internals.check_on_a_node(address)
                 ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
             except (ConnectionError, RuntimeError, RayError) as error:
                 cause = error.__cause__ or error
@@ -32,27 +54,11 @@ def joined_ray(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
-def _check_on_a_node(address: str) -> None:
-    """Anywhere else, Ray would look for a node's socket for long, and then abort the process."""
-    nodes = GcsClient(address=address).get_all_node_info(timeout=10).values()
-    if os.name != "nt" and not any(os.path.exists(node.raylet_socket_name) for node in nodes):
-        raise ConnectionError("this machine is none of its nodes. Run the command on its head")
+def cluster_nodes(scaled_up: list[Nodes]) -> list[Nodes]:
+    """Return the live nodes, or those of the fully scaled-up cluster if they are more."""
 
-
-def local_cpus(jobs: int, workers: int, parallel: int | None) -> int:
-    """Return how many CPUs a private Ray offers. Single workers may share cores, if asked to."""
-    if parallel and workers == 1:
-        return jobs
-    most = min(cores(), max(1, int(get_num_cpus())))  # a container may have fewer than it sees
-    ResourceRequest.on([Nodes(most)], workers, jobs)
-    return min(most, jobs * workers)
-
-
-def cluster_nodes(possible: list[Nodes]) -> list[Nodes]:
-    """Return the nodes that are there, or those that the autoscaler may start if they are more."""
-
-    def size(cluster: list[Nodes]) -> tuple[int, int]:
-        return ResourceRequest(1, gpu=1).room(cluster), ResourceRequest(1, gpu=0).room(cluster)
+    def size(nodes: list[Nodes]) -> tuple[int, int]:
+        return ResourceRequest(1, gpu=1).capacity(nodes), ResourceRequest(1, gpu=0).capacity(nodes)
 
     alive = [Nodes.of(node["Resources"]) for node in ray.nodes() if node["Alive"]]
-    return max(alive, possible, key=size)
+    return max(alive, scaled_up, key=size)

@@ -1,48 +1,185 @@
-"""The actor that Tune starts for a trial, and reuses for the next."""
+"""What runs in Ray's worker processes: the actor of a Tune trial, and its Ray Train workers."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any
+import asyncio
+import hashlib
+import os
+import traceback
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from threading import Thread
+from typing import TYPE_CHECKING, Any
 
-from ray import tune
+import ray
+from ray import train, tune
 
-from shiftlab.execution.cluster.supplies import Supplies
-from shiftlab.execution.jobs import Job
+from shiftlab.envs.dataset import Dataset
+from shiftlab.execution.cluster.ray_internals import is_process_failure, train_in_trial
+from shiftlab.execution.cluster.resources import ResourceRequest
+from shiftlab.execution.jobs import Broken, Event, Job
+
+if TYPE_CHECKING:
+    from shiftlab.execution.runner import JobRunner
+
+JOB_PACKAGES = "config core envs evaluation execution metrics models plugins storage training"
+Request = Job | None
+"""To a worker group: a job to start, or None to continue the current one."""
+Response = tuple[str, Event] | Exception
+"""From a worker group: a job's name with its next event, or the error that ended the trainer."""
 
 
-class Parcel:
-    """A job in a trial's config, which Tune keeps to the end and repeats in every report."""
+class WorkerSetupError(Exception):
+    """A worker cannot be set up, and a retry would not help."""
+
+
+@dataclass(frozen=True)
+class WorkerConfig:
+    dataset: ray.ObjectRef[Dataset]
+    """Ray copies it once to each node, whose workers then share its arrays."""
+    best_of: int
+    request: ResourceRequest
+    home: str | None
+    """The user's home, if Ray was started with another."""
+    digest: str | None
+    """The driver's `code_digest`, if the workers may run another installation."""
+
+    def make_runner(self, rank: int = 0) -> JobRunner:
+        if self.digest and self.digest != code_digest():
+            node = ray.util.get_node_ip_address()
+            raise WorkerSetupError(f"the node {node} has other Shiftlab code than this command")
+        if self.home:
+            os.environ["HOME"] = os.environ["USERPROFILE"] = self.home
+        from shiftlab.core.distributed import DistributedContext
+        from shiftlab.execution.runner import JobRunner
+
+        distributed = DistributedContext(rank, self.request.workers)
+        return JobRunner(ray.get(self.dataset), self.best_of, distributed)
+
+
+def code_digest() -> str:
+    """Return a hash of the code that a job runs."""
+    paths = [Path(str(files("shiftlab") / "testing.py"))]  # checks the outputs of users' models
+    for package in JOB_PACKAGES.split():
+        paths += sorted(Path(str(files(f"shiftlab.{package}"))).rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+
+
+class JobHandle:
+    """A job in a trial's config, which Tune keeps to the end and repeats in every result."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
 
-    def __deepcopy__(self, memo: object) -> Parcel:
+    def __deepcopy__(self, memo: object) -> JobHandle:
         return self
 
     def take(self) -> Job:
-        """Return the job, and leave its checkpoint out of the parcel from here on."""
+        """Return the job, and drop its checkpoint from the handle to save memory and traffic."""
         job, self.job = self.job, replace(self.job, checkpoint=b"")
         return job
 
 
-class Worker(tune.Trainable):
-    """Each step is the next report of its job."""
+class JobTrainable(tune.Trainable):
+    """A trial's actor, which Tune reuses for the next. Each step returns the job's next event."""
 
-    def setup(self, config: dict[str, Any], **shared: Any) -> None:
-        supplies: Supplies = shared["supplies"]
-        if supplies.request.workers == 1:
-            self._work = supplies.workbench().work
-        else:
-            from shiftlab.execution.cluster.worker_group import WorkerGroup
-
-            self._work = WorkerGroup(supplies).work
-        self._events = self._work(config["parcel"].take())
+    def setup(self, config: dict[str, Any], **parameters: Any) -> None:
+        shared: WorkerConfig = parameters["worker_config"]
+        self._runner = shared.make_runner() if shared.request.workers == 1 else WorkerGroup(shared)
+        self._events = self._runner.work(config["job"].take())
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._events.close()
-        self._events = self._work(new_config["parcel"].take())
+        self._events = self._runner.work(new_config["job"].take())
         return True
 
     def step(self) -> dict[str, Any]:
         return {"event": next(self._events)}
+
+
+class WorkerGroup:
+    """Ray Train workers that run one job after another together, like a single `JobRunner`.
+
+    Starting a trainer takes ten seconds, so it is kept for the next job. After each event the ranks
+    wait for a request, so a trial can be stopped without killing them. If a process is lost, `work`
+    raises, and Tune replaces the trial's actor.
+    """
+
+    def __init__(self, config: WorkerConfig) -> None:
+        self._config = config
+        self._channel: Any = None
+
+    def work(self, job: Job) -> Generator[Event, None, None]:
+        if self._channel is None:
+            self._start()
+        request: Request = job
+        while True:
+            response = ray.get(self._channel.call.remote(request))
+            if isinstance(response, Exception):
+                raise response
+            name, event = response
+            if name != str(job):
+                raise ChildProcessError(f"A worker failed just as {name} was stopped: {event}")
+            if _is_fatal(event):
+                self._thread.join()
+                self._channel = None
+            yield event
+            request = None
+
+    def _start(self) -> None:
+        self._channel = ray.remote(num_cpus=0)(_Channel).remote()
+        group = ray.util.get_current_placement_group()
+        self._thread = Thread(target=self._fit, args=(self._channel, group), daemon=True)
+        self._thread.start()
+
+    def _fit(self, channel: Any, group: Any) -> None:
+        try:
+            train_in_trial(partial(_serve, self._config, channel), self._config.request, group)
+        except Exception as error:
+            kind = ChildProcessError if is_process_failure(error) else WorkerSetupError
+            channel.respond.remote(kind(traceback.format_exc()))
+
+
+def _serve(config: WorkerConfig, channel: Any) -> None:
+    """Run on every rank. Rank 0 receives the requests, broadcasts them and responds."""
+    rank = train.get_context().get_world_rank()
+    runner, events, name = config.make_runner(rank), None, ""
+    while True:
+        request = ray.get(channel.receive.remote()) if rank == 0 else None
+        request = runner.distributed.broadcast_object(request)
+        if request:
+            if events:
+                events.close()
+            events, name = runner.work(request), str(request)
+        assert events
+        event = next(events)
+        if rank == 0 or _is_fatal(event):
+            ray.get(channel.respond.remote((name, event)))
+        if _is_fatal(event):
+            raise RuntimeError(event)
+
+
+def _is_fatal(event: Event) -> bool:
+    """All ranks diverge together, but one may fail alone and leave the others in a collective."""
+    return isinstance(event, Broken) and event.state == "failed"
+
+
+class _Channel:
+    """An actor that passes requests from the trial to the ranks, and their responses back."""
+
+    def __init__(self) -> None:
+        self._requests: asyncio.Queue[Request] = asyncio.Queue()
+        self._responses: asyncio.Queue[Response] = asyncio.Queue()
+
+    async def call(self, request: Request) -> Response:
+        self._requests.put_nowait(request)
+        return await self._responses.get()
+
+    async def receive(self) -> Request:
+        return await self._requests.get()
+
+    async def respond(self, response: Response) -> None:
+        self._responses.put_nowait(response)

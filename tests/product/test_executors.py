@@ -1,0 +1,113 @@
+"""The choice of an executor, and the parts of the Ray executor that need no running Ray."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from importlib.util import find_spec
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from shiftlab.core.errors import ShiftlabError
+from shiftlab.execution import executors
+from shiftlab.execution.cluster.process import OutputRedirect
+from shiftlab.execution.cluster.tune import ScheduleAdapter
+from shiftlab.execution.cluster.worker import code_digest
+from shiftlab.execution.executors import LocalExecutor, RayExecutor, choose_executor
+from shiftlab.execution.jobs import Job, Lost
+
+
+def schedule_of(trainings, trials=0, parallel=None, workers=1):
+    file = SimpleNamespace(parallel=parallel, workers=workers, seeds=3)
+    return SimpleNamespace(
+        experiment=SimpleNamespace(file=file, models={"erm": SimpleNamespace(trials=trials)}),
+        waiting=lambda: Counter(erm=1),
+        trainings_left=lambda: trainings,
+    )
+
+
+@pytest.mark.parametrize(
+    ("schedule", "cores", "expected"),
+    [
+        (schedule_of(1), 8, LocalExecutor),
+        (schedule_of(5), 1, LocalExecutor),
+        (schedule_of(5, parallel=1), 8, LocalExecutor),
+        (schedule_of(0, workers=2), 8, LocalExecutor),
+        (schedule_of(5), 8, RayExecutor(5)),
+        (schedule_of(5, parallel=2), 1, RayExecutor(2)),
+        (schedule_of(1, workers=2), 8, RayExecutor(1)),
+        (schedule_of(1, trials=8), 8, RayExecutor(3)),
+    ],
+)
+def test_ray_is_chosen_only_where_it_helps(schedule, cores, expected, monkeypatch):
+    monkeypatch.setattr(executors, "cores", lambda: cores)
+    chosen = choose_executor(schedule, None)
+    assert expected in (chosen, type(chosen))
+    assert choose_executor(schedule, "head:1").cluster == "head:1"
+
+
+def test_without_ray_only_clusters_and_several_workers_are_refused(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    assert isinstance(choose_executor(schedule_of(5, trials=8, parallel=2), None), LocalExecutor)
+    for schedule, cluster in (schedule_of(1, workers=2), None), (schedule_of(1), "head:1"):
+        with pytest.raises(ShiftlabError, match="need Ray, which is not installed"):
+            choose_executor(schedule, cluster)
+
+
+def loaded_by(*modules):
+    code = f"import sys, {', '.join(modules)}; print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+
+
+@pytest.mark.slow
+def test_the_driver_loads_ray_only_to_use_it_and_never_torch():
+    cluster = "shiftlab.execution.cluster"
+    assert not {"ray", "torch"} & loaded_by("shiftlab.execution.executors", f"{cluster}.address")
+    assert not {"ray.train.torch", "torch"} & loaded_by(f"{cluster}.tune")
+
+
+@pytest.mark.slow
+def test_the_digest_covers_every_module_that_the_runner_imports(monkeypatch):
+    names = [name for name in loaded_by("shiftlab.execution.runner") if "shiftlab." in name]
+    paths = {find_spec(name).origin for name in names}
+    digest, hashed = code_digest(), set()
+    monkeypatch.setattr(Path, "read_bytes", lambda path: hashed.add(str(path)) or b"")
+    assert code_digest() != digest
+    assert paths
+    assert not paths - hashed
+
+
+def write_everywhere(text):
+    print(text, "out")
+    print(text, "err", file=sys.stderr, flush=True)
+    os.write(2, f"{text} fd\n".encode())
+
+
+def test_each_call_into_the_schedule_has_the_callers_streams(capfd):
+    job, capacities = Job("erm", 0, None, "erm", {}), iter([1, 0])
+    schedule = SimpleNamespace(
+        running={},
+        next_job=lambda: write_everywhere("next") or job,
+        record=lambda job, event: write_everywhere("record"),
+        on_note=lambda text: write_everywhere("note"),
+    )
+    with OutputRedirect(Path("ray.txt")) as output:
+        adapter = ScheduleAdapter(schedule, output, capacities.__next__, [])
+        adapter.start("trial")
+        adapter("trial", {"event": Lost("killed")})
+        for _ in range(2):
+            adapter._counted_at = -float("inf")
+            adapter.on_step_begin(0, [])
+        schedule.next_job = lambda: 1 / 0
+        assert adapter.start("other") is None
+        write_everywhere("ray")
+    write_everywhere("after")
+
+    assert isinstance(adapter.error, ZeroDivisionError)
+    assert adapter.stop_all()
+    calls, captured = ("next", "record", "note", "after"), capfd.readouterr()
+    assert captured.out == "".join(f"{call} out\n" for call in calls)
+    assert captured.err == "".join(f"{call} err\n{call} fd\n" for call in calls)
+    assert Path("ray.txt").read_text() == "ray out\nray err\nray fd\n"
