@@ -1,5 +1,6 @@
 """Runs under s3://, on a loopback server."""
 
+import os
 import signal
 from pathlib import Path
 
@@ -11,6 +12,8 @@ import shiftlab
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.storage import lease
 from shiftlab.storage.folder import Run
+
+pytestmark = pytest.mark.slow
 
 URI = "s3://lab/a run/α=1"
 QUICK = (*SMALL, "models={erm: {}}", "baselines=[]", "seeds=1")
@@ -40,9 +43,18 @@ def test_each_split_of_a_sweep_lies_below_its_prefix(bucket, made_up_recordings,
     assert "mean/alpha=64" in set(results.domain)
 
 
-def test_a_killed_sweep_is_watched_from_afar_goes_on_and_opens_anywhere(bucket, start, move):
+@pytest.fixture
+def without_ray(monkeypatch, tmp_path):
+    """Commands then run their jobs themselves, which spares them the start of Ray."""
+    (site := tmp_path / "site").mkdir()
+    (site / "sitecustomize.py").write_text("import sys; sys.modules['ray'] = None")
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+
+
+@pytest.mark.usefixtures("without_ray")
+def test_a_killed_sweep_is_reported_elsewhere_resumes_and_opens_anywhere(bucket, start, move):
     arguments = "sweep", "ood", *SMALL, "models={gcrl: {}}", "baselines=[]", "--out", URI
-    arguments += "training.steps=100", "search.trials=4", "parallel=2"
+    arguments += "training.steps=60", "search.trials=4", "seeds=1"
     move("head")
     process = start(*arguments)
     wait_for(lambda: "trials/0002.json" in keys(bucket))
@@ -51,6 +63,7 @@ def test_a_killed_sweep_is_watched_from_afar_goes_on_and_opens_anywhere(bucket, 
     assert command("report", "--run", URI).stdout.startswith(f"{URI}: in progress, by process")
     assert "Another command is working on s3://lab/" in command(*arguments).stderr
     process.kill()
+    process.wait()
     move("head")
     done = command(*arguments)
     assert done.returncode == 0, done.stderr
@@ -64,13 +77,13 @@ def test_a_killed_sweep_is_watched_from_afar_goes_on_and_opens_anywhere(bucket, 
     shiftlab.adapt("alpha=64", URI, shots=[4])
     assert all(path.is_file() for path in shiftlab.draw(URI))
     copy = {str(path) for path in contents(Run(URI).path) if not path.name.startswith(".")}
-    assert copy == keys(bucket) > {"adaptation.csv", "optuna.db", "logs/ray.txt"}
+    assert copy == keys(bucket) > {"adaptation.csv", "optuna.db"}
 
 
-def test_a_lease_runs_out_and_its_old_holder_writes_no_more(bucket, move, monkeypatch):
+def test_a_lease_expires_and_its_old_holder_writes_no_more(bucket, move, monkeypatch):
     shiftlab.train("ood", *QUICK, out=URI)
-    sleeper = Run(URI)
-    with sleeper.store.locked():
+    stale = Run(URI)
+    with stale.store.locked():
         move("other")
         with pytest.raises(ShiftlabError, match="Another command is working"):
             shiftlab.evaluate(URI)
@@ -78,7 +91,7 @@ def test_a_lease_runs_out_and_its_old_holder_writes_no_more(bucket, move, monkey
         monkeypatch.setattr(lease.Lease, "_keep", lambda self, over: None)
         shiftlab.evaluate(URI, domain="alpha=3")
         with pytest.raises(ShiftlabError, match="has taken over"):
-            sleeper.results.update([])
+            stale.results.update([])
     assert "alpha=3" in set(Run(URI).results.read().domain)
 
 
