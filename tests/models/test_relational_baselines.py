@@ -17,7 +17,7 @@ from shiftlab.models.batch import Batch
 from shiftlab.models.layers.graph import connect
 from shiftlab.models.layers.recurrent import lstm_step
 from shiftlab.testing import forecast
-from shiftlab.training.optimizer import LONGEST_GRADIENT
+from shiftlab.training.optimizer import MAX_GRAD_NORM
 from shiftlab.training.trainer import fit, one_cycle
 
 SCENES = walkers([3, 1, 4])
@@ -151,7 +151,7 @@ def test_generator_and_discriminator_each_lower_their_own_loss():
                 gradients = torch.autograd.grad(cost, part, retain_graph=True)
                 for parameter, gradient in zip(part, gradients, strict=True):
                     parameter.grad = gradient
-                torch.nn.utils.clip_grad_norm_(part, LONGEST_GRADIENT)
+                torch.nn.utils.clip_grad_norm_(part, MAX_GRAD_NORM)
             for optimiser in optimisers:
                 optimiser.param_groups[0]["lr"] = model.settings.lr * one_cycle((step + 0.5) / 3)
                 optimiser.step()
