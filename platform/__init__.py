@@ -1,8 +1,8 @@
 """Shiftlab: which forecaster survives a domain shift, and how little new data repairs the rest.
 
 This folder is installed as `shiftlab`. In a checkout it also hides the standard library's
-`platform` module, so under that name it hands over to the real module, and only adds itself as
-a place to find `python -m platform.sweep`.
+`platform` module. Imported under that name, it replaces itself with the real module, and sets that
+module's search path so that `python -m platform.sweep` works.
 """
 
 import sys
@@ -22,7 +22,7 @@ if __name__ == "platform":
     _standard.__path__ = __path__
     sys.modules["platform"] = _standard
 
-_HOMES = {
+_EXPORTS = {
     "api.adapt": ["adapt"],
     "benchmark.run": ["bench"],
     "api.data": ["data"],
@@ -30,7 +30,7 @@ _HOMES = {
     "api.evaluate": ["evaluate"],
     "api.experiment": ["sweep", "train"],
     "api.identify": ["identify"],
-    "api.load": ["load"],
+    "api.predict": ["load"],
     "api.report": ["report"],
     "core.errors": ["DataError", "ShiftlabError"],
     "forecasting.predictor": ["Predictor"],
@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from shiftlab.api.experiment import sweep as sweep
     from shiftlab.api.experiment import train as train
     from shiftlab.api.identify import identify as identify
-    from shiftlab.api.load import load as load
+    from shiftlab.api.predict import load as load
     from shiftlab.api.report import report as report
     from shiftlab.benchmark.run import bench as bench
     from shiftlab.core.errors import DataError as DataError
@@ -64,7 +64,7 @@ if TYPE_CHECKING:
     from shiftlab.models.settings import Settings as Settings
     from shiftlab.models.settings import Training as Training
 else:
-    __all__ = sorted(name for names in _HOMES.values() for name in names)
+    __all__ = sorted(name for names in _EXPORTS.values() for name in names)
 
     class _Package(ModuleType):
         def __setattr__(self, name, value):
@@ -82,7 +82,7 @@ else:
         """Import a name on first use, so that `import shiftlab` costs nothing."""
         from importlib import import_module
 
-        for home, names in _HOMES.items():
+        for module, names in _EXPORTS.items():
             if name in names:
-                return getattr(import_module(f"shiftlab.{home}"), name)
+                return getattr(import_module(f"shiftlab.{module}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

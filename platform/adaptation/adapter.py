@@ -1,4 +1,4 @@
-"""Tune a copy of a model on a few scenes of a new domain."""
+"""Fine-tune a copy of a model on a few scenes of a new domain."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from shiftlab.training.trainer import fit
 
 @dataclass(frozen=True)
 class Adapter:
-    """Adapts one trained model, which it never changes."""
+    """Adapts copies of one trained model."""
 
     source: Forecaster
     best_of: int
@@ -31,7 +31,7 @@ class Adapter:
     scorer: Scorer = field(default_factory=Scorer)
 
     def adapt(self, scenes: Scenes, method: str) -> Forecaster:
-        """Return the adapted model. `default` keeps the source unless tuning is seen to help."""
+        """Return the adapted model. `default` keeps the source unless held-out scenes improve."""
         if not len(scenes):
             return self.source
         if method != "default":
@@ -41,9 +41,9 @@ class Adapter:
         return self._tuned(scenes, best, calibrate=True) if gains[best] > 0 else self.source
 
     def _gains(self, scenes: Scenes) -> dict[str, float]:
-        """Tune on each half of the scenes, and compare with the source on the other half."""
+        """Return each candidate method's gain over the source, by two-fold cross-validation."""
         gains = dict.fromkeys(self.source.default_among, 0.0)
-        for tuning, held_out in halves(scenes):
+        for tuning, held_out in two_folds(scenes):
             batch = Batch.of([held_out], self.device)
             before = score_model(self.source, batch, self.best_of, self.scorer)
             for method in gains:
@@ -75,10 +75,10 @@ def methods_of(model: Forecaster) -> list[str]:
     return [*model.adaptable(), "scratch"]
 
 
-def halves(scenes: Scenes) -> Iterator[tuple[Scenes, Scenes]]:
-    """Yield scenes to tune on and scenes to judge by, twice. The two never share a moment.
+def two_folds(scenes: Scenes) -> Iterator[tuple[Scenes, Scenes]]:
+    """Yield two folds, each as scenes to tune on and held-out scenes, with no frame in common.
 
-    Each recording is cut in the middle of its scenes, so both halves see every place.
+    Each recording is cut in the middle of its scenes, so both folds see every place.
     """
     scenes = scenes.select(np.lexsort((scenes.start, scenes.recording)))
     _, counts = np.unique(scenes.recording, return_counts=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import nullcontext
 from itertools import product
 from statistics import fmean
@@ -28,7 +28,7 @@ from shiftlab.storage.tables import rows
 from shiftlab.storage.weights import dump_model, open_model
 
 SOURCE_AGENTS = 1000
-"""The cost in a training domain is measured on about this many."""
+"""The error in each training domain is measured on about this many agents."""
 
 
 def adaptation_curves(
@@ -36,10 +36,10 @@ def adaptation_curves(
     models: dict[str, list[int]],
     dataset: Dataset,
     target: Domain,
-    spare: Scenes,
+    pool: Scenes,
     request: AdaptationRequest,
 ) -> Iterator[CurvePoint]:
-    """Adapt, score and store each model. Under one seed, all models get the same scenes."""
+    """Adapt, score and store each model. For one seed, all get the same scenes from `pool`."""
     device, best_of = default_device(), run.experiment.source.best_of
     scorer = run.experiment.scorer
     sources = {
@@ -47,55 +47,55 @@ def adaptation_curves(
         for name, seeds in models.items()
         for seed in seeds
     }
-    _check_methods(request.methods, list(sources.values()))
+    offered = dict.fromkeys(method for model in sources.values() for method in methods_of(model))
+    for method in request.methods:
+        if method not in offered:
+            raise ShiftlabError(f"--method: {unknown('method', method, offered)}")
     test = Batch.of([dataset.test(dataset.unseen(target, target))], device)
-    homes = {name: Batch.of([each], device) for name, each in source_scenes(dataset, spare).items()}
+    training = {n: Batch.of([each], device) for n, each in source_scenes(dataset, pool).items()}
 
     if tracks := dataset.tuning_tracks(target):
         run.store.write(run.tuning_path(str(target)), dump_fingerprint(tracks))
 
     def measure(model: Forecaster, seed: int) -> dict[str, float]:
         sample, k = scorer.sampler.method(model), scorer.sampler.count(best_of)
-        home = {name: score(sample, each, k, seed) for name, each in homes.items()}
+        by_domain = {name: score(sample, each, k, seed) for name, each in training.items()}
         found = score_samplers(model, test, best_of, seed)
-        for each in scorer.family() if home else ():
-            errors = {name: scores[each.metric.name] for name, scores in home.items()}
+        for each in scorer.family() if training else ():
+            errors = {name: scores[each.metric.name] for name, scores in by_domain.items()}
             found[f"{each}@source"] = fmean(errors.values())
             found |= {f"{each}@source:{name}": error for name, error in errors.items()}
         return found
 
     for (name, seed), source in sources.items():
         adapter, unadapted = Adapter(source, best_of, device, seed, scorer), measure(source, seed)
-        order = np.random.default_rng(seed).permutation(len(spare))
+        order = np.random.default_rng(seed).permutation(len(pool))
+        plan = run.experiment.models[name]
         for method, count in product(_methods(source, request), request.shots):
             if method == "scratch" and not count:
                 continue
             started = time.monotonic()
-            # A fault in a user's loss may only show in the backward pass.
-            with (
-                as_model_error(None, name)
-                if run.experiment.models[name].origin()
-                else nullcontext()
-            ):
-                model = adapter.adapt(spare.select(order[:count]), method)
+            # An error in a user's loss may only be raised in the backward pass.
+            with as_model_error(None, name) if plan.origin() else nullcontext():
+                model = adapter.adapt(pool.select(order[:count]), method)
             seconds = time.monotonic() - started
             if count and method == "default":
-                weights = dump_model(model, run.experiment.models[name].kind)
-                run.store.write(run.adapted_path(name, seed, str(target), count), weights)
+                path = run.adapted_path(name, seed, str(target), count)
+                run.store.write(path, dump_model(model, plan.kind))
             key = {"model": name, "seed": seed, "method": method, "shots": count}
             scores = unadapted if model is source else measure(model, seed)
             run.adaptation.update(found := rows(scores, domain=str(target), **key))
             log.info(f"{name} seed {seed}, {method}: {count} scenes done", extra=PROGRESS)
-            yield CurvePoint(name, seed, method, count, found, seconds, model is source)
+            yield CurvePoint(name, method, count, found, seconds, model is source)
 
 
-def source_scenes(dataset: Dataset, spare: Scenes) -> dict[str, Scenes]:
-    """Return scenes of each training domain that have no moment in common with `spare`.
+def source_scenes(dataset: Dataset, pool: Scenes) -> dict[str, Scenes]:
+    """Return scenes of each training domain that have no frame in common with `pool`.
 
-    They are validation scenes, or training scenes where `spare` is cut from the validation part.
+    They are validation scenes, or training scenes where `pool` is cut from the validation part.
     """
     shared = any(
-        np.isin(np.unique(each.recording), spare.recording).any()
+        np.isin(np.unique(each.recording), pool.recording).any()
         for each in dataset.validation.values()
     )
     part = dataset.train if shared else dataset.validation
@@ -103,13 +103,7 @@ def source_scenes(dataset: Dataset, spare: Scenes) -> dict[str, Scenes]:
 
 
 def _methods(model: Forecaster, request: AdaptationRequest) -> list[str]:
+    """Return the requested methods that a model offers, or else `default` and its first."""
     offered = methods_of(model)
     asked = offered if request.compare else [each for each in request.methods if each in offered]
     return asked or list(dict.fromkeys(["default", offered[0]]))
-
-
-def _check_methods(methods: Sequence[str], models: list[Forecaster]) -> None:
-    offered = dict.fromkeys(method for model in models for method in methods_of(model))
-    for method in methods:
-        if method not in offered:
-            raise ShiftlabError(f"--method: {unknown('method', method, offered)}")

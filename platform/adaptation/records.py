@@ -1,11 +1,12 @@
-"""What is asked of an adaptation, and what it gives. None of this imports torch."""
+"""The options and the results of an adaptation. This module does not import torch."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
 
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.envs.domain import Domain
@@ -15,16 +16,22 @@ from shiftlab.storage.tables import Row
 if TYPE_CHECKING:
     import pandas as pd
 
+    from shiftlab.storage.reader import Data
+
 DEFAULT_SHOTS = (16, 64, 256)
 
 
 @dataclass(frozen=True)
 class AdaptationRequest:
+    """The checked arguments of `shiftlab.adapt`."""
+
+    domain: str | None
+    data: Data | None
+    read: Mapping[str, Any] | None
+    models: str | Sequence[str]
     shots: Sequence[int]
     methods: Sequence[str]
-    """A model that has none of these gets its usual ones."""
     compare: bool
-    """Whether each model gets every method that it has."""
 
     def __post_init__(self) -> None:
         if any(count < 0 for count in self.shots):
@@ -35,7 +42,7 @@ class AdaptationRequest:
             raise ShiftlabError("--compare takes every method. Give it or --method, not both")
 
     def counts(self, target: Domain, available: int) -> list[int]:
-        """Return the numbers of scenes to adapt on, from zero."""
+        """Return the numbers of scenes to adapt on, in ascending order and including 0."""
         if max(self.shots, default=0) > available:
             raise ShiftlabError(f"--shots: {target} has only {available} scenes to adapt on")
         return sorted({0, *(self.shots or (min(count, available) for count in DEFAULT_SHOTS))})
@@ -43,10 +50,9 @@ class AdaptationRequest:
 
 @dataclass(frozen=True)
 class CurvePoint:
-    """One model, adapted once."""
+    """The scores of one model and seed, after adapting with one method on `shots` scenes."""
 
     model: str
-    seed: int
     method: str
     shots: int
     rows: list[Row]
@@ -56,7 +62,7 @@ class CurvePoint:
 
 @dataclass(frozen=True)
 class AdaptationResult:
-    """The models of one run, adapted to one domain."""
+    """The result of adapting the models of one run to one domain."""
 
     run: Run
     target: Domain
@@ -68,3 +74,8 @@ class AdaptationResult:
     @property
     def table(self) -> pd.DataFrame:
         return self.run.adaptation.frame([row for point in self.points for row in point.rows])
+
+    def seconds(self, shots: int) -> dict[str, float]:
+        """Return the mean time to adapt on this many scenes, for each "model method"."""
+        timed = [(f"{p.model} {p.method}", p.seconds) for p in self.points if p.shots == shots]
+        return {name: fmean(s for each, s in timed if each == name) for name, _ in timed}

@@ -1,4 +1,4 @@
-"""Models against each other, and domains against each other."""
+"""Comparisons between models, and between domains."""
 
 from __future__ import annotations
 
@@ -9,50 +9,69 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from shiftlab.analysis.estimates import Estimate, Estimates, estimates
+from shiftlab.analysis.estimates import Estimates, estimates, worst_domain
 from shiftlab.config.models import ModelPlan
 from shiftlab.envs.domain import Domain
 from shiftlab.metrics.scorer import Scorer
 
 
-def lead_interval(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, float] | None:
-    """Return Welch's 95% interval for how far `theirs` lie above `ours`. One seed gives none."""
-    if min(len(ours), len(theirs)) < 2:
+def lead_interval(best: Sequence[float], other: Sequence[float]) -> tuple[float, float] | None:
+    """Return Welch's 95% interval for mean(other) - mean(best), or None for a single seed."""
+    if min(len(best), len(other)) < 2:
         return None
     from scipy.special import stdtrit
 
-    shares = [(float(np.var(each, ddof=1)) / len(each), len(each) - 1) for each in (ours, theirs)]
-    lead, variance = float(np.mean(theirs) - np.mean(ours)), sum(share for share, _ in shares)
+    terms = [(float(np.var(each, ddof=1)) / len(each), len(each) - 1) for each in (best, other)]
+    lead, variance = float(np.mean(other) - np.mean(best)), sum(term for term, _ in terms)
     if variance < 1e-100:
         return lead, lead
-    freedom = variance**2 / sum(share**2 / count for share, count in shares)
-    reach = float(stdtrit(freedom, 0.975)) * math.sqrt(variance)
-    return lead - reach, lead + reach
+    dof = variance**2 / sum(term**2 / count for term, count in terms)
+    margin = float(stdtrit(dof, 0.975)) * math.sqrt(variance)
+    return lead - margin, lead + margin
 
 
 def best_models(found: Estimates, label: object, excluded: Collection[str]) -> set[str]:
     """Return the models with the lowest finite mean under a label. If all are equal, none is."""
     means = {
-        model: own[label].mean
-        for model, own in found.items()
-        if label in own and model not in excluded and math.isfinite(own[label].mean)
+        model: row[label].mean
+        for model, row in found.items()
+        if label in row and model not in excluded and math.isfinite(row[label].mean)
     }
     distinct = set(means.values())
     return {model for model, mean in means.items() if len(distinct) > 1 and mean == min(distinct)}
 
 
-def domain_means(
-    table: pd.DataFrame, metric: object, domains: Sequence[str]
-) -> dict[str, Estimate]:
-    """Return each model's mean over the domains, from the seeds that have all of them."""
-    rows = table[(table.metric == metric) & table.domain.isin(domains)]
-    seeds = rows.groupby(["model", "seed", "metric"], sort=False).value
+def mean_and_worst(table: pd.DataFrame, domains: Sequence[str]) -> Estimates:
+    """Return each model's "mean" and "worst" over the domains, from the rows of one metric.
+
+    The mean uses the seeds that have all of the domains.
+    """
+    rows = table[table.domain.isin(domains)]
+    seeds = rows.groupby(["model", "seed"], sort=False).value
     means = seeds.mean(skipna=False)[seeds.size() == len(domains)].reset_index()
-    return {model: own[metric] for model, own in estimates(means, metric, "metric").items()}
+    overall, by_domain = estimates(means.assign(domain="mean"), None), estimates(rows, None)
+    for model, row in overall.items():
+        row["worst"] = by_domain[model][worst_domain({d: by_domain[model][d] for d in domains})]
+    return overall
+
+
+def by_method(adaptation: pd.DataFrame, metric: object) -> Estimates:
+    """Estimate a metric for each "model method" and each number of scenes adapted on."""
+    named = adaptation.assign(model=adaptation.model + " " + adaptation.method)
+    return estimates(named, metric, "shots")
+
+
+def adaptation_changes(adaptation: pd.DataFrame, metric: object) -> dict[str, float]:
+    """Return a metric's relative change from no scenes to the most, for each "model method"."""
+    rows = adaptation[adaptation.metric == str(metric)]
+    before = rows[rows.shots == 0].groupby("model").value.mean(skipna=False)
+    last = rows[rows.shots == rows.shots.max()].groupby(["model", "method"]).value
+    after = last.mean(skipna=False).to_dict()
+    return {f"{m} {how}": v / before[m] - 1 for (m, how), v in after.items() if before.get(m)}
 
 
 def oracle_losses(table: pd.DataFrame, plans: Mapping[str, ModelPlan], scorer: Scorer) -> list[str]:
-    """Say how much each rule's mean error over the test domains exceeds its oracle's."""
+    """Return sentences on how far each selection rule's mean test error exceeds its oracle's."""
     rows = table[table.metric == str(scorer)]
     errors = rows.groupby(["model", "seed"], sort=False).value.mean()
     scored, lines = [plans[model] for model in rows.model.unique()], []
@@ -61,8 +80,8 @@ def oracle_losses(table: pd.DataFrame, plans: Mapping[str, ModelPlan], scorer: S
         for plan in scored:
             gaps = (errors[plan.name] - errors[oracle.name]).dropna()
             if plan is not oracle and plan.base_name == oracle.base_name and len(gaps):
-                paired = gaps.reset_index().assign(model=plan.name, metric="gap")
-                gap = estimates(paired, "gap", "metric")[plan.name]["gap"]
+                paired = gaps.reset_index().assign(model=plan.name, domain="all")
+                gap = estimates(paired, None)[plan.name]["all"]
                 share = gap.mean / max(errors[oracle.name].mean(), 1e-12)
                 lines.append(
                     f"The rule {plan.rule.name} ({plan.name}) loses {gap} ({share:+z.1%}) of mean "
@@ -75,11 +94,11 @@ def oracle_losses(table: pd.DataFrame, plans: Mapping[str, ModelPlan], scorer: S
 class ShiftSeries:
     """Domains that differ only in the amount of one shift."""
 
-    rest: str
-    """What their names have in common."""
+    common: str
+    """The domains' name without this shift."""
     shift: str
     amounts: dict[str, float]
-    """By domain, in rising order."""
+    """By domain, in ascending order."""
 
 
 def shift_series(domains: Sequence[str], limit: int) -> tuple[list[ShiftSeries], list[str]]:
@@ -91,9 +110,9 @@ def shift_series(domains: Sequence[str], limit: int) -> tuple[list[ShiftSeries],
             rest = replace(domain, shifts=tuple(each for each in domain.shifts if each[0] != shift))
             groups.setdefault((str(rest), shift), {})[name] = amount
     series: list[ShiftSeries] = []
-    left = set(domains)
+    remaining = set(domains)
     for key, amounts in sorted(groups.items(), key=lambda group: -len(group[1])):
-        if len(left & amounts.keys()) > 1 and len(series) < limit:
+        if len(remaining & amounts.keys()) > 1 and len(series) < limit:
             series.append(ShiftSeries(*key, dict(sorted(amounts.items(), key=lambda p: p[1]))))
-            left -= amounts.keys()
-    return series, [domain for domain in domains if domain in left]
+            remaining -= amounts.keys()
+    return series, [domain for domain in domains if domain in remaining]

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class DataSummary:
-    """One domain."""
+    """The recordings of one domain, and the windows that were cut from them."""
 
     name: str
     files: Files

@@ -18,7 +18,7 @@ class Estimate:
     error: float = 0.0
 
     def __str__(self) -> str:
-        """Write about four digits. One seed, or a model without chance, has no error bar.
+        """Format with about four digits. An error of 0, as for one seed, is not shown.
 
         >>> print(Estimate(0.4567, 0.004), Estimate(13.95, 1.2), Estimate(0.99), Estimate(0.00512))
         0.457±0.004 13.95±1.20 0.990 0.0051
@@ -44,10 +44,10 @@ def summarize(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
 
 def estimates(table: pd.DataFrame, metric: object, by: str = "domain") -> Estimates:
-    """Return a metric, or a scorer's, for each model and each value of the column `by`."""
-    summary = summarize(table[table.metric == str(metric)], ["model", by])
+    """Estimate a metric for each model and each value of the column `by`. None takes all rows."""
+    rows = table if metric is None else table[table.metric == str(metric)]
     found: Estimates = {}
-    for model, label, mean, error, _ in summary.itertuples(index=False):
+    for model, label, mean, error, _ in summarize(rows, ["model", by]).itertuples(index=False):
         found.setdefault(model, {})[label] = Estimate(mean, error if error > 0 else 0.0)
     return found
 
@@ -57,6 +57,6 @@ def worst_domain(scores: Mapping[str, Estimate]) -> str:
     return max(scores, key=lambda domain: (math.isnan(scores[domain].mean), scores[domain].mean))
 
 
-def over_seeds(table: pd.DataFrame) -> str:
+def describe_seeds(table: pd.DataFrame) -> str:
     seeds = table.seed.nunique()
     return f"mean ± s.e. of {seeds} seeds" if seeds > 1 else "one seed"

@@ -8,7 +8,7 @@ import numpy as np
 
 from shiftlab.analysis.results import Results
 from shiftlab.core.errors import ShiftlabError
-from shiftlab.envs.scenes import Ints, Scenes, offsets_of
+from shiftlab.envs.scenes import Ints, Scenes
 from shiftlab.evaluation.examples import Examples
 from shiftlab.storage.splits import joined_name
 from shiftlab.storage.weights import open_model
@@ -20,44 +20,43 @@ SHOWN, CANDIDATE_AGENTS = 3, 2000
 class Extremes:
     description: str
     best: list[Examples]
-    """From the half of the scenes that moves most."""
+    """Chosen from the half of the scenes in which agents move most."""
     worst: list[Examples]
 
 
 def extreme_scenes(results: Results, model: str) -> Extremes:
-    """Run a model's first seed in the worst of its sweep's test domains."""
+    """Find the best and worst scenes of a model's first seed, in its worst sweep domain."""
     errors, name = results.errors[model], results.plans[model].name
-    cases = {
-        joined_name(part.place, domain): (part.run, domain)
-        for part in results.parts
-        if model == part.prefix + name and name in part.run.trained()
-        for domain in part.run.manifest["test_domains"]
+    sources = {
+        joined_name(split.holdout, domain): (split.run, domain)
+        for split in results.splits
+        if model == split.prefix + name and name in split.run.trained()
+        for domain in split.run.manifest["test_domains"]
     }
-    if not (known := [domain for domain in cases if domain in errors]):
+    if not (scored := [domain for domain in sources if domain in errors]):
         raise ShiftlabError(
             f"The run has no weights of {model}, or only old scores in its own domains"
         )
-    run, domain = cases[shown := max(known, key=lambda domain: errors[domain].mean)]
+    run, domain = sources[shown := max(scored, key=lambda domain: errors[domain].mean)]
     seed, scorer = run.trained()[name][0], results.scorer
     forecaster, dataset = open_model(run, name, run.model_path(name, seed)), run.load_data()
     tested = dataset.test(next(each for each in dataset.test_domains if str(each) == domain))
     scenes = tested.thinned(CANDIDATE_AGENTS)
-    examples = Examples.scored(forecaster, scenes, results.best_of, scorer)
-    moved = np.linalg.norm(
-        scenes.positions[:, -1] - scenes.positions[:, scenes.observe - 1], axis=1
-    )
-    motion = np.add.reduceat(moved, offsets_of(scenes.sizes)[:-1]) / scenes.sizes
+    sample, k = scorer.sampler.method(forecaster), scorer.sampler.count(results.best_of)
+    examples = Examples.of(sample, scenes, k, scorer.metric)
+    moves = scenes.positions[:, -1] - scenes.positions[:, scenes.observe - 1]
+    motion = examples.scene_mean(np.linalg.norm(moves, axis=1))
     order = np.argsort(examples.errors.min(0))
     among = f", among {len(scenes):,} of its {len(tested):,} scenes" * (scenes is not tested)
     return Extremes(
         f"{model}, seed {seed}, in {shown}{among}",
-        [examples[i] for i in _apart(scenes, order[motion[order] >= np.median(motion)])],
-        [examples[i] for i in _apart(scenes, order[::-1])],
+        [examples[i] for i in _non_overlapping(scenes, order[motion[order] >= np.median(motion)])],
+        [examples[i] for i in _non_overlapping(scenes, order[::-1])],
     )
 
 
-def _apart(scenes: Scenes, order: Ints) -> list[int]:
-    """Take the first few that share no moment, or one event would fill the picture."""
+def _non_overlapping(scenes: Scenes, order: Ints) -> list[int]:
+    """Return the first few scenes that share no frame, so that they show different events."""
     chosen: list[int] = []
     while len(order) and len(chosen) < SHOWN:
         chosen.append(int(order[0]))

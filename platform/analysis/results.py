@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Any
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -23,21 +22,21 @@ from shiftlab.storage.splits import MEAN, RunSplits, joined_name, mean_name
 from shiftlab.storage.tables import ResultTable
 
 
-@dataclass(frozen=True)
-class Part:
-    """A folder with models of its own: a run, or one of its splits."""
+class Split(NamedTuple):
+    """A run folder that holds models: one split of a run, or a whole run without splits."""
 
     run: Run
     prefix: str
-    """What stands before its models' names, to tell them from another run's."""
-    place: str
-    """The place that it holds out, if it is a split."""
+    """Put before its models' names when several runs are compared."""
+    holdout: str
+    """The place that it holds out, if any."""
 
 
 @dataclass(frozen=True)
 class Results:
+    """The scores of comparable runs, which are keyed by their labels."""
+
     runs: dict[str, Run]
-    """By their labels."""
 
     @classmethod
     def of(cls, run: Run) -> Results:
@@ -45,14 +44,14 @@ class Results:
 
     @classmethod
     def grouped(cls, runs: Sequence[Run]) -> list[Results]:
-        """Put runs together if their scores mean the same."""
+        """Group the runs whose scores can be compared."""
         names = [PurePosixPath(run.location).name for run in runs]
         groups: list[dict[str, Run]] = []
         for name, run in zip(names, runs, strict=True):
             fitting = (g for g in groups if all(comparable(run, other) for other in g.values()))
             if (group := next(fitting, None)) is None:
                 groups.append(group := {})
-            group[name if Counter(names)[name] == 1 else str(run)] = run
+            group[name if names.count(name) == 1 else str(run)] = run
         return list(map(cls, groups))
 
     @property
@@ -60,25 +59,25 @@ class Results:
         return " and ".join(self.runs)
 
     @cached_property
-    def parts(self) -> list[Part]:
+    def splits(self) -> list[Split]:
         return [
-            Part(part, self._prefix(label), place)
+            Split(split, self._prefix(label), holdout)
             for label, run in self.runs.items()
-            for place, part in _parts(run).items()
+            for holdout, split in _started_splits(run).items()
         ]
 
     @property
     def unit(self) -> str:
-        return str(self.parts[0].run.manifest["unit"])
+        return str(self.splits[0].run.manifest["unit"])
 
     @property
     def best_of(self) -> int:
-        return self.parts[0].run.experiment.source.best_of
+        return self.splits[0].run.experiment.source.best_of
 
     @property
     def scorer(self) -> Scorer:
-        """That of the first run. All are ranked by it."""
-        return self.parts[0].run.experiment.scorer
+        """The scorer of the first run, by which all models are ranked."""
+        return self.splits[0].run.experiment.scorer
 
     def heading(self, scorer: Scorer | None = None) -> str:
         text = (scorer or self.scorer).describe(self.best_of, self.unit)
@@ -86,7 +85,7 @@ class Results:
 
     @cached_property
     def plans(self) -> dict[str, ModelPlan]:
-        """By the models' names in `scores`, in the order of the sweep files."""
+        """Each model's plan by its name in `scores`, in the order of the sweep files."""
         return {
             self._prefix(label) + name: plan
             for label, run in self.runs.items()
@@ -99,7 +98,7 @@ class Results:
 
     @property
     def holdouts(self) -> list[str]:
-        return [part.place for part in self.parts if part.place]
+        return [split.holdout for split in self.splits if split.holdout]
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -111,23 +110,23 @@ class Results:
 
     @cached_property
     def probes(self) -> pd.DataFrame:
-        return _stacked([(part.prefix, part.run.probes) for part in self.parts])
+        return _stacked([(split.prefix, split.run.probes) for split in self.splits])
 
     @cached_property
     def curves(self) -> pd.DataFrame:
-        """Of the runs that validate by `scorer`."""
-        alike = (part for part in self.parts if part.run.experiment.scorer == self.scorer)
-        return _stacked([(part.prefix, part.run.curves) for part in alike])
+        """The learning curves of the runs that validate by `scorer`."""
+        matching = (split for split in self.splits if split.run.experiment.scorer == self.scorer)
+        return _stacked([(split.prefix, split.run.curves) for split in matching])
 
     @cached_property
     def models(self) -> list[str]:
-        """Those with results, in the order of the sweep files. Adapted ones are not among them."""
+        """The models with scores, in the order of the sweep files, without adapted ones."""
         scored = set(self.scores.model)
         return [name for name in self.plans if name in scored]
 
     @cached_property
     def candidates(self) -> list[str]:
-        """The models that no test domain has helped to choose."""
+        """The models that the verdict may recommend: all but the oracles."""
         return [model for model in self.models if model not in self.oracles]
 
     @cached_property
@@ -135,31 +134,33 @@ class Results:
         return list(self.scores.domain[self.scores.model.isin(self.models)].unique())
 
     @cached_property
-    def fair(self) -> list[str]:
-        """The domains that can test a model: unseen, each once, and old only if all are."""
-        apart = {MEAN} if self.holdouts else set()
-        for run in (part.run for part in self.parts):
+    def valid_domains(self) -> list[str]:
+        """The domains that are a valid test: no training data, repeats or means over splits.
+
+        Scores on outdated scenes count only if there are no others.
+        """
+        excluded = {MEAN} if self.holdouts else set()
+        for run in (split.run for split in self.splits):
             names = {name for name, facts in run.added.items() if facts["seen"]}
             names |= repeated_places(run)
-            apart |= {name + end for name in names for end in ("", LATE, OLD)}
-
-        def counts(domain: str) -> bool:
-            return not apart & {domain, *Domain.named(domain.removesuffix(OLD)).places}
-
-        found = list(filter(counts, self.domains))
+            excluded |= {name + end for name in names for end in ("", LATE, OLD)}
+        places = {domain: Domain.named(domain.removesuffix(OLD)).places for domain in self.domains}
+        found = [domain for domain in self.domains if not excluded & {domain, *places[domain]}]
         return [domain for domain in found if not domain.endswith(OLD)] or found
 
-    @cached_property
-    def judged(self) -> list[str]:
-        """The fair domains that every candidate has. Models are ranked on these."""
-        return [d for d in self.fair if all(d in self.errors[m] for m in self.candidates)]
+    @property
+    def common_domains(self) -> list[str]:
+        """The valid domains in which every candidate was scored. Models are ranked on these."""
+        return [d for d in self.valid_domains if all(d in self.errors[m] for m in self.candidates)]
+
+    judged = common_domains
 
     @cached_property
-    def swept(self) -> list[str]:
-        """The first run's own test domains. Of splits, each under the last shift, and the means."""
-        names = self.parts[0].run.manifest["test_domains"]
+    def sweep_domains(self) -> list[str]:
+        """The first run's test domains. With splits: the last of each split, and all the means."""
+        names = self.splits[0].run.manifest["test_domains"]
         if self.holdouts:
-            last = [joined_name(p.place, p.run.manifest["test_domains"][-1]) for p in self.parts]
+            last = [joined_name(s.holdout, s.run.manifest["test_domains"][-1]) for s in self.splits]
             names = last + [mean_name(joined_name(self.holdouts[0], name)) for name in names]
         old = [name + OLD for name in names]
         return [name for name in old if name in self.domains] or names
@@ -169,22 +170,20 @@ class Results:
         return any(table.domain.str.endswith(OLD).any() for table in (self.scores, self.adaptation))
 
     @property
-    def ends(self) -> set[str]:
-        """The test domains that are the ends of training domains."""
-        return {name for part in self.parts for name in part.run.manifest.get("ends", ())}
+    def time_split_domains(self) -> set[str]:
+        """The test domains that are only a later time of a training domain."""
+        return {name for split in self.splits for name in split.run.manifest.get("ends", ())}
 
     @cached_property
     def errors(self) -> Estimates:
         return estimates(self.scores, self.scorer)
 
     def worst_domain(self, model: str) -> str:
-        return worst_domain({domain: self.errors[model][domain] for domain in self.judged})
+        return worst_domain({domain: self.errors[model][domain] for domain in self.common_domains})
 
     def by_seed(self, model: str, domain: str, scorer: Scorer | None = None) -> pd.Series[float]:
-        table, metric = self.scores, str(scorer or self.scorer)
-        return table.value[
-            (table.model == model) & (table.domain == domain) & (table.metric == metric)
-        ]
+        rows = self.scores[self.scores.metric == str(scorer or self.scorer)]
+        return rows.value[(rows.model == model) & (rows.domain == domain)]
 
     def _prefix(self, label: str) -> str:
         return f"{label}: " * (len(self.runs) > 1)
@@ -194,43 +193,36 @@ class Results:
 
 
 def comparable(one: Run, other: Run) -> bool:
-    """Tell whether two runs have one protocol, and the same futures in test domains of one name."""
-    ours, theirs = _parts(one), _parts(other)
-    if ours.keys() != theirs.keys():
-        return False
-    for first, second in ((ours[place], theirs[place]) for place in ours):
-        key = "truths" if all("truths" in run.manifest for run in (first, second)) else "data"
-        (protocol, truths), (their_protocol, their_truths) = (
-            _test(run, key) for run in (first, second)
-        )
-        common = truths.keys() & their_truths.keys()
-        domains = set(first.results.read().domain) & set(second.results.read().domain)
-        if (
-            protocol != their_protocol
-            or not (common and domains)
-            or any(truths[n] != their_truths[n] for n in common)
-        ):
-            return False
-    return True
+    """Return whether two runs have the same splits, and each split has the same test."""
+    a, b = _started_splits(one), _started_splits(other)
+    return a.keys() == b.keys() and all(_same_test(a[holdout], b[holdout]) for holdout in a)
 
 
-def _test(run: Run, key: str) -> tuple[tuple[Any, ...], dict[str, str]]:
-    source, manifest = run.experiment.source, run.manifest
-    truths = manifest[key]
-    if key == "data":
-        truths = {
-            n.removeprefix("test/"): hash for n, hash in truths.items() if n.startswith("test/")
-        }
-    added = {name: facts["truth"] for name, facts in run.added.items()}
-    return (source.best_of, source.collision, manifest["unit"]), added | truths
+def _same_test(*pair: Run) -> bool:
+    """Return whether two runs share a protocol, and equally named domains have equal futures."""
+    protocols = {
+        (run.experiment.source.best_of, run.experiment.source.collision, run.manifest["unit"])
+        for run in pair
+    }
+    key = "truths" if all("truths" in run.manifest for run in pair) else "data"
+    a, b = (_test_hashes(run, key) for run in pair)
+    common = a.keys() & b.keys()
+    scored = set.intersection(*(set(run.results.read().domain) for run in pair))
+    return len(protocols) == 1 and bool(common and scored) and all(a[n] == b[n] for n in common)
 
 
-def _parts(run: Run) -> dict[str, Run]:
+def _test_hashes(run: Run, key: str) -> dict[str, str]:
+    hashes: dict[str, str] = run.manifest[key]
+    if key == "data":  # older runs hash only whole parts of the data
+        hashes = {n.removeprefix("test/"): h for n, h in hashes.items() if n.startswith("test/")}
+    return {name: facts["truth"] for name, facts in run.added.items()} | hashes
+
+
+def _started_splits(run: Run) -> dict[str, Run]:
     return RunSplits(run).started() or {"": run}
 
 
 def _stacked(tables: list[tuple[str, ResultTable]]) -> pd.DataFrame:
-    frames = [(prefix, table.read()) for prefix, table in tables]
-    return pd.concat(
-        [each.assign(model=prefix + each.model) for prefix, each in frames], ignore_index=True
-    )
+    """Concatenate tables, with a prefix before the models' names in each."""
+    frames = ((prefix, table.read()) for prefix, table in tables)
+    return pd.concat([f.assign(model=prefix + f.model) for prefix, f in frames], ignore_index=True)

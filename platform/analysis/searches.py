@@ -1,4 +1,4 @@
-"""What each searched setting did to the validation score."""
+"""The trials of a run's searches, and the importance of each setting."""
 
 from __future__ import annotations
 
@@ -10,26 +10,26 @@ from shiftlab.analysis.results import Results
 from shiftlab.config.models import ModelPlan
 from shiftlab.storage.trials import Trial, TrialHistory, TrialLog
 
-FEWEST_TRIALS = 5
-"""With fewer, no importance is given."""
+MIN_TRIALS = 5
+"""Importances need at least this many scored trials."""
 
 
 @dataclass(frozen=True)
 class SearchResult:
     label: str
     plan: ModelPlan
-    histories: TrialHistory
+    history: TrialHistory
     winner: Trial
     unit: str
-    """Of the scores, if they are lengths."""
+    """The unit of the scores, or "" if they are not lengths."""
 
     @property
     def scored(self) -> list[Trial]:
-        return [trial for trial in self.histories.ended if trial.score is not None]
+        return [trial for trial in self.history.ended if trial.score is not None]
 
     def importance(self) -> dict[str, float]:
-        """A stopped trial counts with the score that it had reached."""
-        if len(self.scored) < FEWEST_TRIALS or not find_spec("optuna"):
+        """Return each setting's importance. A pruned trial counts with the score it reached."""
+        if len(self.scored) < MIN_TRIALS or not find_spec("optuna"):
             return {}
         from shiftlab.execution.study import importance
 
@@ -37,10 +37,12 @@ class SearchResult:
 
 
 def searches_of(results: Results) -> Iterator[SearchResult]:
-    for part in results.parts:
-        log = TrialLog(part.run.store)
-        unit = results.unit * part.run.experiment.scorer.metric.is_length
-        for name, plan in part.run.experiment.models.items():
+    for split in results.splits:
+        log = TrialLog(split.run.store)
+        unit = results.unit * split.run.experiment.scorer.metric.is_length
+        for name, plan in split.run.experiment.models.items():
             if winner := log.histories[name].winner:
-                label = part.prefix + name + f", with {part.place} held out" * bool(part.place)
+                label = (
+                    split.prefix + name + f", with {split.holdout} held out" * bool(split.holdout)
+                )
                 yield SearchResult(label, plan, log.histories[name], winner, unit)

@@ -1,15 +1,16 @@
-"""`shiftlab.adapt`."""
+"""`shiftlab.adapt`: few-shot adaptation of a run's models."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shiftlab.adaptation.records import AdaptationRequest, AdaptationResult
 from shiftlab.api.experiment import run_experiment
-from shiftlab.api.opening import added_file, check_reading, choose_models, open_run
+from shiftlab.api.opening import add_domain, check_read, choose_models, open_run
 from shiftlab.config.experiment import Experiment
 from shiftlab.config.reading import shipped_sweeps
 from shiftlab.core.errors import USER_ERRORS, ShiftlabError
@@ -49,11 +50,11 @@ def adapt(
             and no `data`, the default sweep is trained first.
         shots: The numbers of scenes to adapt on. By default, 16, 64 and 256.
         model: The models to adapt. By default, each trained one but `blind` and oracles.
-        method: The methods to use. By default, each model's usual ones.
+        method: The methods to use. By default, `default` and each model's first method.
         compare: Whether to use every method that a model has.
         data: Tracks of the new domain. Their earlier half is adapted on, and the rest scored.
         read: How to read `data`, as in `{"rate": 30}`.
-        trust_code: Whether to run the code of own models that came with the run.
+        trust_code: Whether to run the code of custom models that came with the run.
 
     Returns:
         The new rows of `adaptation.csv`.
@@ -62,76 +63,57 @@ def adapt(
         ShiftlabError: A model or a method is unknown, or there are fewer scenes than `shots`.
         DataError: The domain is unknown, or `data` cannot be read.
     """
-    request = AdaptationRequest(shots, listed(method), compare)
-    if experiment := first_experiment(domain, run, data, read):
+    request = AdaptationRequest(domain, data, read, model, shots, listed(method), compare)
+    if experiment := default_experiment(run, request):
         run = run_experiment(experiment).checked().location
-    whole = open_run(run, trust_code)
-    found = adapt_run(whole, domain, model, request, data, read)
-    return RunSplits(whole).joined({place: each.table for place, each in found.items()})
+    results = adapt_run(opened := open_run(run, trust_code), request)
+    return RunSplits(opened).joined({place: each.table for place, each in results.items()})
 
 
-def first_experiment(
-    domain: str | None, run: str | Path | None, data: Data | None, read: Mapping[str, Any] | None
-) -> Experiment | None:
-    """Check what to adapt to. Return the default sweep, if there is no run to adapt yet."""
-    check_reading(data, read)
-    if domain is None and data is None:
+def default_experiment(run: str | Path | None, request: AdaptationRequest) -> Experiment | None:
+    """Check what to adapt to, and return the default sweep if there is no run to adapt yet."""
+    check_read(request.data, request.read)
+    if request.domain is None and request.data is None:
         raise ShiftlabError("Say what to adapt to: --domain NAME, or --data FILE")
-    if domain is None or data is not None or run is not None or latest_run():
+    if request.domain is None or request.data is not None or run is not None or latest_run():
         return None
     experiment = Experiment.load(shipped_sweeps()["ood"], search=False)
     dataset = experiment.load_data()
-    dataset.spare(dataset.target(domain))
+    dataset.spare(dataset.target(request.domain))  # refuses a bad domain before any training
     log.info("There is no run here yet, so the default one is trained first.")
     return experiment
 
 
-def adapt_run(
-    whole: Run,
-    domain: str | None,
-    model: str | Sequence[str],
-    request: AdaptationRequest,
-    data: Data | None,
-    read: Mapping[str, Any] | None,
-) -> dict[str, AdaptationResult]:
-    """Adapt each split that the domain concerns. Returns the results by held-out place."""
-
-    def work(run: Run, domains: list[str]) -> AdaptationResult:
-        models = _adaptable(run, model)
-        with run.scoring():
-            added = None if data is None else added_file(run, data, read)
-            return _adapt(run, models, added, domains, request)
-
-    return RunSplits(whole).map(work, [] if domain is None else [domain])
+def adapt_run(run: Run, request: AdaptationRequest) -> dict[str, AdaptationResult]:
+    """Adapt each split that the domain applies to. Returns the results by held-out place."""
+    domains = [] if request.domain is None else [request.domain]
+    return RunSplits(run).map(partial(_adapt_split, request), domains)
 
 
-def _adapt(
-    run: Run,
-    models: dict[str, list[int]],
-    added: AddedDomain | None,
-    domains: list[str],
-    request: AdaptationRequest,
-) -> AdaptationResult:
-    dataset = _with_training_domains(added, run) if added else run.load_data()
-    target = dataset.target(domains[0]) if domains else dataset.test_domains[0]
-    spare = dataset.spare(target)
-    request = replace(request, shots=request.counts(target, len(spare)))
+def _adapt_split(request: AdaptationRequest, run: Run, domains: list[str]) -> AdaptationResult:
+    models = _adaptable(run, request.models)
+    with run.scoring():
+        added = None if request.data is None else add_domain(run, request.data, request.read)
+        dataset = _with_training_domains(added, run) if added else run.load_data()
+        target = dataset.target(domains[0]) if domains else dataset.test_domains[0]
+        pool = dataset.spare(target)
+        request = replace(request, shots=request.counts(target, len(pool)))
 
-    from shiftlab.adaptation.curves import adaptation_curves
-    from shiftlab.analysis.results import Results
-    from shiftlab.rendering.figures.adaptation import model_curves
-    from shiftlab.rendering.figures.canvas import save
+        from shiftlab.adaptation.curves import adaptation_curves
+        from shiftlab.analysis.results import Results
+        from shiftlab.rendering.figures.canvas import save
+        from shiftlab.rendering.figures.charts import adaptation_of_model
 
-    if added:
-        added.record(run, adapted=True)
-    points = list(adaptation_curves(run, models, dataset, target, spare, request))
-    figures = {name: model_curves(Results.of(run), name, str(target)) for name in models}
-    pictures = [save(run, each, str(target), f"{n}-adaptation") for n, each in figures.items()]
+        if added:
+            added.record(run, adapted=True)
+        points = list(adaptation_curves(run, models, dataset, target, pool, request))
+        figures = {name: adaptation_of_model(Results.of(run), name, str(target)) for name in models}
+        pictures = [save(run, each, str(target), f"{n}-adaptation") for n, each in figures.items()]
     return AdaptationResult(run, target, dataset.unseen(target, target), points, pictures)
 
 
 def _with_training_domains(added: AddedDomain, run: Run) -> Dataset:
-    """A run from elsewhere comes without its data, which only the cost of adapting needs."""
+    """Return the added domain together with the run's training domains, if those can be loaded."""
     try:
         return added.beside(run.load_data())
     except USER_ERRORS as error:
@@ -147,7 +129,5 @@ def _adaptable(run: Run, names: str | Sequence[str]) -> dict[str, list[int]]:
         raise ShiftlabError(f"{fixed} has no weights to adapt")
     if names:
         return models
-    usual = [
-        name for name in models if plans[name].kind != "blind" and not plans[name].rule.is_oracle
-    ]
-    return {name: models[name] for name in usual} or models
+    skipped = {name for name, plan in plans.items() if plan.kind == "blind" or plan.rule.is_oracle}
+    return {name: seeds for name, seeds in models.items() if name not in skipped} or models

@@ -1,4 +1,4 @@
-"""`shiftlab.data`."""
+"""`shiftlab.data`: a summary of a file of tracks."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`shiftlab.draw`."""
+"""`shiftlab.draw`: pictures of a run's forecasts."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def draw(
         domain: By default, the run's first test domain.
         model: The models to draw. By default, all.
         scene: The number of the test scene. The picture of forecasts adds others after it.
-        trust_code: Whether to run the code of own models that came with the run.
+        trust_code: Whether to run the code of custom models that came with the run.
 
     Returns:
         The pictures' paths, in the run folder.
@@ -49,8 +49,8 @@ def draw(
     return [path for paths in drawn.values() for path in paths]
 
 
-def _draw(model: str | Sequence[str], scene: int, folder: Run, domains: list[str]) -> list[Path]:
-    models, dataset = choose_models(folder, model), folder.load_data()
+def _draw(model: str | Sequence[str], scene: int, run: Run, domains: list[str]) -> list[Path]:
+    models, dataset = choose_models(run, model), run.load_data()
     shown = dataset.domain(domains[0]) if domains else dataset.test_domains[0]
     scenes = dataset.test(shown)
     if not 0 <= scene < len(scenes):
@@ -58,30 +58,27 @@ def _draw(model: str | Sequence[str], scene: int, folder: Run, domains: list[str
     count = min(PANELS, len(scenes))
     several = scenes.select((scene + np.arange(count) * len(scenes) // count) % len(scenes))
     one = scenes.select(np.array([scene]))
-    probed = (_with_neutral(dataset, shown) or scenes).select(np.array([scene]))
+    with_neutral = (_with_neutral(dataset, shown) or scenes).select(np.array([scene]))
 
-    from shiftlab.rendering.figures.canvas import save
-    from shiftlab.rendering.figures.forecasts import (
-        forecasts_figure,
-        latents_figure,
-        relations_figure,
-    )
+    from shiftlab.rendering.figures import canvas, forecasts
     from shiftlab.storage.weights import open_model
 
-    best_of, metric, paths = folder.experiment.source.best_of, folder.experiment.scorer.metric, []
-    with folder.store.locked():
+    best_of, metric, paths = run.experiment.source.best_of, run.experiment.scorer.metric, []
+    with run.store.locked():
         for name, seeds in models.items():
-            forecaster = open_model(folder, name, folder.model_path(name, seeds[0]))
+            forecaster = open_model(run, name, run.model_path(name, seeds[0]))
             title = f"{name}, seed {seeds[0]}, in {shown}"
             figures = {
-                "forecasts": forecasts_figure(forecaster, several, best_of, title, metric),
-                "relations": relations_figure(forecaster, probed, title),
-                "latents": latents_figure(forecaster, one, title),
+                "forecasts": forecasts.forecasts_figure(
+                    forecaster, several, best_of, title, metric
+                ),
+                "relations": forecasts.relations_figure(forecaster, with_neutral, title),
+                "latents": forecasts.latents_figure(forecaster, one, title),
             }
             for kind, figure in figures.items():
                 if figure is not None:
-                    paths.append(save(folder, figure, str(shown), f"{name}-{kind}-{scene}"))
-                    log.info(folder.shown(paths[-1]))
+                    paths.append(canvas.save(run, figure, str(shown), f"{name}-{kind}-{scene}"))
+                    log.info(run.shown(paths[-1]))
     return paths
 
 

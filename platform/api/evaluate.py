@@ -1,4 +1,4 @@
-"""`shiftlab.evaluate`."""
+"""`shiftlab.evaluate`: test scores of a run's stored models."""
 
 from __future__ import annotations
 
@@ -6,13 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shiftlab.api.opening import (
-    added_file,
-    check_reading,
-    choose_models,
-    model_paths,
-    open_run,
-)
+from shiftlab.api.opening import add_domain, check_read, choose_models, open_run, stored_models
 from shiftlab.core.errors import DataError
 from shiftlab.core.text import listed
 from shiftlab.envs.dataset import Dataset
@@ -22,7 +16,6 @@ from shiftlab.storage.fingerprints import load_fingerprint
 from shiftlab.storage.run import Run
 from shiftlab.storage.scores import store_scores
 from shiftlab.storage.splits import RunSplits
-from shiftlab.storage.tables import Row
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    run: str | Path | None = None,
+    run: str | Path | Run | None = None,
     *,
     domain: str | Sequence[str] = (),
     model: str | Sequence[str] = (),
@@ -49,7 +42,7 @@ def evaluate(
         adapted: Use the models that `adapt` saved for this domain, from the most scenes.
         data: A file, a DataFrame, an array, or a list of them, to add as a new domain.
         read: How to read `data`, as in `{"rate": 30}`.
-        trust_code: Whether to run the code of own models that came with the run.
+        trust_code: Whether to run the code of custom models that came with the run.
 
     Returns:
         The new rows of `results.csv`.
@@ -59,73 +52,71 @@ def evaluate(
         DataError: A domain is unknown, or `data` cannot be read.
     """
     splits = RunSplits(open_run(run, trust_code))
-    check_reading(data, read)
+    check_read(data, read)
 
-    def work(folder: Run, domains: list[str]) -> pd.DataFrame:
-        models = choose_models(folder, model)
-        with folder.scoring():
-            added = None if data is None else added_file(folder, data, read)
-            return _evaluate(folder, models, added, domains, adapted)
+    def evaluate_split(split: Run, domains: list[str]) -> pd.DataFrame:
+        models = choose_models(split, model)
+        with split.scoring():
+            added = None if data is None else add_domain(split, data, read)
+            return _evaluate(split, models, added, domains, adapted)
 
-    return splits.joined(splits.map(work, listed(domain), only=adapted))
+    return splits.joined(splits.map(evaluate_split, listed(domain), only=adapted))
 
 
 def _evaluate(
-    folder: Run,
+    run: Run,
     models: dict[str, list[int]],
     added: AddedDomain | None,
-    asked: list[str],
+    names: list[str],
     adapted: str | None,
 ) -> pd.DataFrame:
-    dataset = added.dataset if added else folder.load_data()
-    domains = list(map(dataset.domain, asked)) or list(dataset.test_domains)
+    dataset = added.dataset if added else run.load_data()
+    domains = list(map(dataset.domain, names)) or list(dataset.test_domains)
     if adapted is None:
-        paths, cases = model_paths(folder, models), [(dataset, each) for each in domains]
+        stored, tests = stored_models(run, models), dict.fromkeys(domains, dataset)
     else:
-        target = _target(folder, dataset, added, adapted)
-        paths = model_paths(folder, models, str(target))
-        cases = [_unseen(folder, dataset, added, each, target) for each in domains]
+        target = _target(run, dataset, added, adapted)
+        stored = stored_models(run, models, str(target))
+        unseen = (_unseen(run, dataset, added, domain, target) for domain in domains)
+        tests = {domain: source for source, domain in unseen}
 
     from shiftlab.core.devices import default_device
     from shiftlab.evaluation.evaluator import Evaluator
     from shiftlab.storage.weights import open_model
 
-    device, best_of = default_device(), folder.experiment.source.best_of
-    results: list[Row] = []
-    influences: list[Row] = []
-    forecasters = {key[1:]: open_model(folder, key[0], path, device) for key, path in paths.items()}
-    for each, source in {domain: source for source, domain in cases}.items():
-        evaluator = Evaluator(source, each, best_of, device)
-        for (name, seed), forecaster in forecasters.items():
-            scores, blocks = evaluator.evaluate(forecaster, name, seed)
+    device, results, influences = default_device(), [], []
+    forecasters = {each: open_model(run, each.name, each.path, device) for each in stored}
+    for domain, source in tests.items():
+        evaluator = Evaluator(source, domain, run.experiment.source.best_of, device)
+        for each, forecaster in forecasters.items():
+            scores, blocks = evaluator.evaluate(forecaster, each.label, each.seed)
             results += scores
             influences += blocks
     if added:
-        added.record(folder)
-    stored = store_scores(folder, results, influences, reference=next(iter(paths))[1])
-    names = {name for name, _ in forecasters}
-    return folder.results.frame([row for row in stored if row["model"] in names])
+        added.record(run)
+    table = run.results.frame(store_scores(run, results, influences, reference=stored[0].label))
+    return table[table.model.isin([each.label for each in stored])].reset_index(drop=True)
 
 
-def _target(folder: Run, dataset: Dataset, added: AddedDomain | None, adapted: str) -> Domain:
-    name = latest_adapted(folder, adapted)
+def _target(run: Run, dataset: Dataset, added: AddedDomain | None, adapted: str) -> Domain:
+    name = latest_adapted(run, adapted)
     try:
         return dataset.target(name)
-    except DataError:  # it is in other data than these, or `model_paths` will object
-        if not (added or folder.added):
+    except DataError:  # it belongs to another added file, or `stored_models` will raise
+        if not (added or run.added):
             raise
-        return Domain(name) if name in folder.added else Domain.named(name)
+        return Domain(name) if name in run.added else Domain.named(name)
 
 
 def _unseen(
-    folder: Run, dataset: Dataset, added: AddedDomain | None, domain: Domain, target: Domain
+    run: Run, dataset: Dataset, added: AddedDomain | None, domain: Domain, target: Domain
 ) -> tuple[Dataset, Domain]:
     """Return the part of a domain that models adapted to `target` have not been tuned on."""
-    if added and added.is_same_as(folder, target.place):
+    if added and added.is_same_as(run, target.place):
         return dataset, dataset.unseen(domain, Domain(added.name))
     if (late := dataset.unseen(domain, target)) != domain:
         return dataset, late
-    if added and added.is_version_of(folder, target.place):
+    if added and added.is_version_of(run, target.place):
         domain = dataset.unseen(domain, Domain(added.name))
-    tuned_on = load_fingerprint(folder.tuning_path(str(target)))
+    tuned_on = load_fingerprint(run.tuning_path(str(target)))
     return dataset.apart_from(tuned_on, domain) if tuned_on else (dataset, domain)

@@ -1,4 +1,4 @@
-"""`shiftlab.sweep` and `shiftlab.train`."""
+"""`shiftlab.sweep` and `shiftlab.train`: start or resume an experiment."""
 
 from __future__ import annotations
 
@@ -76,12 +76,13 @@ class ExperimentResult:
     """A sentence for each model that is missing from the results."""
 
     def checked(self) -> Run:
+        """Return the run, or raise `ShiftlabError` if a model is missing."""
         if self.problems:
             raise ShiftlabError("\n".join(self.problems))
         return self.run
 
 
-def dry_run(experiment: Experiment, out: str | Path | None) -> tuple[Run, list[Dataset]]:
+def plan_experiment(experiment: Experiment, out: str | Path | None) -> tuple[Run, list[Dataset]]:
     """Return the run that an experiment would use, and each split's data. Nothing is written."""
     run = folder_for(experiment, out)
     datasets = {place: split.load_data() for place, split in experiment.splits().items()}
@@ -118,7 +119,7 @@ def _execute_and_export(schedule: Schedule, dataset: Dataset, cluster: str | Non
     try:
         execute(schedule, dataset, cluster)
     except BaseException:
-        with suppress(ShiftlabError):  # or it would hide the first cause
+        with suppress(ShiftlabError):  # a failed export must not hide the original error
             schedule.export()
         raise
     schedule.export()

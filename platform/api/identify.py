@@ -1,4 +1,4 @@
-"""`shiftlab.identify`."""
+"""`shiftlab.identify`: the identifiability of a run's latents."""
 
 from __future__ import annotations
 
@@ -21,16 +21,19 @@ if TYPE_CHECKING:
 
 
 def identify(
-    run: str | Path | None = None, *, model: str | Sequence[str] = (), trust_code: bool = False
+    run: str | Path | Run | None = None,
+    *,
+    model: str | Sequence[str] = (),
+    trust_code: bool = False,
 ) -> pd.DataFrame:
-    """Measure whether seeds find the same latents, what each holds, and what each is worth alone.
+    """Measure whether seeds find the same latents, what each encodes, and how each forecasts.
 
     It also draws the latents by domain, and forecasts that have several modes.
 
     Args:
         run: A run's folder or `s3://` URI. By default, the latest run.
         model: By default, all that have latents.
-        trust_code: Whether to run the code of own models that came with the run.
+        trust_code: Whether to run the code of custom models that came with the run.
 
     Returns:
         The new rows of `probes.csv`. In a run of several splits, they have a column `holdout`.
@@ -42,27 +45,28 @@ def identify(
     return splits.stacked(splits.map(lambda each, _: _identify(each, model)))
 
 
-def _identify(run: Run, asked: str | Sequence[str]) -> pd.DataFrame:
-    chosen, dataset = choose_models(run, asked), run.load_data()
+def _identify(run: Run, names: str | Sequence[str]) -> pd.DataFrame:
+    chosen, dataset = choose_models(run, names), run.load_data()
 
     from shiftlab.core.devices import default_device
-    from shiftlab.evaluation.identifiability import Cases, examine
+    from shiftlab.evaluation.identifiability import LabelledAgents, identifiability_rows
     from shiftlab.rendering.figures.canvas import save
-    from shiftlab.rendering.figures.forecasts import modes_figure
-    from shiftlab.rendering.figures.latents import domains_figure
+    from shiftlab.rendering.figures.forecasts import domains_figure, modes_figure
 
     device, best_of = default_device(), run.experiment.source.best_of
-    models = _with_latents(run, chosen, device, all_needed=bool(asked))
-    known = Cases({dataset.splits.domain(n): s for n, s in dataset.validation.items()}, device)
-    tested = Cases({domain: dataset.test(domain) for domain in dataset.test_domains}, device)
+    models = _with_latents(run, chosen, device, all_needed=bool(names))
+    by_domain = {dataset.splits.domain(name): each for name, each in dataset.validation.items()}
+    validation = LabelledAgents(by_domain, device)
+    test = LabelledAgents({domain: dataset.test(domain) for domain in dataset.test_domains}, device)
     found: list[Row] = []
     pictures = []
     with run.store.locked():
-        for name, seeded in models.items():
-            found += [{"model": name, **row} for row in examine(seeded, known, tested, best_of)]
-            seed, first = next(iter(seeded.items()))
+        for name, by_seed in models.items():
+            rows = identifiability_rows(by_seed, validation, test, best_of)
+            found += [{"model": name, **row} for row in rows]
+            seed, first = next(iter(by_seed.items()))
             title = f"{name}, seed {seed}"
-            figure = domains_figure(first, {"validation": known, "test": tested}, title)
+            figure = domains_figure(first, {"validation": validation, "test": test}, title)
             pictures.append(save(run, figure, "latents", f"{name}-domains"))
             figure = modes_figure(first.cpu(), dataset.validation, best_of, title)
             pictures.append(save(run, figure, "latents", f"{name}-modes"))

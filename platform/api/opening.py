@@ -1,10 +1,10 @@
-"""Opening a run, and choosing its models and added files."""
+"""Helpers of the API: open a run, choose its models, and add a file as a domain."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shiftlab.config.paths import model_name
 from shiftlab.core.errors import ShiftlabError, unknown
@@ -20,7 +20,18 @@ if TYPE_CHECKING:
     from shiftlab.storage.reader import Data
 
 
-def open_run(path: str | Path | None, trust_code: bool = False) -> Run:
+class StoredModel(NamedTuple):
+    name: str
+    label: str
+    """Its name in tables. For an adapted model, that is `name@domain@shots`."""
+    seed: int
+    path: Path
+
+
+def open_run(path: str | Path | Run | None, trust_code: bool = False) -> Run:
+    """Open the run at `path`, or the latest. A run that is already open is returned as it is."""
+    if isinstance(path, Run):
+        return path
     run = latest_run(trust_code) if path is None else Run(path, trust_code)
     if run is None:
         raise ShiftlabError("There is no run here yet. Give --run, or start `shiftlab sweep ood`")
@@ -39,40 +50,35 @@ def choose_models(run: Run, names: str | Sequence[str]) -> dict[str, list[int]]:
     return {name: trained[name] for name in names or trained}
 
 
-def model_paths(
+def stored_models(
     run: Run, models: dict[str, list[int]], domain: str | None = None
-) -> dict[tuple[str, str, int], Path]:
-    """Return weights by model, its name in tables, and seed.
-
-    With a domain, they are those that were adapted to it on the most scenes.
-    """
+) -> list[StoredModel]:
+    """Return each seed's weights, or with a domain, those adapted to it on the most scenes."""
     if domain is None:
-        return {(m, m, s): run.model_path(m, s) for m, seeds in models.items() for s in seeds}
+        return [StoredModel(m, m, s, run.model_path(m, s)) for m in models for s in models[m]]
     table = run.adaptation.read()
     table = table[(table.method == "default") & (table.shots > 0)]
-    known, paths = ", ".join(table.domain.str.removesuffix(OLD).unique()), {}
-    # Models that were adapted on scenes that have since changed serve until there are new ones.
+    known, found = ", ".join(table.domain.str.removesuffix(OLD).unique()), []
+    # Models that were adapted on outdated scenes are used until there are new ones.
     table = table[table.domain == (domain if (table.domain == domain).any() else domain + OLD)]
     for name, seeds in models.items():
-        if shots := max(table.shots[table.model == name], default=0):
-            for seed in seeds:
-                if (path := run.adapted_path(name, seed, domain, shots)).is_file():
-                    paths[name, f"{name}@{domain}@{shots}", seed] = path
-    if not paths:
-        others = f". The run has models for {known}" * bool(known)
-        raise ShiftlabError(
-            f"No model has been adapted to {domain}. Run `shiftlab adapt` first{others}"
-        )
-    return paths
+        shots = max(table.shots[table.model == name], default=0)
+        for seed in seeds:
+            if shots and (path := run.adapted_path(name, seed, domain, shots)).is_file():
+                found.append(StoredModel(name, f"{name}@{domain}@{shots}", seed, path))
+    if not found:
+        hint = "Run `shiftlab adapt` first" + f". The run has models for {known}" * bool(known)
+        raise ShiftlabError(f"No model has been adapted to {domain}. {hint}")
+    return found
 
 
-def check_reading(data: Data | None, read: Mapping[str, Any] | None) -> None:
+def check_read(data: Data | None, read: Mapping[str, Any] | None) -> None:
     if read and data is None:
         raise ShiftlabError(f"{next(iter(read))} says how to read a file, and there is no --data")
 
 
-def added_file(run: Run, data: Data, read: Mapping[str, Any] | None) -> AddedDomain:
-    """Read a file as a new domain of the run, and log what it gave."""
+def add_domain(run: Run, data: Data, read: Mapping[str, Any] | None) -> AddedDomain:
+    """Read a file as a new domain of the run, and log what was read."""
     added = AddedDomain.of(run, data, read)
     facts = added.facts
     log.info(f"{facts['file']} is the domain {added.name}: {facts['scenes']:,} scenes")

@@ -1,4 +1,4 @@
-"""Forecasts from files to a file, for the command `predict`."""
+"""`shiftlab.load`, and the command `predict`, which writes a model's forecasts to a file."""
 
 from __future__ import annotations
 
@@ -6,19 +6,62 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from shiftlab.api.opening import choose_models, open_run, stored_models
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.core.files import write
 from shiftlab.core.logging import log
 from shiftlab.envs.dataset import LEFT_OUT
+from shiftlab.storage.added import latest_adapted
 from shiftlab.storage.outputs import check_output
 from shiftlab.storage.run import Run
+from shiftlab.storage.splits import RunSplits
 
 if TYPE_CHECKING:
     from shiftlab.forecasting.forecasts import Forecasts
     from shiftlab.forecasting.predictor import Predictor
 
 SUFFIXES = (".csv", ".ndjson", ".parquet")
-MOST_NAMED = 1000
+MAX_NAMED = 1000
+
+
+def load(
+    run: str | Path | Run | None = None,
+    model: str | None = None,
+    *,
+    seed: int | None = None,
+    adapted: str | None = None,
+    device: str = "cpu",
+    trust_code: bool = False,
+) -> Predictor:
+    """Load a run's model to forecast with. It needs neither Ray nor the training data.
+
+    Args:
+        run: A run's folder or `s3://` URI. By default, the latest run.
+        model: By default, the sweep's first.
+        seed: The seed that it was trained with. By default, the first.
+        adapted: Use the model that `adapt` saved for this domain, from the most scenes.
+        device: A torch device.
+        trust_code: Whether to run the code of custom models that came with the run.
+
+    Returns:
+        A `Predictor`.
+
+    Raises:
+        ShiftlabError: There is no such model, its file is damaged, or its code is not trusted.
+    """
+    run = RunSplits(open_run(run, trust_code)).only()
+    domain = adapted and latest_adapted(run, adapted)
+    stored = stored_models(run, choose_models(run, model or ()), domain)
+    name = stored[0].name
+    seeds = {each.seed: each for each in stored if each.name == name}
+    if seed is not None and seed not in seeds:
+        raise ShiftlabError(f"{name} has the seeds {', '.join(map(str, seeds))}, and not {seed}")
+    chosen = seeds[min(seeds) if seed is None else seed]
+
+    from shiftlab.forecasting.predictor import Predictor
+    from shiftlab.storage.weights import open_model
+
+    return Predictor(run, chosen.label, open_model(run, name, chosen.path, device), device)
 
 
 def check_out(files: Sequence[Path], out: Path, run: Run) -> None:
@@ -54,14 +97,12 @@ def _notes(found: Forecasts) -> list[str]:
     for reason, count in recording.left_out.items():
         notes += [f"Left out {count:,} {LEFT_OUT[reason]}"] * (reason != "hidden")
     for reason, names in found.skipped().items():
-        more = f" and {len(names) - MOST_NAMED:,} more" * (len(names) > MOST_NAMED)
-        notes.append(f"Skipped, {reason}: {', '.join(names[:MOST_NAMED])}{more}")
-    if found.pasts.short:
-        notes.append(
-            f"Agents with a short history, which was continued backwards: {found.pasts.short}"
-        )
-    if found.every != recording.step:
-        notes.append(f"Resampled: a step is {found.every / recording.step:.4g} of the file's own")
+        more = f" and {len(names) - MAX_NAMED:,} more" * (len(names) > MAX_NAMED)
+        notes.append(f"Skipped, {reason}: {', '.join(names[:MAX_NAMED])}{more}")
+    if short := found.pasts.short:
+        notes.append(f"Agents with a short history, which was continued backwards: {short}")
+    if (ratio := found.frames_per_step / recording.step) != 1:
+        notes.append(f"Resampled: a step is {ratio:.4g} of the file's own")
     if found.matched_scale:
         notes.append(
             f"The file is in {recording.unit}, and was scaled by {found.matched_scale:.3g} to move "

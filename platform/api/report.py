@@ -1,4 +1,4 @@
-"""`shiftlab.report`."""
+"""`shiftlab.report`: a run's HTML page and tables."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def report(
         *others: Runs to compare it with.
         out: A folder for the files. By default, `report/` or `comparison/` in the first run,
             unless another command is working on it. Nothing else in a run changes.
-        trust_code: Whether to run the code of own models that came with the run.
+        trust_code: Whether to run the code of custom models that came with the run.
 
     Returns:
         The rows of `results.csv`. For several runs, they have a column `run`.
@@ -55,7 +55,7 @@ def report(
 def open_runs(
     locations: Sequence[str | Path | None], out: str | Path | None, trust_code: bool
 ) -> list[Run]:
-    """Open each run once, with the scores marked that are on scenes which have changed."""
+    """Open each distinct run, and mark the scores whose scenes have changed since."""
     opened = (open_run(each, trust_code) for each in locations)
     runs = list({each.location: each for each in opened}.values())
     if "://" in str(out):
@@ -74,33 +74,30 @@ def make_reports(runs: list[Run], out: str | Path | None) -> list[Report]:
         log.info("For a page of the results so far, give --out")
         return []
     from shiftlab.analysis.results import Results
-    from shiftlab.rendering.report.page import APART, Report
+    from shiftlab.rendering.report.page import NOT_COMPARABLE, Report
 
     reports = list(map(Report.of, Results.grouped(runs)))
     if len(reports) > 1:
-        log.warning(APART)
+        log.warning(NOT_COMPARABLE)
     return reports
 
 
 def save_reports(runs: list[Run], out: str | Path | None, reports: list[Report]) -> None:
-    """Write the files. Then raise, if a model or the run was too broken to draw forecasts."""
-    if not reports:
-        return
-    from shiftlab.rendering.report.page import report_files
-
-    errors = [each.lacking for each in reports if each.lacking]
+    """Write the files. If a broken model or run kept forecasts from being drawn, then raise."""
+    errors = [each.drawing_error for each in reports if each.drawing_error]
     for error in errors:
         log.warning(f"The page shows no forecasts. {error}")
-    _store(runs, out, report_files(reports))
+    if reports:
+        _write_files(runs, out, reports)
     for error in errors:
         if isinstance(error, ModelError | DamagedRun):
             raise error
 
 
-def _store(runs: list[Run], out: str | Path | None, files: dict[str, str]) -> None:
-    from shiftlab.rendering.report.page import PAGE
+def _write_files(runs: list[Run], out: str | Path | None, reports: list[Report]) -> None:
+    from shiftlab.rendering.report.page import PAGE, report_files
 
-    first = runs[0]
+    first, files = runs[0], report_files(reports)
     if out is not None:
         for name in files:
             check_output(Path(out).expanduser() / name, "--out", runs, own=("report", "comparison"))
@@ -113,7 +110,7 @@ def _store(runs: list[Run], out: str | Path | None, files: dict[str, str]) -> No
             with first.store.locked():
                 for name, content in files.items():
                     first.store.write(folder / name, content)
-        except (ShiftlabError, OSError) as error:  # one may look at a run that is not one's own
+        except (ShiftlabError, OSError) as error:  # the run may be read-only
             log.warning(f"No page was written. Give --out for one. {error}")
             return
         page = first.shown(folder / PAGE)

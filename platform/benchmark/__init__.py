@@ -1,1 +1,1 @@
-"""What `shiftlab bench` times, and how."""
+"""The benchmark behind `shiftlab bench`."""

@@ -1,4 +1,4 @@
-"""Time a piece of work, and find the memory that it takes."""
+"""Measures the time, memory and floating-point operations of a call."""
 
 from __future__ import annotations
 
@@ -18,47 +18,49 @@ from torch.utils.flop_counter import FlopCounterMode
 from shiftlab.models.ops.fused import layer
 
 SCALES = (1, 10)
-LEAST_SECONDS, MOST_CALLS = 0.2, 50
-MATRIX = {"cpu": 768, "cuda": 8192}
+MIN_SECONDS, MAX_CALLS = 0.2, 50
+MATRIX_SIZE = {"cpu": 768, "cuda": 8192}
 
 Work = Callable[[], object]
 
 
 @dataclass(frozen=True)
-class Measured:
+class Measurement:
     seconds: float
     peak_bytes: float = math.nan
-    """Beyond what the process held before."""
+    """In addition to what the process held before."""
     flops: float = math.nan
-    """Of its matrix products."""
+    """Counted for matrix products only."""
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
     size: int
-    """The smaller of its two sizes."""
+    """The smaller of the two sizes at which it is measured."""
     unit: str
-    measure: Callable[[int], Measured]
+    measure: Callable[[int], Measurement]
 
 
 @dataclass(frozen=True)
 class Setup:
-    """What the cases are run on."""
+    """The models, sizes and device for the benchmark's cases."""
 
     models: list[str]
     scenes: int
-    """In the smaller batch."""
+    """The number of scenes in the smaller batch."""
     agents: int
     observe: int
     predict: int
     device: torch.device
     folder: Path
-    """For their files."""
+    """A temporary folder."""
 
 
-def timed(work: Work, device: torch.device | None = None, warm_up: Work | None = None) -> Measured:
-    """Return the median time of some calls after a first, and the memory that one of them adds."""
+def timed(
+    work: Work, device: torch.device | None = None, warm_up: Work | None = None
+) -> Measurement:
+    """Return the median time of several calls after a warm-up, and the peak memory of one."""
     gpu = device is not None and device.type == "cuda"
 
     def once() -> float:
@@ -71,13 +73,13 @@ def timed(work: Work, device: torch.device | None = None, warm_up: Work | None =
     (warm_up or once)()
     added = _watch_gpu() if gpu else _watch_process()
     times, peak = [once()], added()
-    while sum(times) < LEAST_SECONDS and len(times) < MOST_CALLS:
+    while sum(times) < MIN_SECONDS and len(times) < MAX_CALLS:
         times.append(once())
-    return Measured(statistics.median(times), peak)
+    return Measurement(statistics.median(times), peak)
 
 
 def flops_of(work: Work) -> float:
-    """Count without the fused kernels, into which the counter cannot look."""
+    """Count a call's operations, with fused kernels off because the counter misses theirs."""
     with (
         torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
         torch.backends.cudnn.flags(enabled=False),
@@ -87,9 +89,9 @@ def flops_of(work: Work) -> float:
     return float(counter.get_total_flops())
 
 
-def multiply_rate(device: torch.device) -> float:
-    """Return the operations in a second of the faster kernel for large matrices of floats."""
-    side = MATRIX[device.type]
+def peak_flops(device: torch.device) -> float:
+    """Return the FLOP/s of the faster kernel for multiplying large float matrices."""
+    side = MATRIX_SIZE[device.type]
     a, b = torch.randn(2, side, side, device=device)
     products: list[Work] = [lambda: a @ b, lambda: layer(a, b)]
     return 2 * side**3 / min(timed(product, device).seconds for product in products)
@@ -102,14 +104,14 @@ def _watch_gpu() -> Callable[[], float]:
 
 
 def _watch_process() -> Callable[[], float]:
-    """Only Linux lets a process reset its peak. Freed memory is first given back, or it hides."""
+    """Return a function for the growth of peak memory from now on. It is NaN except on Linux."""
 
     def peak() -> float:
         status = Path("/proc/self/status").read_text(errors="replace")
         return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
 
     with suppress(OSError, AttributeError, TypeError):
-        ctypes.CDLL(None).malloc_trim(0)
+        ctypes.CDLL(None).malloc_trim(0)  # reused free memory would not raise the peak
         Path("/proc/self/clear_refs").write_text("5")
         before = peak()
         return lambda: max(0, peak() - before)

@@ -1,4 +1,4 @@
-"""The cases that run on the device. They import nothing but torch and numpy."""
+"""Benchmark cases that run models. They need only torch and numpy."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from functools import partial
 import torch
 
 from shiftlab.adaptation.adapter import Adapter
-from shiftlab.benchmark.measure import Case, Measured, Setup, Work, flops_of, timed
+from shiftlab.benchmark.measure import Case, Measurement, Setup, Work, flops_of, timed
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.evaluation.sampling import forecast, slices
@@ -26,15 +26,15 @@ K = 20
 
 
 def train(setup: Setup) -> Iterator[Case]:
-    """One step of the training loop, on a batch of this size."""
+    """Time one training step of each model."""
 
-    def measure(kind: str, count: int) -> Measured:
-        model, batch = _ready(setup, kind, count)
+    def measure(kind: str, count: int) -> Measurement:
+        model, batch = _model_and_batch(setup, kind, count)
         assert isinstance(model.settings, Training)
-        loop = Trainer(model.train(), batch, model.settings)
+        trainer = Trainer(model.train(), batch, model.settings)
 
         def step() -> None:
-            loop.take_step(batch.shard(0, count), progress=0.5)  # a new batch has cached nothing
+            trainer.take_step(batch.shard(0, count), progress=0.5)  # a new batch, with no caches
 
         return replace(timed(step, setup.device), flops=flops_of(step))
 
@@ -43,10 +43,10 @@ def train(setup: Setup) -> Iterator[Case]:
 
 
 def sample(setup: Setup) -> Iterator[Case]:
-    """Twenty futures of each scene: the diverse set, and where they differ, independent draws."""
+    """Time K forecasts of each scene: the diverse set, and independent draws if those differ."""
 
-    def measure(kind: str, sampler: str, count: int) -> Measured:
-        model, batch = _ready(setup, kind, count)
+    def measure(kind: str, sampler: str, count: int) -> Measurement:
+        model, batch = _model_and_batch(setup, kind, count)
 
         @torch.no_grad()
         def work() -> None:
@@ -57,12 +57,12 @@ def sample(setup: Setup) -> Iterator[Case]:
 
     for kind in setup.models:
         yield Case(kind, setup.scenes, "scenes", partial(measure, kind, "diverse"))
-        if _ready(setup, kind, 1)[0].has_diverse_sets():
+        if _model_and_batch(setup, kind, 1)[0].has_diverse_sets():
             yield Case(f"{kind}@iid", setup.scenes, "scenes", partial(measure, kind, "sample"))
 
 
 def metrics(setup: Setup) -> Iterator[Case]:
-    """Each is given the forecasts of constant velocity, which cost next to nothing."""
+    """Time each metric on constant-velocity forecasts, whose own cost is negligible."""
 
     def errors(model: Forecaster, batch: Batch) -> Work:
         return lambda: score(model.sample, batch, K)
@@ -76,18 +76,18 @@ def metrics(setup: Setup) -> Iterator[Case]:
         futures = forecast(model.sample, batch, 1).paths[0].cpu().numpy()
         return lambda: collides(futures, batch.past.sizes, 0.2)
 
-    def measure(metric: Callable[[Forecaster, Batch], Work], count: int) -> Measured:
-        return timed(metric(*_ready(setup, "constant-velocity", count)), setup.device)
+    def measure(metric: Callable[[Forecaster, Batch], Work], count: int) -> Measurement:
+        return timed(metric(*_model_and_batch(setup, "constant-velocity", count)), setup.device)
 
     for name, metric in {"ade, fde": errors, "mmd2": mmd, "collision_rate": collisions}.items():
         yield Case(name, 10 * setup.scenes, "scenes", partial(measure, metric))
 
 
 def adapt(setup: Setup) -> Iterator[Case]:
-    """The method `default` with its check, for the first model that has weights."""
+    """Time the method `default`, with its cross-validation, for the first trainable model."""
 
-    def measure(kind: str, count: int) -> Measured:
-        adapter = Adapter(_ready(setup, kind, count)[0], K, setup.device)
+    def measure(kind: str, count: int) -> Measurement:
+        adapter = Adapter(_model_and_batch(setup, kind, count)[0], K, setup.device)
         new = _scenes(setup, count, seed=1)
         warm_up = partial(adapter.adapt, _scenes(setup, 1), "default")
         return timed(partial(adapter.adapt, new, "default"), setup.device, warm_up)
@@ -104,7 +104,7 @@ def _scenes(setup: Setup, count: int, seed: int = 0) -> Scenes:
     return walkers([setup.agents] * count, seed, setup.observe, setup.predict)
 
 
-def _ready(setup: Setup, kind: str, count: int) -> tuple[Forecaster, Batch]:
+def _model_and_batch(setup: Setup, kind: str, count: int) -> tuple[Forecaster, Batch]:
     scenes = [_scenes(setup, count)]
     model, batch = MODELS[kind].build({}, Shape.of(scenes)), Batch.of(scenes, setup.device)
     model.to(setup.device).eval().prepare(batch)

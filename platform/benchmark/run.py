@@ -1,4 +1,4 @@
-"""`shiftlab.bench`."""
+"""`shiftlab.bench`: runs the benchmark's cases and collects their measurements."""
 
 from __future__ import annotations
 
@@ -31,13 +31,13 @@ PARTS = {
     "adapt": "models",
     "trials": "trials",
 }
-"""The module of `shiftlab.benchmark` in which each is a function."""
+"""For each part, the module of `shiftlab.benchmark` that has a function of its name."""
 COLUMNS = ["part", "name", "size", "unit", "seconds", "peak_mb", "matmul_share"]
 AGENTS = 160
-"""The smaller batch has about this many, in scenes of the size that was asked for."""
-MOST_AGENTS = MOST_STEPS = 1000
-MOST_POINTS = 50_000
-"""Of agents × steps. The larger batch of a recurrent model then takes several GB."""
+"""The smaller batch has about this many agents, whatever the size of its scenes."""
+MAX_AGENTS = MAX_STEPS = 1000
+MAX_POINTS = 50_000
+"""The limit on agents × steps. At it, a recurrent model's larger batch takes several GB."""
 Row = dict[str, Any]
 
 
@@ -65,96 +65,86 @@ def bench(
     Raises:
         ShiftlabError: A name is unknown, a size is past its limit, or `out` is another file.
     """
-    benchmark = Benchmark(parts, listed(model), agents, observe, predict, out)
-    benchmark.run(lambda small, _: log.info(f"Timed {small['part']}: {small['name']}"))
-    return benchmark.table()
+    sizes = {"agents": agents, "observe": observe, "predict": predict}
+
+    def log_case(row: Row, _: Row) -> None:
+        log.info(f"Timed {row['part']}: {row['name']}")
+
+    return run_benchmark(parts, listed(model), sizes, out, log_case)[0]
 
 
-class Benchmark:
-    """Takes the arguments of `bench`, and collects the measurements."""
+def run_benchmark(
+    parts: Sequence[str],
+    models: Sequence[str],
+    sizes: dict[str, int],
+    out: str | Path | None,
+    on_case: Callable[[Row, Row], object],
+) -> tuple[pd.DataFrame, str]:
+    """Return the table and the JSON of `bench`. `on_case` gets a case's rows for both sizes."""
+    models = [name.lower() for name in models]
+    default = ["train", "sample", "adapt"] if models else list(PARTS)
+    parts = listed([part.lower() for part in parts]) or default
+    _check(parts, models, None if out is None else Path(out), **sizes)
 
-    def __init__(
-        self,
-        parts: Sequence[str],
-        models: Sequence[str],
-        agents: int,
-        observe: int,
-        predict: int,
-        out: str | Path | None,
-    ) -> None:
-        self.models = [name.lower() for name in models]
-        default = ["train", "sample", "adapt"] if models else list(PARTS)
-        self.parts = listed([part.lower() for part in parts]) or default
-        self.scenes = {"agents": agents, "observe": observe, "predict": predict}
-        self.out = None if out is None else Path(out)
-        self.machine: dict[str, Any] = {}
-        self.rows: list[Row] = []
-        self.skipped: dict[str, str] = {}
-        self._check(**self.scenes)
+    import pandas as pd
+    import torch
 
-    def run(self, on_case: Callable[[Row, Row], object]) -> None:
-        """Time every case. `on_case` gets its rows for the small and the large size."""
-        import torch
+    from shiftlab.benchmark.measure import SCALES, Setup, peak_flops
+    from shiftlab.core.devices import default_device, repeatable
 
-        from shiftlab.benchmark.measure import SCALES, Setup, multiply_rate
-        from shiftlab.core.devices import default_device, repeatable
-
-        device, sizes = default_device(), self.scenes
-        with repeatable(), TemporaryDirectory(prefix="shiftlab-bench-") as folder:
-            models, count = self.models or list(MODELS), max(1, AGENTS // sizes["agents"])
-            setup = Setup(models, count, **sizes, device=device, folder=Path(folder))
-            name = torch.cuda.get_device_name() if device.type == "cuda" else "one CPU thread"
-            rate = multiply_rate(device)
-            self.machine = {"device": name, "matmul_gflops": rate / 1e9, "cores": os.cpu_count()}
-            self.machine |= {"python": sys.version.split()[0], "torch": torch.__version__}
-            log.info(f"On {name}, which multiplies matrices at {rate / 1e9:,.0f} GFLOP/s")
-            for part in self.parts:
-                try:
-                    for case in resolve_name(f"shiftlab.benchmark.{PARTS[part]}:{part}")(setup):
-                        self.rows += [_measure(part, case, scale, rate) for scale in SCALES]
-                        on_case(*self.rows[-2:])
-                except ModuleNotFoundError as error:
-                    self.skipped[part] = f"needs {str(error.name).partition('.')[0]}"
-                    log.info(f"{part:9}{self.skipped[part]}, which is not installed")
-        if self.out:
-            write(self.out, self.as_json() + "\n")
-
-    def table(self) -> pd.DataFrame:
-        import pandas as pd
-
-        return pd.DataFrame(self.rows, columns=COLUMNS)
-
-    def as_json(self) -> str:
-        results = json.loads(self.table().to_json(orient="records"))
-        whole = {"machine": self.machine, "scenes": self.scenes, "results": results}
-        return json.dumps(whole | {"skipped": self.skipped}, indent=1)
-
-    def _check(self, agents: int, observe: int, predict: int) -> None:
-        for what, given, valid in (("part", self.parts, PARTS), ("model", self.models, MODELS)):
-            for name in given:
-                if name not in valid:
-                    raise ShiftlabError(unknown(what, name, valid))
-        for option, value, least, most in (
-            ("agents", agents, 1, MOST_AGENTS),
-            ("observe", observe, 2, MOST_STEPS),
-            ("predict", predict, 1, MOST_STEPS),
-        ):
-            if not least <= value <= most:
-                raise ShiftlabError(f"--{option} must be from {least} to {most:,}, not {value}")
-        if (points := max(agents, AGENTS) * (observe + predict)) > MOST_POINTS:
-            raise ShiftlabError(
-                f"The smaller batch would have {points:,} positions, over the limit of "
-                f"{MOST_POINTS:,}"
-            )
-        if (out := self.out) and out.exists():
-            if not out.is_file():
-                raise ShiftlabError(f"--out: {out} is not a file")
-            with out.open("rb") as file:
-                if not b'{\n "machine"'.startswith(file.read(12)):
-                    raise ShiftlabError(f"--out: {out} is no earlier benchmark, and would be lost")
+    device, rows, skipped = default_device(), [], {}
+    with repeatable(), TemporaryDirectory(prefix="shiftlab-bench-") as folder:
+        scenes = max(1, AGENTS // sizes["agents"])
+        setup = Setup(models or list(MODELS), scenes, **sizes, device=device, folder=Path(folder))
+        name = torch.cuda.get_device_name() if device.type == "cuda" else "one CPU thread"
+        rate = peak_flops(device)
+        log.info(f"On {name}, which multiplies matrices at {rate / 1e9:,.0f} GFLOP/s")
+        for part in parts:
+            try:
+                for case in resolve_name(f"shiftlab.benchmark.{PARTS[part]}:{part}")(setup):
+                    rows += [_measure(part, case, scale * case.size, rate) for scale in SCALES]
+                    on_case(*rows[-2:])
+            except ModuleNotFoundError as error:
+                skipped[part] = f"needs {str(error.name).partition('.')[0]}"
+                log.info(f"{part:9}{skipped[part]}, which is not installed")
+    table = pd.DataFrame(rows, columns=COLUMNS)
+    machine = {"device": name, "matmul_gflops": rate / 1e9, "cores": os.cpu_count()}
+    machine |= {"python": sys.version.split()[0], "torch": torch.__version__}
+    results = json.loads(table.to_json(orient="records"))
+    document = {"machine": machine, "scenes": sizes, "results": results, "skipped": skipped}
+    text = json.dumps(document, indent=1)
+    if out is not None:
+        write(Path(out), text + "\n")
+    return table, text
 
 
-def _measure(part: str, case: Case, scale: int, rate: float) -> Row:
-    found = case.measure(size := scale * case.size)
+def _check(
+    parts: list[str], models: list[str], out: Path | None, agents: int, observe: int, predict: int
+) -> None:
+    for what, given, valid in (("part", parts, PARTS), ("model", models, MODELS)):
+        for name in given:
+            if name not in valid:
+                raise ShiftlabError(unknown(what, name, valid))
+    for option, value, low, high in (
+        ("agents", agents, 1, MAX_AGENTS),
+        ("observe", observe, 2, MAX_STEPS),
+        ("predict", predict, 1, MAX_STEPS),
+    ):
+        if not low <= value <= high:
+            raise ShiftlabError(f"--{option} must be from {low} to {high:,}, not {value}")
+    if (points := max(agents, AGENTS) * (observe + predict)) > MAX_POINTS:
+        raise ShiftlabError(
+            f"The smaller batch would have {points:,} positions, over the limit of {MAX_POINTS:,}"
+        )
+    if out and out.exists():
+        if not out.is_file():
+            raise ShiftlabError(f"--out: {out} is not a file")
+        with out.open("rb") as file:
+            if not b'{\n "machine"'.startswith(file.read(12)):
+                raise ShiftlabError(f"--out: {out} is no earlier benchmark, and would be lost")
+
+
+def _measure(part: str, case: Case, size: int, rate: float) -> Row:
+    found = case.measure(size)
     values = found.seconds, found.peak_bytes / 1e6, found.flops / found.seconds / rate
     return dict(zip(COLUMNS, (part, case.name, size, case.unit, *values), strict=True))

@@ -1,4 +1,4 @@
-"""The cases that make scenes: the simulators, and the reader of each format."""
+"""Benchmark cases that make scenes: the simulators, and the reader of each format."""
 
 from __future__ import annotations
 
@@ -10,36 +10,32 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from shiftlab.benchmark.measure import Case, Measured, Setup, timed
+from shiftlab.benchmark.measure import Case, Measurement, Setup, timed
 from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.envs.sources.charged import Charged
 from shiftlab.envs.sources.crowds import Crowds
 from shiftlab.envs.sources.files import Files
 from shiftlab.envs.sources.orca import Orca
 
-STEPS, AT_ONCE = 100, 10
-"""Each agent of a table is seen for so many steps, among so many agents."""
+STEPS, CONCURRENT_AGENTS = 100, 10
+"""The length of each track in a generated table, and the number of agents in each frame."""
 
 
 def simulate(setup: Setup) -> Iterator[Case]:
-    """Each has its default settings, at sizes that are not taken from the cache."""
-    simulators: dict[str, tuple[int, Callable[[int], object]]] = {
-        "crowds": (200, lambda count: Crowds().simulate("market", "train", count)),
-        "orca": (200, lambda count: Orca(scenes=count).simulate("train", {})),
-        "charged": (32, lambda count: Charged(scenes=count).simulate("train", {})),
-    }
+    """Time each simulator with its default settings, at sizes that are not cached."""
 
-    def measure(make: Callable[[int], object], count: int) -> Measured:
-        return timed(partial(make, count))
+    def case(name: str, size: int, make: Callable[[int], object]) -> Case:
+        return Case(name, size, "scenes", lambda count: timed(partial(make, count)))
 
-    for name, (size, make) in simulators.items():
-        yield Case(name, size, "scenes", partial(measure, make))
+    yield case("crowds", 200, lambda count: Crowds().simulate("market", "train", count))
+    yield case("orca", 200, lambda count: Orca(scenes=count).simulate("train", {}))
+    yield case("charged", 32, lambda count: Charged(scenes=count).simulate("train", {}))
 
 
 def read(setup: Setup) -> Iterator[Case]:
-    """From a file to the scenes of a run: parsed, checked, split and cut into windows."""
+    """Time each format from file to scenes: parsing, checking, splitting and windowing."""
 
-    def measure(name: str, rows: int) -> Measured:
+    def measure(name: str, rows: int) -> Measurement:
         file, write = FORMATS[name]
         write(_table(rows), path := setup.folder / file)
         return timed(lambda: Files.model_validate({"train": str(path)}).load())
@@ -51,7 +47,7 @@ def read(setup: Setup) -> Iterator[Case]:
 def _table(rows: int) -> pd.DataFrame:
     tracks = walkers([rows // STEPS], observe=STEPS - 1, predict=1).positions.round(3)
     (agent, step), (x, y) = np.indices(tracks.shape[:2]).reshape(2, -1), tracks.reshape(-1, 2).T
-    frame = step + agent // AT_ONCE * STEPS
+    frame = step + agent // CONCURRENT_AGENTS * STEPS
     return pd.DataFrame({"frame": frame, "agent": agent, "x": x, "y": y})
 
 

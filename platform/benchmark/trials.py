@@ -1,4 +1,4 @@
-"""What a search costs beyond its trainings."""
+"""The benchmark case for the overhead of a search."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from logging import NullHandler
 import pandas as pd
 
 from shiftlab.api.experiment import sweep
-from shiftlab.benchmark.measure import Case, Measured, Setup
+from shiftlab.benchmark.measure import Case, Measurement, Setup
 from shiftlab.core.logging import logging_to
 
 TINY = {
@@ -25,14 +25,14 @@ TINY = {
 
 
 def trials(setup: Setup) -> Iterator[Case]:
-    """The wall time of a sweep on a private Ray, less its trials' own, divided among them."""
+    """Time a sweep on a private Ray, and divide the time not spent in trials by their number."""
     import_module("ray")
 
-    def measure(count: int) -> Measured:
+    def measure(count: int) -> Measurement:
         out, started = setup.folder / f"run-{count}", time.perf_counter()
         with chdir(setup.folder), logging_to(NullHandler()):
             sweep(TINY, f"search.trials={count}", out=out, address="local")
         wall = time.perf_counter() - started
-        return Measured((wall - pd.read_csv(out / "trials.csv").seconds.sum()) / count)
+        return Measurement((wall - pd.read_csv(out / "trials.csv").seconds.sum()) / count)
 
     yield Case("overhead of one", 5, "trials", measure)

@@ -10,22 +10,20 @@ from typing import Any, TextIO
 
 
 def outlive_terminal() -> None:
-    """Ignore the hangup, here and in processes started later, and drop what cannot be shown."""
+    """Ignore SIGHUP, here and in child processes, and drop output that cannot be written."""
     if hasattr(signal, "SIGHUP"):
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    sys.stdout, sys.stderr = _forgiving(sys.stdout), _forgiving(sys.stderr)
+    sys.stdout, sys.stderr = _ignoring_errors(sys.stdout), _ignoring_errors(sys.stderr)
 
 
-def _forgiving(stream: TextIO) -> TextIO:
-    with suppress(AttributeError, OSError):  # it is closed, or no file
-        raw = _Forgiving(stream.fileno(), "w", closefd=False)
-        return io.TextIOWrapper(
-            io.BufferedWriter(raw), stream.encoding, stream.errors, line_buffering=True
-        )
+def _ignoring_errors(stream: TextIO) -> TextIO:
+    with suppress(AttributeError, OSError):  # it is closed, or not a file
+        buffer = io.BufferedWriter(_ErrorIgnoringFile(stream.fileno(), "w", closefd=False))
+        return io.TextIOWrapper(buffer, stream.encoding, stream.errors, line_buffering=True)
     return stream
 
 
-class _Forgiving(io.FileIO):
+class _ErrorIgnoringFile(io.FileIO):
     def write(self, content: Any) -> int:
         try:
             return super().write(content)

@@ -91,28 +91,33 @@ def data(
             log.info(f"Saved {plot}")
 
 
-@app.command()
-def sweep(
+@app.command("train", help="Train over seeds and test in every domain, without a search.")
+@app.command("sweep", help="Search settings, retrain over seeds, and test in every domain.")
+def sweep_or_train(
+    context: typer.Context,
     file: File,
     overrides: Overrides = None,
     out: Out = None,
     address: Address = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Search settings, retrain over seeds, and test in every domain."""
-    _experiment(file, overrides, out, address, dry_run, search=True)
+    from shiftlab.config.experiment import Experiment
 
+    experiment = Experiment.load(file, overrides or (), search=context.command.name == "sweep")
+    if dry_run:
+        from shiftlab.api.experiment import plan_experiment
+        from shiftlab.rendering.terminal.plan import show_plan
 
-@app.command()
-def train(
-    file: File,
-    overrides: Overrides = None,
-    out: Out = None,
-    address: Address = None,
-    dry_run: DryRun = False,
-) -> None:
-    """Train over seeds and test in every domain, without a search."""
-    _experiment(file, overrides, out, address, dry_run, search=False)
+        with _terminal() as console:
+            show_plan(console, experiment, *plan_experiment(experiment, out))
+        return
+    outlive_terminal()
+    try:
+        with _terminal() as console:
+            _run_and_show(console, experiment, out, address)
+    except KeyboardInterrupt:
+        print("Interrupted. The same command goes on from here.", file=sys.stderr)
+        raise
 
 
 @app.command()
@@ -145,15 +150,16 @@ def adapt(
 ) -> None:
     """Adapt trained models to a new domain on a few of its scenes."""
     from shiftlab.adaptation.records import AdaptationRequest
-    from shiftlab.api.adapt import adapt_run, first_experiment
+    from shiftlab.api.adapt import adapt_run, default_experiment
     from shiftlab.api.opening import open_run
 
-    request, keys = AdaptationRequest(shots or (), listed(method or ()), compare), _values(read)
+    keys, methods = _parse_keys(read), listed(method or ())
+    request = AdaptationRequest(domain, data, keys, model or (), shots or (), methods, compare)
     with _terminal() as console:
-        if experiment := first_experiment(domain, run, data, keys):
+        if experiment := default_experiment(run, request):
             run = _run_and_show(console, experiment).location
-        results = adapt_run(open_run(run, trust_code), domain, model or (), request, data, keys)
-    from shiftlab.rendering.terminal.adaptation import show_adaptation
+        results = adapt_run(open_run(run, trust_code), request)
+    from shiftlab.rendering.terminal.summary import show_adaptation
 
     for result in results.values():
         show_adaptation(console, result)
@@ -180,9 +186,9 @@ def evaluate(
     from shiftlab.api.opening import open_run
 
     with _terminal() as console:
-        opened, keys = open_run(run), _values(read)
-        chosen: dict[str, Any] = {"domain": domain or (), "model": model or (), "adapted": adapted}
-        table = evaluate(opened.location, **chosen, data=data, read=keys, trust_code=trust_code)
+        opened, keys = open_run(run, trust_code), _parse_keys(read)
+        domain, model = domain or [], model or []
+        table = evaluate(opened, domain=domain, model=model, adapted=adapted, data=data, read=keys)
     from shiftlab.analysis.results import Results
     from shiftlab.rendering.terminal.summary import show_scores
 
@@ -214,16 +220,15 @@ def predict(
     """Forecast where the agents of a file go next."""
     gc.disable()  # the command is short, and collecting would add a fifth to its imports
     atexit.register(gc.freeze)
-    from shiftlab.api.load import predictor_of
     from shiftlab.api.opening import open_run
-    from shiftlab.api.predict import check_out, predict_file
+    from shiftlab.api.predict import check_out, load, predict_file
 
     more = [text for text in read or () if Path(text).is_file()]  # as when a shell expands a glob
     files, keys = [file, *map(Path, more)], [text for text in read or () if text not in more]
-    check_out(files, out, folder := open_run(run, trust_code))
+    check_out(files, out, opened := open_run(run, trust_code))
     with _terminal():
-        predictor = predictor_of(folder, model, seed, adapted)
-        predict_file(predictor, files, out, samples, independent, _values(keys))
+        predictor = load(opened, model, seed=seed, adapted=adapted)
+        predict_file(predictor, files, out, samples, independent, _parse_keys(keys))
 
 
 @app.command()
@@ -242,7 +247,7 @@ def report(
     from shiftlab.storage.splits import RunSplits
 
     runs = open_runs(run or [None], out, trust_code)
-    from shiftlab.rendering.terminal.status import show_status
+    from shiftlab.rendering.terminal.live import show_status
     from shiftlab.rendering.terminal.summary import show_summary, show_verdict
 
     with _terminal() as console:
@@ -278,11 +283,10 @@ def identify(run: RunFolder = None, model: Models = None, trust_code: TrustCode 
     from shiftlab.analysis.results import Results
     from shiftlab.api.identify import identify
     from shiftlab.api.opening import open_run
-    from shiftlab.rendering.terminal.identifiability import show_identifiability
+    from shiftlab.rendering.terminal.summary import show_identifiability
 
     with _terminal() as console:
-        opened = open_run(run)
-        table = identify(opened.location, model=model or (), trust_code=trust_code)
+        table = identify(opened := open_run(run, trust_code), model=model or ())
     show_identifiability(console, Results.of(opened), table)
 
 
@@ -303,10 +307,10 @@ def bench(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Also save the JSON.")] = None,
 ) -> None:
     """Time each part of Shiftlab on this machine, at two sizes."""
-    from shiftlab.benchmark.run import Benchmark
+    from shiftlab.benchmark.run import run_benchmark
     from shiftlab.rendering.terminal.bench import case_line, heading
 
-    benchmark = Benchmark(parts or (), listed(model or ()), agents, observe, predict, out)
+    sizes = {"agents": agents, "observe": observe, "predict": predict}
     with _terminal() as console:
         console.quiet, headings = json, [heading()]
 
@@ -314,9 +318,9 @@ def bench(
             console.print(*headings, case_line(small, large), sep="\n", soft_wrap=True)
             headings.clear()
 
-        benchmark.run(show)
+        _, text = run_benchmark(parts or (), listed(model or ()), sizes, out, show)
     if json:
-        print(benchmark.as_json())
+        print(text)
 
 
 @app.command()
@@ -334,38 +338,10 @@ def _terminal() -> "AbstractContextManager[Console]":
     return terminal()
 
 
-def _values(settings: list[str] | None) -> dict[str, Any]:
+def _parse_keys(settings: list[str] | None) -> dict[str, Any]:
     from shiftlab.config.reading import override
 
     return override({}, settings or ())
-
-
-def _experiment(
-    file: str,
-    overrides: list[str] | None,
-    out: str | None,
-    address: str | None,
-    dry_run: bool,
-    search: bool,
-) -> None:
-    from shiftlab.config.experiment import Experiment
-
-    experiment = Experiment.load(file, overrides or (), search)
-
-    if dry_run:
-        from shiftlab.api.experiment import dry_run as plan
-        from shiftlab.rendering.terminal.plan import show_plan
-
-        with _terminal() as console:
-            show_plan(console, experiment, *plan(experiment, out))
-        return
-    outlive_terminal()
-    try:
-        with _terminal() as console:
-            _run_and_show(console, experiment, out, address)
-    except KeyboardInterrupt:
-        print("Interrupted. The same command goes on from here.", file=sys.stderr)
-        raise
 
 
 def _run_and_show(

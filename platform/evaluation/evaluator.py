@@ -1,4 +1,4 @@
-"""Everything that is measured of a model in a test domain."""
+"""Computes all test metrics of a model in one domain."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from shiftlab.envs.domain import Domain
 from shiftlab.evaluation.sampling import forecast, slices
 from shiftlab.evaluation.scoring import score_samplers
 from shiftlab.metrics.collisions import collision_rate
-from shiftlab.metrics.mmd import ConditionalMmd, Discrepancy
+from shiftlab.metrics.mmd import ConditionalMmd, MmdEstimate
 from shiftlab.metrics.registry import Outcome
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecast import Forecast
@@ -22,12 +22,12 @@ from shiftlab.models.forecaster import Forecaster
 from shiftlab.storage.tables import Row, rows
 
 ELBO_DRAWS = 100
-MMD_CASES = 10_000
-"""MMD² costs the square of the cases, so a larger test set is thinned to about this many."""
+MMD_SAMPLES = 10_000
+"""MMD² takes quadratic time, so a larger test set is subsampled to about this many samples."""
 
 
 class Evaluator:
-    """One test domain on the device, for one model after another."""
+    """Keeps one test domain on the device, and evaluates any number of models on it."""
 
     def __init__(
         self, dataset: Dataset, domain: Domain, best_of: int, device: torch.device
@@ -42,13 +42,13 @@ class Evaluator:
         key = {"model": name, "seed": seed, "domain": self.domain}
         scores = score_samplers(model, self._batch, self.best_of, seed)
         with repeatable(seed), torch.no_grad():
-            scores |= self._likelihood(model) | self._signs(model)
-            found = self._discrepancy(model)
+            scores |= self._likelihood(model) | self._sign_accuracy(model)
+            mmd = self._estimate_mmd(model)
             scores |= self._collisions(model)
-        if found is None:
+        if mmd is None:
             return rows(scores, **key), []
-        scores["mmd2" if self._by_scene else "mmd2@agent"] = found.squared
-        blocks = [{**key, "block": n, "value": value} for n, value in enumerate(found.influence)]
+        scores["mmd2" if self._by_scene else "mmd2@agent"] = mmd.squared
+        blocks = [{**key, "block": n, "value": value} for n, value in enumerate(mmd.influence)]
         return rows(scores, **key), list(blocks)
 
     def _likelihood(self, model: Forecaster) -> dict[str, float]:
@@ -61,23 +61,23 @@ class Evaluator:
         means = torch.stack(totals).sum(0) / len(self._batch)
         return {"nll": means.mean().item(), "nll_sd": means.std().item()}
 
-    def _signs(self, model: Forecaster) -> dict[str, float]:
-        """Return the share of charged pairs whose relation has the right sign."""
+    def _sign_accuracy(self, model: Forecaster) -> dict[str, float]:
+        """Return the share of charged pairs whose relation has the correct sign."""
         if self._scenes.charges is None:
             return {}
-        charges, right = self._batch.past.from_host(self._scenes.charges), []
+        charges, correct = self._batch.past.from_host(self._scenes.charges), []
         for part in slices(self._batch, self.best_of):
             found = model.relations(part.past)
             if found is None or not found.signed:
                 return {}
-            own, charges = charges.tensor_split([len(part.future)])
-            attraction = -own[found.receiver] * own[found.sender]
-            right.append((found.weights[:, 0] * attraction > 0)[attraction != 0])
-        pairs = torch.cat(right)
+            in_part, charges = charges.tensor_split([len(part.future)])
+            attraction = -in_part[found.receiver] * in_part[found.sender]
+            correct.append((found.weights[:, 0] * attraction > 0)[attraction != 0])
+        pairs = torch.cat(correct)
         return {"sign_accuracy": pairs.double().mean().item()} if len(pairs) else {}
 
     def _collisions(self, model: Forecaster) -> dict[str, float]:
-        """Return the share of agents whose single forecast runs into another's, and the truth's."""
+        """Return the collision rates of the model's single forecast and of the true futures."""
         if (distance := self._collision) is None:
             return {}
         metric, batch = collision_rate(distance), self._batch
@@ -87,26 +87,29 @@ class Evaluator:
             for suffix, each in forecasts.items()
         }
 
-    def _discrepancy(self, model: Forecaster) -> Discrepancy | None:
-        batch = self._thinned
+    def _estimate_mmd(self, model: Forecaster) -> MmdEstimate | None:
+        batch = self._mmd_batch
         if len(batch if self._by_scene else batch.future) < 4:
             return None
         drawn = forecast(model.sample, batch, 1).paths[0]
-        return self._mmd(self._cases(drawn)[self._mmd.half :])
+        return self._mmd(self._mmd_samples(drawn)[self._mmd.half :])
 
     @cached_property
-    def _thinned(self) -> Batch:
-        scenes = self._scenes.thinned(MMD_CASES * (self._scenes.sizes[0] if self._by_scene else 1))
+    def _mmd_batch(self) -> Batch:
+        agents_per_sample = self._scenes.sizes[0] if self._by_scene else 1
+        scenes = self._scenes.thinned(MMD_SAMPLES * agents_per_sample)
         return self._batch if scenes is self._scenes else Batch.of([scenes], self.device)
 
     @cached_property
     def _mmd(self) -> ConditionalMmd:
-        batch = self._thinned
-        return ConditionalMmd(self._cases(batch.past.positions), self._cases(batch.future))
+        batch = self._mmd_batch
+        return ConditionalMmd(
+            self._mmd_samples(batch.past.positions), self._mmd_samples(batch.future)
+        )
 
-    def _cases(self, points: Tensor) -> Tensor:
-        """Flatten [A, N, 2] to a row for each scene, or for each agent from where it last stood."""
-        past = self._thinned.past
+    def _mmd_samples(self, points: Tensor) -> Tensor:
+        """Flatten [A, N, 2] to a row per scene, or per agent relative to its last position."""
+        past = self._mmd_batch.past
         if self._by_scene:
             return (points + past.origin[:, None]).view(len(past.sizes), -1)
         return (points - past.positions[:, -1:]).flatten(1)

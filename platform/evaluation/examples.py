@@ -1,20 +1,22 @@
-"""Forecasts to look at: in the scenes' own coordinates, with the error of each future."""
+"""Example forecasts for figures, in the scenes' coordinates and with the error of each future."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
 
 from shiftlab.core.devices import repeatable
-from shiftlab.envs.scenes import Floats, Scenes, rows_of
+from shiftlab.envs.scenes import Floats, Scenes, offsets_of, rows_of
 from shiftlab.evaluation.sampling import forecast
-from shiftlab.metrics.registry import Metric, Outcome, joint_ade
-from shiftlab.metrics.scorer import Sample, Scorer
+from shiftlab.metrics.registry import DEFAULT_METRIC, Metric, Outcome
+from shiftlab.metrics.scorer import Sample
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecast import Forecast
-from shiftlab.models.forecaster import Forecaster
+
+CANDIDATE_AGENTS = 1000
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Examples:
     """[K, S]: the metric of each future on its own, as a mean over each scene's agents."""
 
     @classmethod
-    def of(cls, sample: Sample, scenes: Scenes, k: int, metric: Metric = joint_ade) -> Examples:
+    def of(cls, sample: Sample, scenes: Scenes, k: int, metric: Metric = DEFAULT_METRIC) -> Self:
         with repeatable():
             paths = forecast(sample, batch := Batch.of([scenes]), k).paths
         by_agent = [metric.by_agent(Outcome(Forecast(one[None]), batch)) for one in paths]
@@ -34,18 +36,28 @@ class Examples:
         moves = (paths - batch.past.positions[:, -1:]).numpy()
         return cls(scenes, moves + scenes.positions[:, scenes.observe - 1, None], errors.numpy())
 
-    @classmethod
-    def scored(cls, model: Forecaster, scenes: Scenes, best_of: int, scorer: Scorer) -> Examples:
-        """Return the forecasts that a scorer looks at."""
-        sampler = scorer.sampler
-        return cls.of(sampler.method(model), scenes, sampler.count(best_of), scorer.metric)
-
     def __getitem__(self, index: int) -> Examples:
-        """Return those of one scene."""
+        """Return the forecasts of one scene."""
         rows = rows_of(self.scenes.sizes, one := np.array([index]))
         return Examples(self.scenes.select(one), self.paths[:, rows], self.errors[:, one])
 
     @property
     def best(self) -> Floats:
-        """[A, T, 2]: of one scene, the future with the least error."""
+        """The future [A, T, 2] with the least error. There must be only one scene."""
         return np.asarray(self.paths[self.errors.argmin()])
+
+    @property
+    def spread(self) -> Floats:
+        """[A, T]: the mean distance of the futures from their mean."""
+        return np.asarray(np.linalg.norm(self.paths - self.paths.mean(0), axis=-1).mean(0))
+
+    def scene_mean(self, values: Floats) -> Floats:
+        """Average [A] over the agents of each scene, to [S]."""
+        return np.add.reduceat(values, offsets_of(self.scenes.sizes)[:-1]) / self.scenes.sizes
+
+
+def most_multimodal(sample: Sample, scenes: Scenes, k: int) -> Examples:
+    """Return the scene whose forecasts end furthest apart, among those with the fewest agents."""
+    small = np.flatnonzero(scenes.sizes <= np.quantile(scenes.sizes, 0.25))
+    examples = Examples.of(sample, scenes.select(small).thinned(CANDIDATE_AGENTS), k)
+    return examples[int(examples.scene_mean(examples.spread[:, -1]).argmax())]

@@ -1,4 +1,4 @@
-"""Do models from different seeds find the same latents, and what does each latent hold?"""
+"""Identifiability: whether seeds learn the same latents, and what each latent encodes."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from torch import Tensor
 from shiftlab.core.devices import repeatable
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.envs.domain import Domain
-from shiftlab.envs.scenes import Floats, Scenes
+from shiftlab.envs.scenes import Flags, Floats, Scenes
 from shiftlab.evaluation.sampling import slices
 from shiftlab.evaluation.scoring import score
-from shiftlab.metrics import correlation
+from shiftlab.metrics.correlation import fitted_mcc, held_out_r2, signed_mcc, strong_mcc, weak_mcc
 from shiftlab.metrics.scorer import Scorer
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecast import Forecast
@@ -25,13 +25,13 @@ from shiftlab.models.forecaster import LatentForecaster, Posterior
 from shiftlab.storage.tables import Row, rows
 
 AGENTS = 2000
-"""Each domain is thinned to about this many."""
+"""Each domain is subsampled to about this many agents."""
 DRAWS = 20
-"""From each posterior, for the MCC of GCRL's authors."""
+"""Samples from each posterior, for the MCC of GCRL's authors."""
 
 
-class Cases:
-    """The agents of several domains. Maps are fitted on each domain's first half of scenes."""
+class LabelledAgents:
+    """Agents with their domains. `fit` marks those in the first half of each domain's scenes."""
 
     def __init__(self, domains: Mapping[Domain, Scenes], device: torch.device) -> None:
         parts = [scenes.thinned(AGENTS) for scenes in domains.values()]
@@ -49,12 +49,12 @@ class Cases:
             for name in amounts[0]
             if all(name in each for each in amounts) and len({each[name] for each in amounts}) > 1
         }
-        """For each shift that tells these domains apart, every agent's amount, [A, 1]."""
+        """Every agent's amount [A, 1] of each shift that varies between these domains."""
 
 
 @dataclass(frozen=True)
 class Latents:
-    """What one model makes of some cases, by latent."""
+    """One model's posteriors for some agents, by the latent's name."""
 
     means: dict[str, Floats]
     """[A, D]"""
@@ -62,60 +62,66 @@ class Latents:
     """[A * DRAWS, D]"""
 
     @classmethod
-    def of(cls, model: LatentForecaster, cases: Cases, seed: int = 0) -> Latents:
+    def of(cls, model: LatentForecaster, agents: LabelledAgents, seed: int = 0) -> Latents:
         means: dict[str, list[Tensor]] = {}
         draws: dict[str, list[Tensor]] = {}
         with repeatable(seed), torch.no_grad():
-            for part in slices(cases.batch, 1):
+            for part in slices(agents.batch, 1):
                 for name, posterior in model.posteriors(part.past).items():
                     means.setdefault(name, []).append(posterior.mean)
                     drawn, _ = posterior.draw(DRAWS, part.past)
                     draws.setdefault(name, []).append(drawn.flatten(0, 1))
         return cls(_joined(means), _joined(draws))
 
+    def project(self, name: str, means: Floats) -> Floats:
+        """Project means [A, D] onto the first two principal axes of this latent, to [A, 2]."""
+        centre = self.means[name].mean(0)
+        axes = np.linalg.svd(self.means[name] - centre, full_matrices=False).Vh[:2]
+        return np.pad((means - centre) @ axes.T, ((0, 0), (0, 2 - len(axes))))
 
-def examine(
-    models: Mapping[int, LatentForecaster], known: Cases, tested: Cases, best_of: int
+
+def identifiability_rows(
+    models: Mapping[int, LatentForecaster], validation: LabelledAgents, test: LabelledAgents, k: int
 ) -> list[Row]:
-    """Return the rows of `probes.csv` for one model's seeds, but for its name."""
-    latents = {seed: Latents.of(model, known, seed) for seed, model in models.items()}
+    """Return the rows of `probes.csv` for one model's seeds, without the column `model`."""
+    latents = {seed: Latents.of(model, validation, seed) for seed, model in models.items()}
     found: list[Row] = []
     for seed, model in models.items():
-        own, new = latents[seed], Latents.of(model, tested, seed)
+        own, tested = latents[seed], Latents.of(model, test, seed)
         others = [each for each in latents.values() if each is not own]
-        whole, pooled = score(model.diverse, known.batch, best_of), _pooled(own)
+        with_all, pooled = score(model.diverse, validation.batch, k), _pooled(own)
         for name, mean in own.means.items():
-            values = _agreement(own, others, name, known) | _contents(mean, known)
-            values |= {f"{key}@test": r2 for key, r2 in _contents(new.means[name], tested).items()}
-            alone = score(partial(_from_one_latent, model, name, pooled), known.batch, best_of)
-            for label, scores in (("alone", alone), ("all", whole)):
+            values = _mcc_scores(own, others, name, validation.fit) | _r2_scores(mean, validation)
+            values |= {
+                f"{key}@test": r2 for key, r2 in _r2_scores(tested.means[name], test).items()
+            }
+            alone = score(partial(_from_one_latent, model, name, pooled), validation.batch, k)
+            for label, scores in (("alone", alone), ("all", with_all)):
                 values |= {f"{key}@{label}": scores[key] for key in map(str, Scorer().family())}
             found += rows(values, seed=seed, input="latent", name=name)
     return found
 
 
-def _agreement(ours: Latents, others: list[Latents], name: str, cases: Cases) -> dict[str, float]:
-    """Return each kind of MCC of a latent, as a mean over the models of the other seeds."""
+def _mcc_scores(own: Latents, others: list[Latents], name: str, fit: Flags) -> dict[str, float]:
+    """Return each kind of MCC of a latent, averaged over the models of the other seeds."""
     if not others:
         return {}
-    drawn = [(ours.draws[name], other.draws[name]) for other in others]
-    means = [(ours.means[name], other.means[name]) for other in others]
+    drawn = [(own.draws[name], other.draws[name]) for other in others]
+    means = [(own.means[name], other.means[name]) for other in others]
     return {
-        "weak_mcc@paper": fmean(correlation.fitted_mcc(*pair) for pair in drawn),
-        "strong_mcc@paper": fmean(correlation.signed_mcc(*pair) for pair in drawn),
-        "weak_mcc": fmean(correlation.weak_mcc(*pair, cases.fit) for pair in means),
-        "strong_mcc": fmean(correlation.strong_mcc(*pair) for pair in means),
+        "weak_mcc@paper": fmean(fitted_mcc(*pair) for pair in drawn),
+        "strong_mcc@paper": fmean(signed_mcc(*pair) for pair in drawn),
+        "weak_mcc": fmean(weak_mcc(*pair, fit) for pair in means),
+        "strong_mcc": fmean(strong_mcc(*pair) for pair in means),
     }
 
 
-def _contents(mean: Floats, cases: Cases) -> dict[str, float]:
-    """Return how well an affine map of a latent tells the domain, and the amount of each shift."""
-    truths = dict(cases.factors)
-    if len(cases.names) > 1:
-        truths["domain"] = np.eye(len(cases.names))[cases.domain]
-    return {
-        f"r2_{name}": correlation.explained(mean, each, cases.fit) for name, each in truths.items()
-    }
+def _r2_scores(mean: Floats, agents: LabelledAgents) -> dict[str, float]:
+    """Return the R² of affine maps from a latent to the domain and to each shift's amount."""
+    targets = dict(agents.factors)
+    if len(agents.names) > 1:
+        targets["domain"] = np.eye(len(agents.names))[agents.domain]
+    return {f"r2_{name}": held_out_r2(mean, each, agents.fit) for name, each in targets.items()}
 
 
 def _pooled(latents: Latents) -> dict[str, Floats]:
@@ -126,7 +132,7 @@ def _pooled(latents: Latents) -> dict[str, Floats]:
 def _from_one_latent(
     model: LatentForecaster, kept: str, pooled: dict[str, Floats], past: Past, k: int
 ) -> Forecast:
-    """Forecast with every other latent the same for all agents."""
+    """Forecast from the latent `kept` alone: all agents share the others' pooled posteriors."""
     swap = {
         name: Posterior(*past.positions.new_tensor(both)[:, None].expand(-1, len(past.origin), -1))
         for name, both in pooled.items()

@@ -1,4 +1,4 @@
-"""What does a model rely on? Disturb one input, and see how far the error rises."""
+"""Probes of what a model relies on: each disturbs one input and measures the rise in error."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from shiftlab.evaluation.sampling import slices
 from shiftlab.evaluation.scoring import score
-from shiftlab.metrics.registry import Metric, ade, joint_ade
+from shiftlab.metrics.registry import DEFAULT_METRIC, Metric, ade
 from shiftlab.metrics.scorer import Sample
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecast import Forecast
@@ -21,7 +21,7 @@ from shiftlab.models.ops.extrapolation import extrapolate
 from shiftlab.storage.tables import Row, rows
 
 STRETCH = 10
-"""A model may gain nothing from a channel, and still break when its values grow this much."""
+"""Factor on a channel's deviations. It reveals reliance that shuffling the channel does not."""
 ACTIVE_SHARE = 0.01
 """A dimension is active if its mean varies between agents by this share of its own variance."""
 
@@ -29,15 +29,15 @@ ACTIVE_SHARE = 0.01
 @torch.no_grad()
 def probe(model: Forecaster, scenes: Batch, k: int) -> list[Row]:
     """Return the rows of `probes.csv` for the tracks, each feature channel and each latent."""
-    usual = score(model.diverse, scenes, k)
+    baseline = score(model.diverse, scenes, k)
 
-    def rise(sampler: Sample, batch: Batch, metric: Metric = joint_ade) -> float:
+    def rise(sampler: Sample, batch: Batch, metric: Metric = DEFAULT_METRIC) -> float:
         error = score(sampler, batch, k, metrics=[metric])[metric.name]
-        return (error - usual[metric.name]) / max(usual[metric.name], 1e-12)
+        return (error - baseline[metric.name]) / max(baseline[metric.name], 1e-12)
 
     found: list[Row] = []
-    # Agents that are forecast apart no longer share draws, which alone would raise a joint error.
-    for name, change in {"neighbours": _alone, "history": _straightened}.items():
+    # Marginal ADE: agents without neighbours share no draws, which alone raises a joint error.
+    for name, change in {"neighbours": _without_neighbours, "history": _straightened}.items():
         values = {"error_rise": rise(partial(_with_past, model, change), scenes, ade)}
         found += rows(values, input="tracks", name=name)
     for index, name in enumerate(model.shape.channels):
@@ -69,13 +69,13 @@ def _with_past(model: Forecaster, change: Callable[[Past], Past], past: Past, k:
     return Forecast.of(model.diverse(change(past), k))
 
 
-def _alone(past: Past) -> Past:
+def _without_neighbours(past: Past) -> Past:
     sizes = np.ones(len(past.positions), np.int64)
     return replace(past, neighbours=torch.zeros_like(past.neighbours), sizes=sizes)
 
 
 def _straightened(past: Past) -> Past:
-    """Keep the last move, and let every earlier one be the same."""
+    """Replace the history with a straight line at the last observed velocity."""
     back = extrapolate(past.positions[:, -2:].flip(1), past.positions.shape[1] - 2).flip(1)
     measured = None if past.measured is None else past.measured[:, -1:].expand_as(past.measured)
     return replace(past, positions=torch.cat([back, past.positions[:, -2:]], 1), measured=measured)
@@ -88,11 +88,11 @@ def _with_channel(scenes: Batch, index: int, values: Tensor) -> Batch:
 
 
 def _with_shuffled_latent(model: LatentForecaster, name: str, past: Past, k: int) -> Forecast:
-    own = model.posteriors(past)[name]
-    swap = {name: Posterior(_shuffled(own.mean), _shuffled(own.log_std))}
+    posterior = model.posteriors(past)[name]
+    swap = {name: Posterior(_shuffled(posterior.mean), _shuffled(posterior.log_std))}
     return Forecast.of(model.diverse(past, k, swap))
 
 
 def _shuffled(values: Tensor) -> Tensor:
-    """Reorder rows, always alike. The model's own draws are not disturbed."""
+    """Apply a fixed permutation to the rows, without advancing torch's global generator."""
     return values[torch.randperm(len(values), generator=torch.Generator().manual_seed(0))]

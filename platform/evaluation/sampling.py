@@ -1,4 +1,4 @@
-"""Forecasts for any number of scenes, made in slices so that memory stays flat."""
+"""Forecasts for any number of scenes, made in slices to bound the memory."""
 
 from __future__ import annotations
 

@@ -29,8 +29,8 @@ def score_by_agent(
     found = []
     with repeatable(seed), torch.no_grad():
         for part in slices(batch, k):
-            own, share = part.shard_of(distributed.rank, distributed.size)
-            outcome = Outcome(Forecast.of(sample(own.past, k)), own)
+            shard, share = part.shard_of(distributed.rank, distributed.size)
+            outcome = Outcome(Forecast.of(sample(shard.past, k)), shard)
             values = torch.stack([metric.by_agent(outcome).double() for metric in metrics])
             found.append(values if share else values[:, :0])
     if distributed.size > 1:

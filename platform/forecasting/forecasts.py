@@ -1,4 +1,4 @@
-"""Forecasts in the terms of the table that they are for: its ids, frames and unit."""
+"""Forecasts with the ids, frames and unit of their input table, in each output format."""
 
 from __future__ import annotations
 
@@ -29,13 +29,12 @@ class Forecasts:
     recording: Recording
     pasts: Pasts
     futures: Floats
-    """[K, A, T, 2], of the wanted agents."""
-    every: float
-    """Frames in a step."""
+    """[K, A, T, 2], of the agents in `pasts.wanted`."""
+    frames_per_step: float
     marginalised: list[str]
     """Channels that new tracks cannot have."""
     matched_scale: float | None
-    """The factor that gave its agents the pace of the training data, if no other was known."""
+    """If the file's scale is unknown, the factor that matches its speed to the training data's."""
 
     @property
     def agents(self) -> Ints:
@@ -60,7 +59,7 @@ class Forecasts:
     def table(self) -> pd.DataFrame:
         import pandas as pd
 
-        def held(values: Any) -> Any:
+        def to_pandas(values: Any) -> Any:
             if _is_text(values):
                 return pd.array(values, dtype="str")
             if isinstance(values, pa.TimestampArray):
@@ -68,16 +67,16 @@ class Forecasts:
             return np.asarray(values)
 
         columns = self._columns(self.recording.agent_names, self.pasts.moments.names)
-        table = pd.DataFrame({name: held(values) for name, values in columns.items()}, copy=False)
+        table = pd.DataFrame({name: to_pandas(each) for name, each in columns.items()}, copy=False)
         table.attrs["skipped"] = self.skipped()
         return table
 
     def array(self, shape: tuple[int, ...]) -> Floats:
-        """For an array of this shape, whose agents and scenes are named by their indices."""
+        """Return the futures for an input array of this shape, whose ids are its indices."""
         recording, (samples, _, steps, _) = self.recording, self.futures.shape
         scene = recording.scene_names.to_numpy()[recording.scene_of[self.agents]]
         agent = recording.agent_names.to_numpy()[self.agents]
-        # A scene in which nobody is seen at the array's end has no forecast for what follows it.
+        # A scene with no agent in the array's last frame gets NaN.
         current = self.pasts.moments.frame[self.moments] == shape[-2] - 1
         futures = np.full((samples, np.prod(shape[:-2]), steps, 2), np.nan)
         futures[:, (scene * shape[-3] + agent)[current]] = self.futures[:, current]
@@ -86,13 +85,15 @@ class Forecasts:
     def csv(self) -> bytes:
         from pyarrow import csv
 
-        names = list(map(_as_text, (self.recording.agent_names, self.pasts.moments.names)))
+        names = list(map(_escaped, (self.recording.agent_names, self.pasts.moments.names)))
         columns, sink = self._columns(*names), pa.BufferOutputStream()
-        odd = any(
+        quote = any(
             pc.any(pc.match_substring_regex(n, '[",\r\n]')).as_py() for n in names if _is_text(n)
         )
         sink.write(f"{','.join(columns)}\n".encode())
-        options = csv.WriteOptions(include_header=False, quoting_style="needed" if odd else "none")
+        options = csv.WriteOptions(
+            include_header=False, quoting_style="needed" if quote else "none"
+        )
         csv.write_csv(pa.table(columns), sink, options)
         return bytes(sink.getvalue())
 
@@ -115,8 +116,8 @@ class Forecasts:
         recording, frames, moments = self.recording, self._frames(), self.moments
         scenes = list(map(_identifier, self.pasts.moments.names.to_pylist()))
         agents = list(map(_identifier, recording.agent_names.take(self.agents).to_pylist()))
-        length = (self.pasts.positions.shape[1] + frames.shape[1] - 1) * round(self.every)
-        rate = recording.rate and round(recording.rate / self.every, 6)
+        length = (self.pasts.positions.shape[1] + frames.shape[1] - 1) * round(self.frames_per_step)
+        rate = recording.rate and round(recording.rate / self.frames_per_step, 6)
         for moment, first in zip(*np.unique(moments, return_index=True), strict=True):
             last = int(frames[moment, -1])
             scene = {"id": scenes[moment], "p": agents[first], "s": last - length, "e": last}
@@ -127,15 +128,15 @@ class Forecasts:
             yield json.dumps({"scene": scene}) + "\n"
         for index, moment in enumerate(moments):
             agent, scene_id = json.dumps(agents[index]), json.dumps(scenes[moment])
-            own = frames[moment].tolist()
+            steps = frames[moment].tolist()
             for sample, future in enumerate(self.futures[:, index].tolist()):
                 end = f'"prediction_number": {sample}, "scene_id": {scene_id}}}}}\n'
-                for frame, (x, y) in zip(own, future, strict=True):
+                for frame, (x, y) in zip(steps, future, strict=True):
                     yield f'{{"track": {{"f": {frame}, "p": {agent}, "x": {x}, "y": {y}, {end}'
 
     def _frames(self) -> NDArray[Any]:
-        """[Q, T]"""
-        ahead = self.every * np.arange(1, self.futures.shape[2] + 1)
+        """Return the frames [Q, T] that are forecast for each of the Q scenes."""
+        ahead = self.frames_per_step * np.arange(1, self.futures.shape[2] + 1)
         return self.recording.clock.written(self.pasts.moments.frame[:, None] + ahead)
 
     def _columns(self, agent_names: Column, scene_names: Column) -> dict[str, Any]:
@@ -153,8 +154,8 @@ class Forecasts:
         }
 
 
-def _as_text(names: Column) -> Column:
-    """Keep a spreadsheet from taking a name for a formula."""
+def _escaped(names: Column) -> Column:
+    """Escape the names that a spreadsheet would read as formulas."""
     return pa.array(map(guarded, names.to_pylist()), pa.string()) if _is_text(names) else names
 
 
@@ -163,10 +164,9 @@ def _is_text(values: Any) -> bool:
 
 
 def _identifier(name: Any) -> int | str:
-    """TrajNet++ has whole numbers for ids, so 7.0 becomes 7. Others stay text."""
+    """Return an id as an integer for TrajNet++, so that 7.0 becomes 7. Other ids stay text."""
     text = str(name)
-    whole = text.lstrip("-").isdecimal() and str(int(text)) == text
-    written_as_float = (
-        re.fullmatch(r"-?\d{1,15}\.\d*([eE][-+]?\d\d?)?", text) and float(text) % 1 == 0
-    )
-    return int(text) if whole else int(float(text)) if written_as_float else text
+    if text.lstrip("-").isdecimal() and str(int(text)) == text:
+        return int(text)
+    is_float = re.fullmatch(r"-?\d{1,15}\.\d*([eE][-+]?\d\d?)?", text)
+    return int(float(text)) if is_float and float(text).is_integer() else text

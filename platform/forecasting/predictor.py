@@ -29,14 +29,14 @@ from shiftlab.storage.run import Run
 if TYPE_CHECKING:
     import pandas as pd
 
-MOST_POINTS = 50_000_000
+MAX_POINTS = 50_000_000
 
 
 class Predictor:
-    """What `shiftlab.load` returns. `model` is the torch module."""
+    """Forecasts new tracks with a stored model. `model` is the torch module."""
 
-    def __init__(self, run: Run, name: str, model: Forecaster, device: torch.device) -> None:
-        self.name, self.model, self._device = name, model, device
+    def __init__(self, run: Run, name: str, model: Forecaster, device: str) -> None:
+        self.name, self.model, self._device = name, model, torch.device(device)
         self._reader, self._pace = run.reader(model.shape), run.manifest.get("pace")
 
     def __repr__(self) -> str:
@@ -98,11 +98,9 @@ class Predictor:
         for reason, agents in found.pasts.skipped.items():
             names = ", ".join(found.names_of(agents[:20]))
             warnings.warn(f"Skipped, {reason}: {names}", stacklevel=2)
-        return (
-            found.array(data.shape)
-            if isinstance(data, np.ndarray) and data.ndim > 2
-            else found.table()
-        )
+        if isinstance(data, np.ndarray) and data.ndim > 2:
+            return found.array(data.shape)
+        return found.table()
 
     def forecast(
         self,
@@ -122,27 +120,27 @@ class Predictor:
                 f"There are {len(others) + 1} tables, and a forecast is for one recording. If they "
                 "are parts of one, set join=true"
             )
-        conversion, matched = self._conversion(recording)
+        conversion, scale = self._conversion(recording)
         timeline = reader.standard.timeline(recording, conversion)
-        pasts, every = live_pasts(recording, timeline, shape.observe, shape.predict), timeline.step
-        if (points := samples * len(pasts.agent) * shape.predict) > MOST_POINTS:
+        pasts = live_pasts(recording, timeline, shape.observe, shape.predict)
+        if (points := samples * len(pasts.agent) * shape.predict) > MAX_POINTS:
             raise ShiftlabError(
-                f"samples × agents × steps is {points:,}, over the limit of {MOST_POINTS:,}. "
+                f"samples × agents × steps is {points:,}, over the limit of {MAX_POINTS:,}. "
                 "Ask for fewer samples, or cut the file"
             )
         futures: Floats = np.zeros((samples, 0, shape.predict, 2))
         if len(pasts.agent):
             futures = self._moves(pasts, int(samples), independent, seed)
             futures = conversion.to_file((futures + pasts.positions[:, -1:])[:, pasts.wanted])
-        hidden = [name for name in shape.channels if name not in reader.channels]
+        missing = [name for name in shape.channels if name not in reader.channels]
         if not np.isfinite(futures).all():
             raise ShiftlabError(
-                f"{self.name} needs the channel {' and '.join(hidden)}, which is made from the "
+                f"{self.name} needs the channel {' and '.join(missing)}, which is made from the "
                 "future, so it cannot forecast new tracks. Choose another --model"
-                if hidden
+                if missing
                 else f"{self.name} gives forecasts that are not finite for {recording.name}"
             )
-        return Forecasts(recording, pasts, futures, every, hidden, matched)
+        return Forecasts(recording, pasts, futures, timeline.step, missing, scale)
 
     def _moves(self, pasts: Pasts, k: int, independent: bool, seed: int) -> Floats:
         """Return futures [K, A, T, 2], measured from each agent's last position."""
@@ -150,9 +148,9 @@ class Predictor:
         unknown = len(shape.channels) - pasts.features.shape[-1]  # the shifts' channels come last
         features = np.pad(pasts.features, ((0, 0), (0, 0), (0, unknown)), constant_values=np.nan)
         positions = np.pad(pasts.positions, ((0, 0), (0, shape.predict), (0, 0)))
-        nowhere = np.zeros(len(sizes), np.int64)
+        zeros = np.zeros(len(sizes), np.int64)
         scenes = Scenes(
-            positions, features, sizes, nowhere.astype(str), nowhere, anchored=shape.anchored
+            positions, features, sizes, zeros.astype(str), zeros, anchored=shape.anchored
         )
         sampler = self.model.sample if independent else self.model.diverse
         with repeatable(seed), torch.inference_mode():
@@ -161,7 +159,7 @@ class Predictor:
         return moves.cpu().numpy().astype(np.float64)
 
     def _conversion(self, recording: Recording) -> tuple[Conversion, float | None]:
-        """Also return its factor, if only the agents' pace could tell it."""
+        """Return the conversion to the run's unit, and its factor if estimated from the speed."""
         standard = self._reader.standard
         try:
             return Conversion.of(recording, standard.unit), None

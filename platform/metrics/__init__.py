@@ -1,1 +1,1 @@
-"""What is measured: functions of forecasts and the truth. None of them runs a model."""
+"""Metrics: functions of forecasts and the truth. None of them runs a model."""

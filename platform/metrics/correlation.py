@@ -1,51 +1,48 @@
-"""Mean correlation coefficients (MCC) between two latents [N, D] of the same N cases, and R²."""
+"""Mean correlation coefficients (MCC) between two latents [N, D] of the same N samples, and R²."""
 
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from shiftlab.envs.scenes import Floats
-
-Flags = NDArray[np.bool_]
+from shiftlab.envs.scenes import Flags, Floats
 
 
-def correlations(ours: Floats, theirs: Floats) -> Floats:
-    """Return the correlation [D, D] of each pair of dimensions. A constant one has none."""
+def correlations(a: Floats, b: Floats) -> Floats:
+    """Return the correlation [D, D] of each pair of dimensions. It is 0 for a constant one."""
 
-    def unit(columns: Floats) -> Floats:
+    def normalized(columns: Floats) -> Floats:
         centred = (columns - columns.mean(0)) * (np.ptp(columns, axis=0) > 0)
         return np.asarray(centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-300))
 
-    return unit(ours).T @ unit(theirs)
+    return normalized(a).T @ normalized(b)
 
 
-def signed_mcc(ours: Floats, theirs: Floats) -> float:
-    """Pair dimensions by their index, and keep the signs: the strong MCC of GCRL's authors."""
-    return float(np.diag(correlations(ours, theirs)).mean())
+def signed_mcc(a: Floats, b: Floats) -> float:
+    """Return the strong MCC of GCRL's authors: pair dimensions by index, and keep the signs."""
+    return float(np.diag(correlations(a, b)).mean())
 
 
-def fitted_mcc(ours: Floats, theirs: Floats) -> float:
-    """Map theirs to ours linearly, and score on the same cases: the weak MCC of GCRL's authors."""
-    return signed_mcc(ours, theirs @ np.linalg.lstsq(theirs, ours)[0])
+def fitted_mcc(a: Floats, b: Floats) -> float:
+    """Return the weak MCC of GCRL's authors: map b to a linearly, and score on the same samples."""
+    return signed_mcc(a, b @ np.linalg.lstsq(b, a)[0])
 
 
-def strong_mcc(ours: Floats, theirs: Floats) -> float:
-    """Pair dimensions as well as can be, whatever their sign."""
-    sizes = np.abs(correlations(ours, theirs))
-    return float(sizes[linear_sum_assignment(sizes, maximize=True)].mean())
+def strong_mcc(a: Floats, b: Floats) -> float:
+    """Return the mean absolute correlation under the best matching of dimensions."""
+    absolute = np.abs(correlations(a, b))
+    return float(absolute[linear_sum_assignment(absolute, maximize=True)].mean())
 
 
-def weak_mcc(ours: Floats, theirs: Floats, fit: Flags) -> float:
-    """Fit an affine map on the cases marked `fit`, and score on the others."""
-    return signed_mcc(ours[~fit], _predicted(theirs, ours, fit))
+def weak_mcc(a: Floats, b: Floats, fit: Flags) -> float:
+    """Return the MCC of an affine map, fitted on the samples in `fit` and scored on the rest."""
+    return signed_mcc(a[~fit], _predicted(b, a, fit))
 
 
-def explained(latent: Floats, truth: Floats, fit: Flags) -> float:
-    """Return the R² of an affine map to `truth` [N, W], fitted and scored in the same way."""
-    rest = np.square(truth[~fit] - _predicted(latent, truth, fit)).sum()
-    return float(1 - rest / np.square(truth[~fit] - truth[~fit].mean(0)).sum())
+def held_out_r2(latent: Floats, truth: Floats, fit: Flags) -> float:
+    """Return the R² of an affine map to `truth` [N, W], fitted and scored as in `weak_mcc`."""
+    residual = np.square(truth[~fit] - _predicted(latent, truth, fit)).sum()
+    return float(1 - residual / np.square(truth[~fit] - truth[~fit].mean(0)).sum())
 
 
 def _predicted(inputs: Floats, outputs: Floats, fit: Flags) -> Floats:

@@ -23,7 +23,7 @@ BestOf = Literal["joint", "marginal", ""]
 
 @dataclass(frozen=True)
 class Outcome:
-    """A forecast beside the scenes that it is for, with what several metrics share."""
+    """The input of a metric: a forecast, its scenes, and values that several metrics need."""
 
     forecast: Forecast
     batch: Batch
@@ -43,11 +43,11 @@ class Outcome:
 @dataclass(frozen=True)
 class Metric:
     name: str
-    """In `results.csv`."""
+    """Its name in `results.csv`."""
     by_agent: Callable[[Outcome], Tensor]
     """Returns [A]."""
     label: str
-    """In headings."""
+    """Its name in headings."""
     best_of: BestOf = ""
     """Whether it takes the best of K for a whole scene, for each agent, or not at all."""
     is_length: bool = True
@@ -88,3 +88,6 @@ def ade(outcome: Outcome) -> Tensor:
 @metric("FDE", "marginal")
 def fde(outcome: Outcome) -> Tensor:
     return outcome.distances[..., -1].amin(0)
+
+
+DEFAULT_METRIC = joint_ade

@@ -7,7 +7,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, TypeAlias
 
 from shiftlab.core.errors import unknown
-from shiftlab.metrics.registry import METRICS, Metric, joint_ade
+from shiftlab.metrics.registry import DEFAULT_METRIC, METRICS, Metric
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -23,7 +23,7 @@ Sample: TypeAlias = "Callable[[Past, int], Forecast | Tensor]"
 
 
 class Sampler(Enum):
-    """Which forecasts are scored. The value follows a metric's name in tables."""
+    """Which forecasts are scored. The value is the suffix of the metric's name in tables."""
 
     DIVERSE = ""
     INDEPENDENT = "@iid"
@@ -38,18 +38,18 @@ class Sampler(Enum):
 
 @dataclass(frozen=True)
 class Scorer:
-    """By default, the joint ADE of the diverse set.
+    """A metric and a sampler. The default is the joint ADE of the diverse set.
 
     >>> Scorer.parse("FDE@1").describe(20), Scorer().describe(20, "m")
     ('FDE of a single forecast', 'joint best-of-20 ADE in m')
     """
 
-    metric: Metric = joint_ade
+    metric: Metric = DEFAULT_METRIC
     sampler: Sampler = Sampler.DIVERSE
 
     @classmethod
     def parse(cls, name: str) -> Scorer:
-        """Raise `ValueError` for a name that is not registered."""
+        """Return the scorer with this name, or raise `ValueError` if there is none."""
         known = {str(each): each for s in Sampler for m in METRICS.values() if (each := cls(m, s))}
         if (found := known.get(name.strip().lower())) is None:
             raise ValueError(unknown("metric", name, known))
@@ -65,7 +65,7 @@ class Scorer:
         return replace(self, sampler=sampler)
 
     def family(self) -> list[Scorer]:
-        """Return itself and the scorers that tables show beside it, such as FDE beside ADE."""
+        """Return the scorers that tables show together with this one, such as ADE and FDE."""
         kind = self.metric.best_of, self.metric.is_length
         alike = (each for each in METRICS.values() if (each.best_of, each.is_length) == kind)
         return [Scorer(each, self.sampler) for each in alike]

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 
 def relative_mmd_p_value(
-    difference: float, ours: Sequence[float], theirs: Sequence[float]
+    difference: float, influence: Sequence[float], reference: Sequence[float]
 ) -> float:
-    """Test whether one model lies further from the truth than another. Small means that it does.
+    """Return a p-value that is small if a model is further from the truth than a reference model.
 
-    `difference` is its MMD² less the other's. Both were measured on the same cases, so the variance
-    of the difference follows from the differences of the influences of the same blocks.
+    `difference` is the model's MMD² minus the reference's. Both were measured on the same samples,
+    so its variance follows from the differences between their influences, block by block.
     """
     from scipy.special import stdtr
 
-    freedom = len(ours) - 2  # the influences of each half sum to zero
-    variance = sum((a - b) ** 2 for a, b in zip(ours, theirs, strict=True)) * len(ours) / freedom
-    if variance == 0:
+    dof = len(influence) - 2  # the influences of each half sum to zero
+    squares = sum((a - b) ** 2 for a, b in zip(influence, reference, strict=True))
+    if (variance := squares * len(influence) / dof) == 0:
         return float(difference <= 0)
-    return float(stdtr(freedom, -difference / math.sqrt(variance)))
+    return float(stdtr(dof, -difference / math.sqrt(variance)))

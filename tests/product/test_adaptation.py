@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from support import SMALL, cli, command, contents, prepared
 
 import shiftlab
-from shiftlab.adaptation.adapter import Adapter, halves
+from shiftlab.adaptation.adapter import Adapter, two_folds
 from shiftlab.adaptation.curves import source_scenes
 from shiftlab.api import adapt as adapt_module
 from shiftlab.config.experiment import Experiment
@@ -123,9 +123,9 @@ def test_a_comparison_has_every_method_its_cost_and_a_plot(trained_run, monkeypa
     assert found["scratch", 8, "joint_ade@source"] > found["default", 0, "joint_ade@source"]
 
     model, dataset = load_model(run.model_path("gcrl", 0)), run.experiment.source.load()
-    homes = [score(model.diverse, Batch.of([v]), 20) for v in dataset.validation.values()]
+    in_training = [score(model.diverse, Batch.of([v]), 20) for v in dataset.validation.values()]
     assert found["all", 0, "joint_ade@source"] == pytest.approx(
-        np.mean([home["joint_ade"] for home in homes])
+        np.mean([home["joint_ade"] for home in in_training])
     )
     assert (trained_run / "pictures/alpha=1,radius=0.6/gcrl-adaptation.png").is_file()
 
@@ -154,9 +154,9 @@ def test_the_source_is_kept_when_adapting_does_not_help(trained_run):
 def test_no_scene_judges_a_model_that_was_tuned_on_a_part_of_it(places):
     recording, start = map(np.array, zip(*places, strict=True))
     scenes = replace(walkers([1] * len(places)), recording=recording, start=start)
-    for tune_on, judge_by in halves(scenes):
+    for tune_on, held_out in two_folds(scenes):
         for name, first in zip(tune_on.recording, tune_on.start, strict=True):
-            assert (abs(judge_by.start[judge_by.recording == name] - first) >= 20).all()
+            assert (abs(held_out.start[held_out.recording == name] - first) >= 20).all()
 
 
 def test_without_a_run_the_default_is_trained_first(monkeypatch, caplog):

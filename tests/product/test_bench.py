@@ -28,12 +28,12 @@ for module, owners in metadata.packages_distributions().items():
         sys.modules[module] = None
 from shiftlab.cli.main import main
 import shiftlab.benchmark.run as command
-def without_pydantic(*parts, bench=command.bench, **options):  # which only newer typers bring
+def without_pydantic(*arguments, run=command.run_benchmark):  # which only newer typers bring
     sys.modules["pydantic"] = None
-    bench(*parts, **options)
-command.bench = without_pydantic
+    return run(*arguments)
+command.run_benchmark = without_pydantic
 from shiftlab.benchmark import measure
-measure.LEAST_SECONDS, command.AGENTS = 0, 4
+measure.MIN_SECONDS, command.AGENTS = 0, 4
 main("bench")
 """
 
@@ -55,7 +55,7 @@ def test_the_models_are_timed_with_eight_packages_and_the_rest_is_named_as_skipp
 
 
 def test_the_table_has_a_line_for_each_simulator_and_leaves_no_file(monkeypatch):
-    monkeypatch.setattr(measure, "LEAST_SECONDS", 0)
+    monkeypatch.setattr(measure, "MIN_SECONDS", 0)
     lines = cli("bench", "Simulate").splitlines()
     assert [line.split()[1] for line in lines[2:]] == ["crowds", "orca", "charged"]
     assert max(map(len, lines)) <= 80

@@ -12,6 +12,7 @@ from support import command, prepared
 import shiftlab
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.envs.simulators.walkers import walkers
+from shiftlab.metrics.registry import ade
 from shiftlab.rendering.figures.forecasts import forecasts_figure, relations_figure
 
 TINY = ("data.scenes=100", "data.observe=10", "data.predict=4", "training.steps=10", "seeds=1")
@@ -86,7 +87,7 @@ def test_pictures_are_drawn_for_what_each_model_has(run):
 def test_a_picture_shows_forecasts_where_the_scene_is():
     scene = walkers([3])
     scene.positions[:] = 5e6 + np.arange(20)[:, None] * [[[1, 2]], [[0, 1]], [[3, 0]]]
-    figure = forecasts_figure(prepared("constant-velocity", [scene]), scene, 5, r"$\bad$")
+    figure = forecasts_figure(prepared("constant-velocity", [scene]), scene, 5, r"$\bad$", ade)
     figure.savefig("any.png")
     drawn = figure.axes[0].collections[0].get_segments()
     assert np.allclose(drawn, scene.positions[:, 7:], atol=1e-3, rtol=0)

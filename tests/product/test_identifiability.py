@@ -9,7 +9,7 @@ from support import cli, command, contents
 
 import shiftlab
 from shiftlab.core.errors import ShiftlabError
-from shiftlab.metrics.correlation import explained, fitted_mcc, signed_mcc, strong_mcc, weak_mcc
+from shiftlab.metrics.correlation import fitted_mcc, held_out_r2, signed_mcc, strong_mcc, weak_mcc
 from shiftlab.storage.run import Run
 
 N = 20_000
@@ -48,8 +48,8 @@ def test_a_map_that_is_scored_where_it_was_fitted_finds_likeness_in_noise():
 def test_r2_is_the_share_of_variance_that_a_latent_holds():
     truth, noise, junk = np.random.default_rng(0).normal(size=(3, N, 1))
     latent = np.hstack([5 - 2 * (truth + noise / 3), junk])
-    assert explained(latent, truth, FIT) == pytest.approx(0.9, abs=0.01)
-    assert explained(junk, truth, FIT) == pytest.approx(0, abs=0.01)
+    assert held_out_r2(latent, truth, FIT) == pytest.approx(0.9, abs=0.01)
+    assert held_out_r2(junk, truth, FIT) == pytest.approx(0, abs=0.01)
 
 
 def test_seeds_agree_on_an_s_that_tells_the_radius():

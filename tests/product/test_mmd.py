@@ -13,7 +13,7 @@ from shiftlab.metrics.significance import relative_mmd_p_value
 
 
 def test_it_is_the_plain_formula(monkeypatch):
-    monkeypatch.setattr(mmd, "ROWS_AT_ONCE", 7)
+    monkeypatch.setattr(mmd, "ROWS_PER_CHUNK", 7)
     past, truth, drawn = 50 + torch.randn(41, 6), torch.randn(41, 4), 2 * torch.randn(21, 4)
 
     def kernel(a, b):

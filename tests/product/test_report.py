@@ -90,9 +90,9 @@ def test_the_verdict_goes_by_the_worst_domain_and_weighs_the_lead(trained_run):
         "erm": {"A": [1.0, 1.0, 1.0], "B": [0.0, 0.0, 0.0]},
         "constant-velocity": {"A": [2.0] * 3, "B": [0.25] * 3},
     }
-    evidence = with_errors(trained_run, errors)
-    assert [cells[1].text for _, cells in error_tables(evidence)[0].totals] == ["0.500", "1.000"]
-    verdict = verdict_on(evidence)
+    results = with_errors(trained_run, errors)
+    assert [cells[1].text for _, cells in error_tables(results)[0].totals] == ["0.500", "1.000"]
+    verdict = verdict_on(results)
     points = dict(verdict.points)
     assert verdict.model == "gcrl"
     assert re.match(r"It is 0.390 m \(39.0%\) ahead of erm. That exceeds", points["Its lead"])
@@ -213,8 +213,8 @@ def test_the_verdict_prints_no_nan(trained_run):
 
 
 def test_a_file_counts_once_under_any_name_and_after_an_edit(own_run):
-    def judged():
-        return Results.grouped([Run(own_run)])[0].judged
+    def common_domains():
+        return Results.grouped([Run(own_run)])[0].common_domains
 
     (rink := tracks_table(7)).to_csv("rink.csv")
     for file in (
@@ -223,17 +223,17 @@ def test_a_file_counts_once_under_any_name_and_after_an_edit(own_run):
         shutil.copy(own_run.parents[1] / "campus.csv", "c.csv"),
     ):
         shiftlab.evaluate(own_run, data=file)
-    assert judged() == ["campus", "rink"]
+    assert common_domains() == ["campus", "rink"]
     shiftlab.evaluate(own_run, data=rink[:-1].round(4))
-    assert judged() == ["campus", "rink"]
+    assert common_domains() == ["campus", "rink"]
     rink[:-5].to_csv("rink.csv")
     shiftlab.evaluate(own_run, data="rink.csv")
-    assert len(judged()) == 2
-    assert "rink" not in judged()
+    assert len(common_domains()) == 2
+    assert "rink" not in common_domains()
 
 
 def test_a_table_over_splits_has_one_mean(made_up_recordings):
     data = {"source": "eth-ucy", "holdout": ["eth", "hotel"]}
     shiftlab.train({"data": data, "models": ["constant-velocity"], "baselines": [], "seeds": 1})
-    sheet = error_tables(Results.grouped([Run("runs/sweep")])[0])[0]
-    assert [label for label, _ in (*sheet.rows, *sheet.totals)] == ["eth", "hotel", "mean", "worst"]
+    table = error_tables(Results.grouped([Run("runs/sweep")])[0])[0]
+    assert [label for label, _ in (*table.rows, *table.totals)] == ["eth", "hotel", "mean", "worst"]

@@ -1,1 +1,1 @@
-"""Pictures of forecasts and of learned relations, drawn with matplotlib."""
+"""Charts of results, and pictures of tracks, forecasts and latents, drawn with matplotlib."""

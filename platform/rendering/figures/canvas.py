@@ -1,8 +1,9 @@
-"""Figures, and the parts that every picture of a scene has."""
+"""Creates and saves figures, and draws a scene."""
 
 from __future__ import annotations
 
 import io
+import math
 import warnings
 from pathlib import Path
 from typing import Any
@@ -13,51 +14,43 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Arc, Circle, Rectangle
-from matplotlib.ticker import LogFormatter
 
 from shiftlab.core.files import file_name
 from shiftlab.envs.scenes import Floats, Scenes
 from shiftlab.envs.sources.nba import BALL
 from shiftlab.storage.run import Run
 
-SHOWN_PAST = 15
+MAX_PAST_STEPS = 15
 """Earlier observed steps would only clutter a picture."""
-FLOOR = {"color": "0.75", "linewidth": 0.8, "fill": False, "zorder": 0}
+COURT_STYLE = {"color": "0.75", "linewidth": 0.8, "fill": False, "zorder": 0}
 
 
-def panels(rows: int, columns: int, title: str) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(4.4 * columns, 4.2 * rows + 0.6), layout="constrained")
-    figure.suptitle(title, parse_math=False, wrap=True)
-    return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+def subplots(
+    count: int, columns: int = 3, title: str = "", height: float = 4.2, width: float | None = None
+) -> tuple[Figure, list[Axes]]:
+    """Return a figure with `count` panels. `height` is a row's, and `width` the figure's."""
+    columns = min(count, columns)
+    rows = math.ceil(count / columns)
+    size = width or max(4.4 * columns, 8), height * rows + 0.5
+    figure = Figure(figsize=size, layout="constrained")
+    if title:
+        figure.suptitle(title, parse_math=False, wrap=True)
+    cells = figure.add_gridspec(rows, columns)
+    return figure, [figure.add_subplot(cells[index]) for index in range(count)]
 
 
 def save(run: Run, figure: Figure, domain: str, name: str) -> Path:
     path = run.path / "pictures" / file_name(domain) / f"{name}.png"
-    run.store.write(path, rendered(figure, "png"))
+    run.store.write(path, to_bytes(figure, "png"))
     return path
 
 
-def rendered(figure: Figure, format: str) -> bytes:
-    content = io.BytesIO()
+def to_bytes(figure: Figure, format: str) -> bytes:
+    content, metadata = io.BytesIO(), {"Date": None} if format == "svg" else None
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # in a name of the user's
-        figure.savefig(
-            content, format=format, dpi=110, metadata={"Date": None} if format == "svg" else None
-        )
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # from a user's names
+        figure.savefig(content, format=format, dpi=110, metadata=metadata)
     return content.getvalue()
-
-
-def plain_log_axis(axes: Axes) -> None:
-    axes.set_yscale("log")
-    axes.yaxis.set_major_formatter("{x:g}")
-    axes.yaxis.set_minor_formatter(_Plain(minor_thresholds=(2, 0.5)))
-
-
-class _Plain(LogFormatter):
-    """Labels the same ticks, without powers of ten."""
-
-    def __call__(self, x: float, pos: int | None = None) -> str:
-        return super().__call__(x, pos) and f"{x:g}"
 
 
 def draw_scene(axes: Axes, scene: Scenes, faint: Floats, bold: Floats | None = None) -> None:
@@ -78,7 +71,7 @@ def draw_scene(axes: Axes, scene: Scenes, faint: Floats, bold: Floats | None = N
     if bold is not None:
         lines(bold, linewidths=2)
     lines(truth, linewidths=2, linestyles=(0, (1, 1)))
-    axes.add_collection(LineCollection(list(past[:, -SHOWN_PAST:]), colors="0.6", linewidths=1))
+    axes.add_collection(LineCollection(list(past[:, -MAX_PAST_STEPS:]), colors="0.6", linewidths=1))
     axes.scatter(past[:, -1, 0], past[:, -1, 1], c=colours, s=30, zorder=3)
     axes.scatter(truth[:, -1, 0], truth[:, -1, 1], c=colours, s=30, marker="x", zorder=3)
     axes.set_aspect("equal", adjustable="datalim")
@@ -100,5 +93,5 @@ def _draw_court(axes: Axes) -> None:
             *(Rectangle((baseline, side), 14.2 * inward, 0) for side in (3, 47)),
         ]
     for part in parts:
-        part.set(**FLOOR)
+        part.set(**COURT_STYLE)
         axes.add_artist(part)

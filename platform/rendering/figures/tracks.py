@@ -1,4 +1,4 @@
-"""The tracks of each domain, with the stretches that no window uses."""
+"""A picture of each domain's tracks, which marks the parts that no window uses."""
 
 from __future__ import annotations
 
@@ -11,25 +11,20 @@ from matplotlib.collections import LineCollection
 
 from shiftlab.core.files import write
 from shiftlab.envs.tracks.windows import Windows
-from shiftlab.rendering.figures.canvas import panels, rendered
+from shiftlab.rendering.figures.canvas import subplots, to_bytes
 
-MOST_AGENTS, MOST_DOMAINS = 400, 12
+MAX_AGENTS, MAX_DOMAINS = 400, 12
 
 
 def save_tracks(path: Path, domains: Mapping[str, Windows], unit: str) -> None:
-    shown = list(domains.items())[:MOST_DOMAINS]
-    columns = min(3, len(shown))
-    title = f"Up to {MOST_AGENTS} tracks. Dot: its start, grey: in no window"
-    figure, axes = panels(-(-len(shown) // columns), columns, title)
-    figure.set_figwidth(max(figure.get_figwidth(), 7))
-    for panel in axes[len(shown) :]:
-        panel.set_axis_off()
-    for panel, (name, windows) in zip(axes, shown, strict=False):
+    title = f"Up to {MAX_AGENTS} tracks. Dot: its start, grey: in no window"
+    figure, axes = subplots(min(len(domains), MAX_DOMAINS), 3, title)
+    for panel, (name, windows) in zip(axes, domains.items(), strict=False):
         tracks, (first, last) = windows.timeline.tracks, windows.spans()
         count = len(tracks.frame) + 1
         edges = np.bincount(first, None, count) - np.bincount(last, None, count)
         agents = np.unique(tracks.agent)
-        chosen = np.isin(tracks.agent, agents[:: 1 + len(agents) // MOST_AGENTS])
+        chosen = np.isin(tracks.agent, agents[:: 1 + len(agents) // MAX_AGENTS])
         follows = np.append(np.diff(tracks.agent) == 0, False)[: len(chosen)]
         rows = np.flatnonzero(chosen & follows)[:200_000]
         used = np.cumsum(edges)[rows, None] > 0
@@ -41,4 +36,4 @@ def save_tracks(path: Path, domains: Mapping[str, Windows], unit: str) -> None:
         panel.set_aspect("equal", adjustable="datalim")
         panel.set_title(name[-40:], parse_math=False)
         panel.set_xlabel(unit, parse_math=False)
-    write(path, rendered(figure, path.suffix[1:].lower()))
+    write(path, to_bytes(figure, path.suffix[1:].lower()))

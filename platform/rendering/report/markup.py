@@ -1,17 +1,17 @@
-"""Tables in Markdown and LaTeX. Whatever a name holds stays text."""
+"""Writes tables in Markdown and LaTeX, with all names escaped."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
 from shiftlab.core.text import printable
 from shiftlab.rendering.report.tables import Cell, ReportTable
 
-LATEX_COLUMNS, LATEX_ROWS, LATEX_WIDTH = 6, 36, 76
-"""A larger table is set as several, so that each fits a page. The width counts characters."""
+MAX_COLUMNS, MAX_ROWS, MAX_WIDTH = 6, 36, 76
+"""A larger LaTeX table is split, so that each part fits a page. The width is in characters."""
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
     **{mark: f"{{{mark}}}" for mark in "[]*"},  # or the `\\` before them takes them as options
@@ -28,54 +28,50 @@ _LATEX = {
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 
 
-def markdown(sheet: ReportTable) -> str:
-    def line(cells: Sequence[str]) -> str:
-        return f"| {' | '.join(cells)} |"
+def markdown(table: ReportTable) -> str:
+    def line(label: str, cells: Iterable[Cell]) -> str:
+        texts = (("**{}**" if c.best else "{}").format(escape_markdown(c.text)) for c in cells)
+        return f"| {' | '.join([label, *texts])} |"
 
-    def shown(cell: Cell) -> str:
-        return f"**{in_markdown(cell.text)}**" if cell.best else in_markdown(cell.text)
-
-    lines = [line(list(map(in_markdown, sheet.header))), "|---|" + "--:|" * (len(sheet.header) - 1)]
-    lines += [line([in_markdown(label), *map(shown, cells)]) for label, cells in sheet.rows]
-    lines += [line([f"*{label}*", *map(shown, cells)]) for label, cells in sheet.totals]
-    return (
-        f"### {in_markdown(sheet.title)}\n\n"
-        + "\n".join(lines)
-        + f"\n\n{in_markdown(sheet.note)}\n"
-    )
+    corner, *names = table.header
+    lines = [line(corner, map(Cell, names)), "|---|" + "--:|" * len(names)]
+    lines += [line(escape_markdown(label), cells) for label, cells in table.rows]
+    lines += [line(f"*{label}*", cells) for label, cells in table.totals]
+    title, note = escape_markdown(table.title), escape_markdown(table.note)
+    return "\n".join([f"### {title}\n", *lines, f"\n{note}\n"])
 
 
-def in_markdown(text: str) -> str:
+def escape_markdown(text: str) -> str:
     r"""Escape what Markdown or HTML would take as markup.
 
-    >>> print(in_markdown("<b>a_b|c"))
+    >>> print(escape_markdown("<b>a_b|c"))
     &lt;b&gt;a\_b\|c
     """
     text = printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"[\\`*_\[\]|~$#]", r"\\\g<0>", text)
 
 
-def latex(sheet: ReportTable) -> str:
-    """Return floats that need the package booktabs."""
+def latex(table: ReportTable) -> str:
+    """Return the table as one or more floats, which need the package booktabs."""
 
     def line(label: str, cells: Sequence[Cell]) -> str:
-        texts = (rf"\textbf{{{in_latex(c.text)}}}" if c.best else in_latex(c.text) for c in cells)
-        return " & ".join([in_latex(label), *texts]) + r" \\"
+        texts = ((r"\textbf{%s}" if c.best else "%s") % escape_latex(c.text) for c in cells)
+        return " & ".join([escape_latex(label), *texts]) + r" \\"
 
     tables: list[str] = []
-    for columns, first in product(_pages(sheet), range(0, len(sheet.rows), LATEX_ROWS)):
-        names = list(map(Cell, sheet.header[1:][columns]))
-        totals = sheet.totals if first + LATEX_ROWS >= len(sheet.rows) else ()
-        caption = f"{sheet.title}, continued." if tables else f"{sheet.title}. {sheet.note}"
+    for columns, first in product(_column_groups(table), range(0, len(table.rows), MAX_ROWS)):
+        names = list(map(Cell, table.header[1:][columns]))
+        totals = table.totals if first + MAX_ROWS >= len(table.rows) else ()
+        caption = f"{table.title}, continued." if tables else f"{table.title}. {table.note}"
         lines = [
             r"\begin{table}[htbp]",
             r"\centering\footnotesize\setlength{\tabcolsep}{4pt}\setlength{\belowcaptionskip}{4pt}",
-            rf"\caption{{{in_latex(caption)}}}",
+            rf"\caption{{{escape_latex(caption)}}}",
             rf"\begin{{tabular}}{{l{'r' * len(names)}}}",
             r"\toprule",
-            line(sheet.header[0], names),
+            line(table.header[0], names),
             r"\midrule",
-            *(line(label, cells[columns]) for label, cells in sheet.rows[first:][:LATEX_ROWS]),
+            *(line(label, cells[columns]) for label, cells in table.rows[first:][:MAX_ROWS]),
             *[r"\midrule"] * bool(totals),
             *(line(label, cells[columns]) for label, cells in totals),
             r"\bottomrule",
@@ -86,14 +82,14 @@ def latex(sheet: ReportTable) -> str:
     return "\n".join(tables)
 
 
-def in_latex(text: str) -> str:
-    r"""Write what pdfLaTeX has no glyph for as its code point.
+def escape_latex(text: str) -> str:
+    r"""Escape text for pdfLaTeX. A character without a glyph becomes its code point.
 
-    >>> print(in_latex("a_b&c α é 駅"))
+    >>> print(escape_latex("a_b&c α é 駅"))
     a\_b\&c $\alpha$ é U+99C5
     """
 
-    def written(char: str) -> str:
+    def escape(char: str) -> str:
         if char in _GREEK:
             name = unicodedata.name(char).split()[-1].lower().replace("lamda", "lambda")
             return f"$\\{name.capitalize() if char.isupper() else name}$"
@@ -101,19 +97,17 @@ def in_latex(text: str) -> str:
         known = parts[0].isascii() and ord(char) < 0x180 and "\N{COMBINING OGONEK}" not in parts
         return _LATEX.get(char) or (char if known or char in "ßæÆœŒøØłŁ°" else f"U+{ord(char):04X}")
 
-    return "".join(map(written, unicodedata.normalize("NFC", printable(text)))).replace(
-        "--", "-{}-"
-    )
+    text = unicodedata.normalize("NFC", printable(text))
+    return "".join(map(escape, text)).replace("--", "-{}-")
 
 
-def _pages(sheet: ReportTable) -> Iterator[slice]:
-    margin = max(len(label) for label, _ in sheet.rows)
+def _column_groups(table: ReportTable) -> Iterator[slice]:
+    margin = max(len(label) for label, _ in table.rows)
     first = used = 0
-    for index, name in enumerate(sheet.header[1:]):
-        width = 1 + max(len(name), *(len(cells[index].text) for _, cells in sheet.rows))
-        if index > first and (
-            index - first == LATEX_COLUMNS or margin + used + width > LATEX_WIDTH
-        ):
+    for index, name in enumerate(table.header[1:]):
+        width = 1 + max(len(name), *(len(cells[index].text) for _, cells in table.rows))
+        full = index - first == MAX_COLUMNS or margin + used + width > MAX_WIDTH
+        if full and index > first:
             yield slice(first, index)
             first, used = index, 0
         used += width

@@ -1,10 +1,10 @@
-"""Puts a report together, and returns its files."""
+"""Assembles a report, and renders its files."""
 
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from importlib.resources import files
 
 import jinja2
@@ -20,20 +20,19 @@ from shiftlab.analysis.verdict import Verdict, verdict_on
 from shiftlab.core.errors import USER_ERRORS
 from shiftlab.core.text import printable
 from shiftlab.rendering.figures import charts
-from shiftlab.rendering.figures.adaptation import domain_curves
-from shiftlab.rendering.figures.canvas import rendered
-from shiftlab.rendering.figures.extremes import extremes_chart
-from shiftlab.rendering.figures.searches import search_chart
+from shiftlab.rendering.figures.canvas import to_bytes
 from shiftlab.rendering.report import tables
-from shiftlab.rendering.report.markup import in_markdown, latex, markdown
+from shiftlab.rendering.report.markup import escape_markdown, latex, markdown
 from shiftlab.rendering.report.protocol import protocol_of
 from shiftlab.rendering.report.tables import ReportTable
 from shiftlab.storage.tables import as_csv
 
 PAGE = "report.html"
 BARS = "Bars: standard error over seeds."
-APART = "The runs differ in their test scenes or protocol, so they are not ranked together."
-_DRAWING = {
+NOT_COMPARABLE = (
+    "The runs differ in their test scenes or protocol, so they are not ranked together."
+)
+_SVG_STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "shiftlab",
     "text.parse_math": False,
@@ -48,7 +47,7 @@ class Picture:
 
     @classmethod
     def of(cls, figure: Figure, caption: str) -> Picture:
-        content = base64.b64encode(rendered(figure, "svg")).decode()
+        content = base64.b64encode(to_bytes(figure, "svg")).decode()
         return cls(f"data:image/svg+xml;base64,{content}", caption)
 
 
@@ -56,9 +55,9 @@ class Picture:
 class Section:
     title: str
     items: Sequence[Picture | ReportTable]
-    otherwise: str = ""
-    """What stands there if there are none."""
-    folded: Sequence[ReportTable] = field(default=())
+    placeholder: str = ""
+    """Shown if there are no items."""
+    collapsed: Sequence[ReportTable] = ()
 
 
 @dataclass(frozen=True)
@@ -66,33 +65,25 @@ class Report:
     results: Results
     verdict: Verdict
     sections: list[Section]
-    lacking: Exception | None
-    """Why there is no picture of forecasts. It may hold paths, and so stays off the page."""
+    drawing_error: Exception | None
+    """Why forecasts could not be drawn. It may contain paths, so it is not put on the page."""
 
     @classmethod
     def of(cls, results: Results) -> Report:
-        verdict, extremes, lacking = verdict_on(results), [], None
-        with style.context(["default", _DRAWING]):
+        verdict, extremes, drawing_error = verdict_on(results), [], None
+        with style.context(["default", _SVG_STYLE]):
             try:
                 if verdict.model:
                     found = extreme_scenes(results, verdict.model)
-                    extremes.append(Picture.of(*extremes_chart(found, results.scorer)))
+                    extremes.append(Picture.of(*charts.extremes_chart(found, results.scorer)))
             except (*USER_ERRORS, OSError) as error:
-                lacking = error
-            return cls(results, verdict, list(_sections(results, extremes)), lacking)
+                drawing_error = error
+            return cls(results, verdict, list(_sections(results, extremes)), drawing_error)
 
     @property
-    def sheets(self) -> list[ReportTable]:
-        items = (item for section in self.sections for item in (*section.items, *section.folded))
+    def all_tables(self) -> list[ReportTable]:
+        items = (item for section in self.sections for item in (*section.items, *section.collapsed))
         return [item for item in items if isinstance(item, ReportTable)]
-
-    @property
-    def protocols(self) -> dict[str, list[tuple[str, str]]]:
-        parts = self.results.parts
-        return {
-            p.prefix + f"with {p.place} held out" * bool(p.place): list(protocol_of(p.run))
-            for p in parts
-        }
 
 
 def report_files(reports: Sequence[Report]) -> dict[str, str]:
@@ -108,9 +99,10 @@ def report_files(reports: Sequence[Report]) -> dict[str, str]:
         summarize(each.scores, ["model", "domain", "metric"]).assign(unit=each.unit, run=each.title)
         for each in (report.results for report in reports)
     )
-    floats = (latex(sheet) for report in reports for sheet in report.sheets)
+    floats = (latex(table) for report in reports for table in report.all_tables)
+    warning = NOT_COMPARABLE * (len(reports) > 1)
     return {
-        PAGE: template.render(reports=reports, apart=APART * (len(reports) > 1)),
+        PAGE: template.render(reports=reports, warning=warning, protocol_of=protocol_of),
         "tables.md": "\n".join(part for report in reports for part in _markdown(report)),
         "tables.csv": as_csv(pd.concat(summaries)),
         "tables.tex": "\n".join(["% Needs \\usepackage{booktabs}\n", *floats]),
@@ -118,24 +110,27 @@ def report_files(reports: Sequence[Report]) -> dict[str, str]:
 
 
 def _markdown(report: Report) -> Iterator[str]:
-    yield f"# {in_markdown(report.results.title)}\n\n**{in_markdown(report.verdict.headline)}**\n"
-    yield "".join(f"- {topic}: {in_markdown(text)}\n" for topic, text in report.verdict.points)
-    yield from map(markdown, report.sheets)
+    yield f"# {escape_markdown(report.results.title)}\n"
+    yield f"**{escape_markdown(report.verdict.headline)}**\n"
+    yield "".join(f"- {topic}: {escape_markdown(text)}\n" for topic, text in report.verdict.points)
+    yield from map(markdown, report.all_tables)
 
 
 def _sections(results: Results, extremes: list[Picture]) -> Iterator[Section]:
     first, *others = tables.error_tables(results)
-    pictures = _pictures(charts.shift_charts(results), f"{first.title} in each test domain. {BARS}")
-    yield Section("Error against shift", [*pictures, first], folded=others)
+    caption = f"{first.title} in each test domain. {BARS}"
+    pictures = [Picture.of(figure, caption) for figure in charts.shift_charts(results)]
+    yield Section("Error against shift", [*pictures, first], collapsed=others)
 
-    pictures = _pictures(domain_curves(results), f"Error after adapting. {BARS}")
+    caption = f"Error after adapting. {BARS}"
+    pictures = [Picture.of(figure, caption) for figure in charts.adaptation_by_domain(results)]
     hint = "No model has been adapted. “shiftlab adapt” shows how little new data repairs one."
     yield Section("Adaptation", [*pictures, *tables.adaptation_tables(results)], hint)
 
     items: list[Picture | ReportTable] = []
     for search in searches_of(results):
         caption = f"Each trial of {search.label}. Red: the winner. Grey: stopped early."
-        items += [tables.search_table(search), Picture.of(search_chart(search), caption)]
+        items += [tables.search_table(search), Picture.of(charts.search_chart(search), caption)]
     yield Section("Settings", items, "Nothing was searched. “shiftlab sweep” does that.")
 
     captions = [f"The final models on validation scenes. {BARS}", "Their training losses."]
@@ -152,7 +147,3 @@ def _sections(results: Results, extremes: list[Picture]) -> Iterator[Section]:
     yield Section("Collisions", tables.collision_tables(results), hint)
     hint = "The run has stored no measure of that."
     yield Section("What each model leans on", tables.reliance_tables(results), hint)
-
-
-def _pictures(figures: Iterable[Figure], caption: str) -> list[Picture]:
-    return [Picture.of(figure, caption) for figure in figures]

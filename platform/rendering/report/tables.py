@@ -1,25 +1,25 @@
-"""The tables of a report, before they are written in any markup."""
+"""The tables of a report, independent of any markup."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from shiftlab.analysis.comparisons import best_models, domain_means
-from shiftlab.analysis.estimates import Estimates, estimates, over_seeds, worst_domain
+from shiftlab.analysis.comparisons import best_models, by_method, mean_and_worst
+from shiftlab.analysis.estimates import Estimates, describe_seeds, estimates
 from shiftlab.analysis.reliance import error_rises
 from shiftlab.analysis.results import Results
-from shiftlab.analysis.searches import FEWEST_TRIALS, SearchResult
+from shiftlab.analysis.searches import MIN_TRIALS, SearchResult
 from shiftlab.core.text import format_value
 from shiftlab.metrics.registry import METRICS
 from shiftlab.metrics.scorer import Sampler, Scorer
 from shiftlab.models.settings import Range
 from shiftlab.storage.splits import MEAN
 
-SOUND_FROM = 20
+MIN_RELIABLE_TRIALS = 20
 DISTURBED = {
     "tracks neighbours": "the other agents, hidden",
     "tracks history": "the tracks before the last move, straightened",
@@ -41,18 +41,18 @@ class ReportTable:
     note: str
     header: Sequence[str]
     rows: Sequence[tuple[str, Sequence[Cell]]]
-    totals: Sequence[tuple[str, Sequence[Cell]]] = field(default=())
-    """Rows that sum up the others."""
+    totals: Sequence[tuple[str, Sequence[Cell]]] = ()
+    """Summary rows below the others."""
 
 
 def error_tables(results: Results) -> list[ReportTable]:
-    """The first is the one that the verdict rests on. Every stored metric has one."""
-    own, stored = results.scorer, set(results.scores.metric)
-    scorers = dict.fromkeys([own, *map(Scorer, METRICS.values()), *map(own.using, Sampler)])
+    """Return a table for each stored metric. The first is for the metric of the verdict."""
+    main, stored = results.scorer, set(results.scores.metric)
+    scorers = dict.fromkeys([main, *map(Scorer, METRICS.values()), *map(main.using, Sampler)])
     return [
         _by_domain(results, results.scores, str(each), results.heading(each))
         for each in scorers
-        if each == own or str(each) in stored
+        if each == main or str(each) in stored
     ]
 
 
@@ -67,18 +67,15 @@ def collision_tables(results: Results) -> list[ReportTable]:
 
 
 def adaptation_tables(results: Results) -> Iterator[ReportTable]:
-    table, heading = results.adaptation, results.heading()
-    for domain, rows in table.groupby("domain", sort=False):
-        found = estimates(
-            rows.assign(model=rows.model + " " + rows.method), results.scorer, "shots"
-        )
-        lines = [(str(count), _row(found, count)) for count in sorted(rows.shots.unique())]
-        yield ReportTable(
-            f"{heading} after adapting to {domain}", _note(rows), ["scenes", *found], lines
-        )
+    """Yield a table for each domain adapted to, and one of the adapted models' test scores."""
+    heading = results.heading()
+    for domain, rows in results.adaptation.groupby("domain", sort=False):
+        found, shots = by_method(rows, results.scorer), sorted(rows.shots.unique())
+        title = f"{heading} after adapting to {domain}"
+        yield ReportTable(title, _note(rows), ["scenes", *found], _rows(found, shots))
     rows = results.scores[~results.scores.model.isin(results.models)]
     if found := estimates(rows, results.scorer):
-        lines = [(domain, _row(found, domain)) for domain in rows.domain.unique()]
+        lines = _rows(found, rows.domain.unique())
         yield ReportTable(f"{heading} of adapted models", _note(rows), ["domain", *found], lines)
 
 
@@ -87,7 +84,7 @@ def reliance_tables(results: Results) -> list[ReportTable]:
     for model, kind, name, metric, mean, *_ in error_rises(results.probes).itertuples(index=False):
         label = DISTURBED[f"{kind} {name if kind == 'tracks' else metric}"].format(name)
         cells.setdefault(label, {})[model] = Cell(f"{mean:+z.1%}")
-    models = [model for model in results.models if any(model in own for own in cells.values())]
+    models = [model for model in results.models if any(model in row for row in cells.values())]
     rows = [(label, [cells[label].get(m, Cell()) for m in models]) for label in sorted(cells)]
     title = "Rise of the validation error when an input is disturbed"
     note = "Mean over seeds. The error is marginal ADE for agents and tracks, and else joint ADE."
@@ -95,33 +92,23 @@ def reliance_tables(results: Results) -> list[ReportTable]:
 
 
 def search_table(search: SearchResult) -> ReportTable:
-    trials, shares = search.scored, search.importance()
-    rows = [
-        (
-            key,
-            [
-                Cell(_range(span)),
-                Cell(format_value(search.winner.settings[key])),
-                Cell(f"{shares[key]:.0%}" if shares else ""),
-            ],
-        )
-        for key, span in sorted(search.plan.space.items(), key=lambda pair: -shares.get(pair[0], 0))
-    ]
-    states = ", ".join(f"{count} {state}" for state, count in search.histories.states.items())
+    trials, shares, rows = search.scored, search.importance(), []
+    for key in sorted(search.plan.space, key=lambda key: -shares.get(key, 0)):
+        searched, chosen = _range(search.plan.space[key]), format_value(search.winner.settings[key])
+        importance = f"{shares[key]:.0%}" if shares else ""
+        rows.append((key, [Cell(searched), Cell(chosen), Cell(importance)]))
+    states = ", ".join(f"{count} {state}" for state, count in search.history.states.items())
     scores = [trial.score or 0 for trial in trials]
     note = f"Trials: {states}. Scores: {min(scores):.4g} to {max(scores):.4g} {search.unit}"
     note = note.rstrip() + "."
     if shares:
         note += " Importance is by PED-ANOVA: how much a setting tells the best quarter from all."
-        note += f" With under {SOUND_FROM} trials it is rough." * (len(trials) < SOUND_FROM)
-    elif len(trials) < FEWEST_TRIALS:
-        note += f" Importance takes {FEWEST_TRIALS} trials."
-    return ReportTable(
-        f"The search of {search.label}",
-        note,
-        ["setting", "searched", "chosen", "importance"],
-        rows,
-    )
+        if len(trials) < MIN_RELIABLE_TRIALS:
+            note += f" With under {MIN_RELIABLE_TRIALS} trials it is rough."
+    elif len(trials) < MIN_TRIALS:
+        note += f" Importance takes {MIN_TRIALS} trials."
+    header = ["setting", "searched", "chosen", "importance"]
+    return ReportTable(f"The search of {search.label}", note, header, rows)
 
 
 def _range(span: Range | list[Any]) -> str:
@@ -131,35 +118,39 @@ def _range(span: Range | list[Any]) -> str:
 
 
 def _by_domain(
-    results: Results, table: pd.DataFrame, metric: str, title: str, others: Sequence[str] = ()
+    results: Results, table: pd.DataFrame, metric: str, title: str, references: Sequence[str] = ()
 ) -> ReportTable:
+    """Tabulate a metric by domain and model. `references` get columns, but are never the best."""
     table = table[table.metric == metric]
     found = estimates(table, metric)
-    found = {model: found[model] for model in (*results.models, *others) if model in found}
+    found = {model: found[model] for model in (*results.models, *references) if model in found}
     domains = [d for d in results.domains if any(d in scores for scores in found.values())]
-    judged = [domain for domain in results.judged if domain in domains]
-    if results.holdouts and set(judged) == set(results.holdouts):
-        domains = [domain for domain in domains if domain != MEAN]  # the same as the total
-    excluded, note, totals = {*others, *results.oracles}, _note(table), []
+    common = [domain for domain in results.common_domains if domain in domains]
+    if results.holdouts and set(common) == set(results.holdouts):
+        domains = [domain for domain in domains if domain != MEAN]  # it would repeat the total
+    excluded, note, totals = {*references, *results.oracles}, _note(table), []
     if results.oracles & found.keys():
         note += " An oracle was chosen on the test domains, and is no fair result."
-    if len(judged) > 1:
-        mean = "mean of all" if "mean" in domains else "mean"
-        overall: Estimates = {model: {} for model in found}
-        for model, each in domain_means(table[table.model.isin(found)], metric, judged).items():
-            worst = worst_domain({domain: found[model][domain] for domain in judged})
-            overall[model] = {mean: each, "worst": found[model][worst]}
-        totals = [(label, _row(overall, label, excluded)) for label in (mean, "worst")]
-        which = "the domains" if judged == domains else f"the {len(judged)} domains of the verdict"
+    if len(common) > 1:
+        overall = mean_and_worst(table, common)
+        totals = _rows({m: overall.get(m, {}) for m in found}, ["mean", "worst"], excluded)
+        if "mean" in domains:
+            totals[0] = "mean of all", totals[0][1]
+        which = "the domains" if common == domains else f"the {len(common)} domains of the verdict"
         note += f" The last two rows are over {which}."
-    rows = [(domain, _row(found, domain, excluded)) for domain in domains]
-    return ReportTable(title, note, ["domain", *found], rows, totals)
+    return ReportTable(title, note, ["domain", *found], _rows(found, domains, excluded), totals)
 
 
-def _row(found: Estimates, label: object, excluded: Collection[str] = ()) -> list[Cell]:
-    best = best_models(found, label, excluded)
-    return [Cell(str(own.get(label, "")), model in best) for model, own in found.items()]
+def _rows(
+    found: Estimates, labels: Iterable[object], excluded: Collection[str] = ()
+) -> list[tuple[str, list[Cell]]]:
+    """Return a row for each label, with a cell for each model."""
+    rows = []
+    for label in labels:
+        best = best_models(found, label, excluded)
+        rows.append((str(label), [Cell(str(found[m].get(label, "")), m in best) for m in found]))
+    return rows
 
 
 def _note(table: pd.DataFrame) -> str:
-    return f"{over_seeds(table).capitalize()}. The lowest is bold."
+    return f"{describe_seeds(table).capitalize()}. The lowest is bold."

@@ -1,4 +1,4 @@
-"""The table of `shiftlab bench`, a line at a time."""
+"""The lines of the table of `shiftlab bench`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def heading() -> Text:
 
 
 def case_line(small: Mapping[str, Any], large: Mapping[str, Any]) -> Text:
-    """Memory and the share of the machine's rate are those at the larger size."""
+    """Format a case. Memory and the share of peak FLOP/s are those of the larger size."""
     cells = (
         small["part"],
         small["name"],
@@ -32,7 +32,7 @@ def case_line(small: Mapping[str, Any], large: Mapping[str, Any]) -> Text:
 
 
 def duration(seconds: float) -> str:
-    """Write about three digits.
+    """Format a time with about three digits.
 
     >>> duration(0.00012345), duration(0.0456), duration(12.34)
     ('0.123 ms', '45.6 ms', '12.3 s')

@@ -1,10 +1,10 @@
-"""The console, and text that stays text on it."""
+"""The console, and how lines and tables are printed on it. Names are never read as markup."""
 
 from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 
 from rich.console import Console
@@ -16,8 +16,8 @@ from shiftlab.core.text import printable
 
 @contextmanager
 def terminal() -> Iterator[Console]:
-    """Yield a console on the current stdout that reads no markup, and that shows the log."""
-    notebook = type(sys.stdout).__module__.startswith("ipykernel")  # it gets a pipe's plain lines
+    """Yield a console on the current stdout, and print log records on it meanwhile."""
+    notebook = type(sys.stdout).__module__.startswith("ipykernel")  # treated like a pipe
     console = Console(
         file=sys.stdout,
         force_terminal=False if notebook else None,
@@ -31,7 +31,7 @@ def terminal() -> Iterator[Console]:
 
 
 class _ConsoleHandler(logging.Handler):
-    """On a terminal, progress takes one line that is overwritten."""
+    """Prints log records. On a terminal, each progress record overwrites the previous one."""
 
     def __init__(self, console: Console) -> None:
         super().__init__()
@@ -57,3 +57,32 @@ def line(text: str, style: str = "") -> Text:
 def say(console: Console, text: str, style: str = "") -> None:
     """Print a whole message. A terminal wraps it between words; a pipe gets one line."""
     console.print(Text(printable(text), style), soft_wrap=not console.is_terminal)
+
+
+def show_table(
+    console: Console, labels: Sequence[str], columns: Mapping[str, Sequence[object]]
+) -> None:
+    """Print columns beside their row labels. The first label is for the header row.
+
+    No number is ever cut: columns that do not fit go into another table below.
+    """
+    left = [line(label, "" if row else "bold") for row, label in enumerate(labels)]
+    margin = max(text.cell_len for text in left)
+    pages: list[list[tuple[int, list[Text]]]] = []
+    room = 0
+    for name, values in columns.items():
+        cells = [line(name, "bold"), *(v if isinstance(v, Text) else line(str(v)) for v in values)]
+        width = 1 + max(cell.cell_len for cell in cells)
+        if width > room:
+            pages.append([])
+            room = console.width - margin
+        pages[-1].append((width, cells))
+        room -= width
+    for page in pages:
+        slack = console.width - margin - sum(width for width, _ in page)
+        gap = max(0, min(2, slack // len(page)))
+        for row, label in enumerate(left):
+            text = Text.assemble(label, " " * (margin - label.cell_len))
+            for width, cells in page:
+                text += Text.assemble(" " * (width + gap - cells[row].cell_len), cells[row])
+            console.print(text, soft_wrap=True)

@@ -1,8 +1,12 @@
-"""The live view of a running experiment."""
+"""A run's progress: the live dashboard, and the status that `report` prints."""
 
 from __future__ import annotations
 
+import heapq
 import time
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
 from typing import Self
 
 from rich.console import Console, Group, RenderableType
@@ -11,20 +15,16 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from shiftlab.config.experiment import Experiment
+from shiftlab.core.text import format_settings
 from shiftlab.execution.progress import ProgressLog, clock
 from shiftlab.execution.schedule import Progress, Schedule
-from shiftlab.rendering.terminal.console import line
-from shiftlab.rendering.terminal.status import (
-    best_trials,
-    failures,
-    sparkline,
-    trial_counts,
-    wide_table,
-)
+from shiftlab.rendering.terminal.console import line, say
 from shiftlab.storage.run import Run
+from shiftlab.storage.trials import State, TrialLog, rank
 
-RUNNING_ROWS = 4
-"""With the best trials, the failures and the headings, these make at most 23 lines."""
+RUNNING_ROWS, BEST_ROWS, FAILURE_ROWS = 4, 6, 3
+"""With the headings, the dashboard has at most 23 lines."""
+BARS = "▁▂▃▄▅▆▇█"
 
 
 class Dashboard(ProgressLog):
@@ -66,21 +66,21 @@ class Dashboard(ProgressLog):
         return Group(line(self.title, "bold"), bar, self._body)
 
     def update(self, schedule: Schedule, progress: Progress) -> None:
-        """Lay out the body here, so that the refreshing thread never reads the schedule."""
+        """Rebuild the body, so that rich's refresh thread never has to read the schedule."""
         now, self._left = time.monotonic(), schedule.trainings_left()
         if (done := self._left_at_start - self._left) >= 0.5:
             self._end = now + (now - self.started) / done * self._left
         finals = [f"{each.job} {each.state}: {each.cause}" for each in schedule.failures]
         self._body = Group(
-            *trial_counts(schedule.experiment, schedule.log),
+            *_trial_counts(schedule.experiment, schedule.log),
             *_running(schedule),
-            *best_trials(schedule.log),
-            *failures(schedule.log, finals),
+            *_best_trials(schedule.log),
+            *_failures(schedule.log, finals),
         )
 
 
 def _running(schedule: Schedule) -> list[RenderableType]:
-    table = wide_table(
+    table = _wide_table(
         f"Running ({len(schedule.running)})", "done", "val. score", "val. curve", "loss"
     )
     for job, progress in list(schedule.running.items())[:RUNNING_ROWS]:
@@ -93,3 +93,73 @@ def _running(schedule: Schedule) -> list[RenderableType]:
             line(f"{sparkline(losses):10} {losses[-1]:.4g}" if losses else "", "blue"),
         )
     return ["", table]
+
+
+def show_status(console: Console, run: Run) -> None:
+    if not run.exists():
+        say(console, f"{run}: not begun", "bold")
+        return
+    experiment, log, holder = run.experiment, TrialLog(run.store), run.store.holder()
+    trained = sum(map(len, run.trained().values()))
+    finals = len(experiment.models) * experiment.file.seeds
+    budget = sum(model.trials for model in experiment.models.values())
+    if holder:
+        state = f"in progress, by {holder}"
+    elif trained == finals and sum(len(each.ended) for each in log.histories.values()) == budget:
+        state = "finished"
+    else:
+        state = "stopped. The command that began it goes on from here"
+    say(console, f"{run}: {state}", "bold")
+    parts = [*_trial_counts(experiment, log), line(f"Final models: {trained} of {finals}")]
+    for part in (*parts, *_best_trials(log), *_failures(log), ""):
+        console.print(part)
+
+
+def _wide_table(heading: str, *columns: str) -> Table:
+    """Return a table whose last column takes the remaining width."""
+    table = Table(box=None, pad_edge=False, padding=(0, 1), expand=True)
+    table.add_column(heading, no_wrap=True, min_width=14, max_width=26)
+    for name in columns:
+        table.add_column(name, no_wrap=True, ratio=1 if name == columns[-1] else None)
+    return table
+
+
+def _trial_counts(experiment: Experiment, log: TrialLog) -> list[RenderableType]:
+    budget = sum(model.trials for model in experiment.models.values())
+    states = sum((each.states for each in log.histories.values()), Counter[State]())
+    detail = ", ".join(f"{count} {state}" for state, count in states.items())
+    text = f"Trials: {states.total()} of {budget}" + (f" ({detail})" if detail else "")
+    return [line(text)] if budget else []
+
+
+def _best_trials(log: TrialLog) -> list[RenderableType]:
+    ranking = heapq.merge(*(each.ranking for each in log.histories.values()), key=rank)
+    best = list(islice(ranking, BEST_ROWS))
+    table = _wide_table("Best trials", "val. score", "loss curve", "settings")
+    for trial in best:
+        table.add_row(
+            line(f"{trial.model} trial {trial.number}"),
+            line(f"{trial.score:.4f}", "green" if trial is best[0] else ""),
+            line(sparkline(trial.losses), "blue"),
+            line(format_settings(trial.settings)),
+        )
+    return ["", table] if best else []
+
+
+def _failures(log: TrialLog, others: Sequence[str] = ()) -> list[RenderableType]:
+    causes = [
+        f"{t.model} trial {t.number} {t.state}: {t.cause}" for t in log.broken[-FAILURE_ROWS:]
+    ]
+    shown = [line(cause, "red") for cause in [*causes, *others][-FAILURE_ROWS:]]
+    count = len(log.broken) + len(others)
+    return ["", line(f"Failures ({count})", "bold"), *shown] if count else []
+
+
+def sparkline(values: Sequence[float]) -> str:
+    """Return one bar for each value.
+
+    >>> sparkline([7, 3, 1, 0])
+    '█▄▂▁'
+    """
+    low, high = min(values, default=0), max(values, default=0)
+    return "".join(BARS[round((value - low) / (high - low or 1) * 7)] for value in values)

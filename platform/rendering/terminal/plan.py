@@ -1,4 +1,4 @@
-"""What `--dry-run` shows."""
+"""Prints the plan and the data of an experiment, for `--dry-run`."""
 
 from __future__ import annotations
 
@@ -30,14 +30,10 @@ def show_plan(console: Console, experiment: Experiment, run: Run, datasets: list
             else:
                 say(console, f"  {key}: one of {', '.join(map(str, span))}")
     for dataset in datasets:
-        _show_data(console, dataset)
-
-
-def _show_data(console: Console, dataset: Dataset) -> None:
-    say(console, "Data", "bold")
-    for part, domains in dataset.parts().items():
-        for name, scenes in domains.items():
-            say(console, f"{part} {name}: {len(scenes)} scenes, {scenes.agents} agents")
-    say(console, f"test domains: {', '.join(map(str, dataset.test_domains))}")
-    for reason, count in dataset.splits.left_out.items():
-        say(console, f"left out: {count} {LEFT_OUT[reason]}")
+        say(console, "Data", "bold")
+        for part, domains in dataset.parts().items():
+            for name, scenes in domains.items():
+                say(console, f"{part} {name}: {len(scenes)} scenes, {scenes.agents} agents")
+        say(console, f"test domains: {', '.join(map(str, dataset.test_domains))}")
+        for reason, count in dataset.splits.left_out.items():
+            say(console, f"left out: {count} {LEFT_OUT[reason]}")

@@ -1,57 +1,65 @@
-"""The tables, the plot and the findings that end a run."""
+"""Prints results as tables and findings: test scores, adaptation, latents and the verdict."""
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 
 import pandas as pd
 from rich.console import Console
 
-from shiftlab.analysis.comparisons import best_models, oracle_losses
-from shiftlab.analysis.estimates import MISSING, Estimates, estimates, over_seeds, worst_domain
+from shiftlab.adaptation.records import AdaptationResult
+from shiftlab.analysis.comparisons import adaptation_changes, best_models, by_method, oracle_losses
+from shiftlab.analysis.estimates import MISSING, Estimates, describe_seeds, estimates, worst_domain
 from shiftlab.analysis.reliance import findings
 from shiftlab.analysis.results import Results
 from shiftlab.analysis.verdict import Verdict
 from shiftlab.envs.domain import Domain
 from shiftlab.metrics.registry import METRICS
 from shiftlab.metrics.scorer import Sampler, Scorer
-from shiftlab.rendering.terminal.console import line, say
-from shiftlab.rendering.terminal.grid import show_grid
+from shiftlab.rendering.terminal.console import line, say, show_table
 from shiftlab.rendering.terminal.plots import show_plot
 from shiftlab.storage.migrations import OLD, OLD_SCORES, retraining
 from shiftlab.storage.run import Run
 from shiftlab.storage.splits import MEAN
 
-FEW_DOMAINS = 3
-"""With more, the screen has no room for MMD² and NLL. They are in `results.csv`."""
-MANY_FORECASTS = 20
-"""The best of more flatters a model, so the error of one is shown beside it."""
-
-
-def protocol(results: Results, table: pd.DataFrame) -> str:
-    diverse = ", diverse sampler" * (results.scorer.sampler is Sampler.DIVERSE)
-    return f"{results.heading()}, {over_seeds(table)}{diverse}"
+MAX_DETAILED_DOMAINS = 3
+"""With more domains, the screen has no room for MMD² and NLL. They are in `results.csv`."""
+LARGE_K = 20
+"""Best-of-K is optimistic above this K, so the error of a single forecast is shown too."""
+LEAK_WARNING = (
+    "The {} channel leaks the future by design. A gain from it shows adaptation at work, "
+    "and is no real-world accuracy."
+)
+LATENT_LABELS = {
+    "weak_mcc@paper": "weak MCC, as GCRL's authors",
+    "strong_mcc@paper": "strong MCC, as GCRL's authors",
+    "weak_mcc": "weak MCC, on other scenes",
+    "strong_mcc": "strong MCC, dimensions matched",
+    **{f"{each}@alone": f"{each.metric.label} from it alone" for each in Scorer().family()},
+    **{f"{each}@all": f"{each.metric.label} from all latents" for each in Scorer().family()},
+}
 
 
 def show_summary(console: Console, run: Run) -> None:
-    """Show the results in the run's own test domains, and what each model relies on."""
+    """Show the scores in the sweep's test domains, and what each model relies on."""
     results = Results.of(run)
-    if not results.models:
+    if not results.models or not set(results.sweep_domains) & set(results.domains):
         return
-    scores = results.scores[results.scores.domain.isin(results.swept)]
+    scores = results.scores[results.scores.domain.isin(results.sweep_domains)]
     scores = pd.concat([scores[scores.model == model] for model in results.models])
     if results.holdouts:
         _show_splits(console, results, scores)
         scores = scores[[Domain.named(name).places == (MEAN,) for name in scores.domain]]
     else:
-        show_scores(console, results, scores, results.swept)
+        show_scores(console, results, scores, results.sweep_domains)
         for finding in findings(results.probes, results.models):
             say(console, finding)
     for finding in oracle_losses(scores, results.plans, results.scorer):
         say(console, finding)
     if ends := run.manifest.get("ends"):
         say(console, f"Tested on the end of the training tracks, after a gap: {', '.join(ends)}")
-    if results.swept[0].endswith(OLD):
+    if results.sweep_domains[0].endswith(OLD):
         say(console, f"{OLD_SCORES} {retraining(run)}", "yellow")
     say(console, f"Saved in {run}", "dim")
 
@@ -59,39 +67,110 @@ def show_summary(console: Console, run: Run) -> None:
 def show_scores(
     console: Console, results: Results, table: pd.DataFrame, domains: list[str] | None = None
 ) -> None:
-    """Show each model in each domain, and more of its worst domain."""
+    """Show each model's error in each domain, and further metrics for its worst domain."""
     domains, scorer = domains or list(table.domain.unique()), results.scorer
     errors = estimates(table, scorer)
-    details = {label: estimates(table, each) for label, each in detail_rows(scorer).items()}
-    if len(domains) <= FEW_DOMAINS:
+    details = {label: estimates(table, each) for label, each in _detail_rows(scorer).items()}
+    if len(domains) <= MAX_DETAILED_DOMAINS:
         details |= _distribution_rows(table)
     best = {domain: best_models(errors, domain, results.oracles) for domain in domains}
     columns = {}
-    for model, own in errors.items():
-        worst = worst_domain(own)
-        flat = len({f"{each.mean:.4g}" for each in own.values()}) == 1 < len(own)
+    for model, row in errors.items():
+        worst = worst_domain(row)
+        all_equal = len({f"{each.mean:.4g}" for each in row.values()}) == 1 < len(row)
         columns[model] = [
-            *(line(str(own.get(d, MISSING)), "green" * (model in best[d])) for d in domains),
-            line("all equal" if flat else worst, "bold"),
-            *(line(str(detail.get(model, {}).get(worst, ""))) for detail in details.values()),
+            *(line(str(row.get(d, MISSING)), "green" * (model in best[d])) for d in domains),
+            line("all equal" if all_equal else worst, "bold"),
+            *(detail.get(model, {}).get(worst, "") for detail in details.values()),
         ]
-    say(console, protocol(results, table), "bold")
-    show_grid(console, ["domain", *domains, "worst", *details], columns)
+    _show_heading(console, results, table, scorer)
+    show_table(console, ["domain", *domains, "worst", *details], columns)
     if " MMD²" in details:
-        cases = "agents" if (table.metric == "mmd2@agent").any() else "scenes"
+        samples = "agents" if (table.metric == "mmd2@agent").any() else "scenes"
         test = f"; a small p: further from the truth than {table.model.iloc[0]}"
-        say(console, f"MMD² ×10³ over {cases}{test * (' its p' in details)}", "dim")
-    if scorer.sampler.count(results.best_of) > MANY_FORECASTS:
+        say(console, f"MMD² ×10³ over {samples}{test * (' its p' in details)}", "dim")
+    if scorer.sampler.count(results.best_of) > LARGE_K:
         say(console, (single := scorer.using(Sampler.SINGLE)).describe(), "bold")
-        found = estimates(table, single).items()
-        columns = {m: [line(str(own.get(d, MISSING))) for d in domains] for m, own in found}
-        show_grid(console, ["domain", *domains], columns)
+        found = estimates(table, single)
+        columns = {m: [found[m].get(domain, MISSING) for domain in domains] for m in found}
+        show_table(console, ["domain", *domains], columns)
     if len(domains) > 1:
         show_plot(console, errors, domains)
 
 
-def detail_rows(scorer: Scorer) -> dict[str, Scorer]:
-    """Return what is shown below a table's own metric, by the label of its row."""
+def show_adaptation(console: Console, result: AdaptationResult) -> None:
+    """Show a column and a curve for each model and method."""
+    run, target, table = result.run, result.target, result.table
+    scorer, shots = run.experiment.scorer, sorted(table.shots.unique())
+    label, in_source, most = scorer.metric.label, f"{scorer}@source", shots[-1]
+
+    def at_most_shots(metric: object) -> dict[str, str]:
+        return {name: str(curve[most]) for name, curve in by_method(table, metric).items()}
+
+    def changes(metric: object) -> dict[str, str]:
+        return {name: f"{each:+z.0%}" for name, each in adaptation_changes(table, metric).items()}
+
+    scorers = _detail_rows(scorer)
+    if scorer.sampler is not Sampler.SINGLE:
+        scorers[f" single {label}"] = scorer.using(Sampler.SINGLE)
+    details = {
+        f"change at {most}": changes(scorer),
+        **{name: at_most_shots(each) for name, each in scorers.items()},
+        f" source {label}": at_most_shots(in_source),
+        "  its change": changes(in_source),
+        " seconds": {name: f"{each:.1f}" for name, each in result.seconds(most).items()},
+    }
+    errors = by_method(table, scorer)
+    columns = {
+        name: [*(curve.get(n, "") for n in shots), *(row.get(name, "") for row in details.values())]
+        for name, curve in errors.items()
+    }
+    say(console, f"Adapting {run} to {target}", "bold")
+    _show_heading(console, Results.of(run), table, scorer)
+    show_table(console, ["scenes", *map(str, shots), *details], columns)
+    show_plot(console, errors, shots)
+    kept = Counter(f"{p.model} at {p.shots}" for p in result.points if p.shots and p.kept_source)
+    if names := ", ".join(f"{name} ({count}×)" for name, count in kept.items()):
+        say(console, f"No gain on held-out scenes, so the source model was kept: {names}")
+    if (tested := result.tested) != target:
+        say(console, f"Adapted on the earlier half of {target.place}, and scored on {tested}")
+    for channel in target.leaking_channels:
+        say(console, LEAK_WARNING.format(channel), "yellow")
+    saved = "adaptation.csv" + ", adapted/" * ("default" in set(table.method))
+    pictures = result.pictures[0].parent.relative_to(run.path)
+    say(console, f"Saved {saved} and {pictures}/ in {run}", "dim")
+
+
+def show_identifiability(console: Console, results: Results, table: pd.DataFrame) -> None:
+    """Show a column for each latent of each model."""
+    named = table.assign(model=table.filter(["holdout", "model", "name"]).agg(" ".join, axis=1))
+    metrics, found = list(table.metric.unique()), estimates(named, None, "metric")
+    columns = {latent: [row.get(m, "") for m in metrics] for latent, row in found.items()}
+    labels = [
+        LATENT_LABELS.get(m, m.replace("r2_", "R² for ").replace("@test", ", test domains"))
+        for m in metrics
+    ]
+    say(console, f"Latents on the validation scenes, {describe_seeds(table)}", "bold")
+    show_table(console, ["", *labels], columns)
+    say(console, f"Errors are joint best-of-{results.best_of}, in {results.unit}")
+    if "weak_mcc" not in metrics:
+        say(console, "MCC compares seeds. Run the sweep again with seeds=2 or more", "yellow")
+
+
+def show_verdict(console: Console, verdict: Verdict, title: str = "") -> None:
+    console.print()
+    say(console, f"{title}: " * bool(title) + verdict.headline, "bold")
+    for topic, text in verdict.points:
+        say(console, f"{topic}: {text}")
+
+
+def _show_heading(console: Console, results: Results, table: pd.DataFrame, scorer: Scorer) -> None:
+    diverse = ", diverse sampler" * (scorer.sampler is Sampler.DIVERSE)
+    say(console, f"{results.heading(scorer)}, {describe_seeds(table)}{diverse}", "bold")
+
+
+def _detail_rows(scorer: Scorer) -> dict[str, Scorer]:
+    """Return the scorers that are shown below a table's main one, by the label of their row."""
     rows = {f" its {each.metric.label}": each for each in scorer.family() if each != scorer}
     if scorer.sampler is not Sampler.INDEPENDENT:
         rows[f" iid {scorer.metric.label}"] = scorer.using(Sampler.INDEPENDENT)
@@ -99,7 +178,7 @@ def detail_rows(scorer: Scorer) -> dict[str, Scorer]:
 
 
 def _distribution_rows(table: pd.DataFrame) -> dict[str, Estimates]:
-    """Return the rows on distributions and relations that any model has."""
+    """Return the rows for MMD², NLL and sign accuracy, where any model has them."""
     squared = table.replace({"metric": {"mmd2@agent": "mmd2"}})
     found = {
         " MMD²": estimates(squared.assign(value=1000 * table.value), "mmd2"),
@@ -111,25 +190,19 @@ def _distribution_rows(table: pd.DataFrame) -> dict[str, Estimates]:
 
 
 def _show_splits(console: Console, results: Results, table: pd.DataFrame) -> None:
-    """Show a table for each family of metrics, such as the joint ADE / FDE."""
-    rows = [(name, name, Sampler.DIVERSE) for name in results.swept if name in results.domains]
-    if (mean := results.swept[-1]) in results.domains:
-        rows.append((" iid draws", mean, Sampler.INDEPENDENT))
-        rows += [(" single", mean, Sampler.SINGLE)] * (results.scorer.sampler is Sampler.SINGLE)
-    for family in dict.fromkeys(tuple(Scorer(each).family()) for each in METRICS.values()):
+    """Show a table for each family of metrics, such as the joint ADE / FDE, the run's own first."""
+    domains = [name for name in results.sweep_domains if name in results.domains]
+    scorers = results.scorer, *map(Scorer, METRICS.values())
+    for family in dict.fromkeys(tuple(each.family()) for each in scorers):
+        main, mean = family[0], results.sweep_domains[-1]
+        rows = [(name, name, main.sampler) for name in domains]
+        if mean in domains and main.sampler is Sampler.DIVERSE:
+            rows.append((" iid draws", mean, Sampler.INDEPENDENT))
         found = {s: [estimates(table, each.using(s)) for each in family] for s in Sampler}
         columns = {}
         for model in results.models:
             cells = ([each.get(model, {}).get(name) for each in found[s]] for _, name, s in rows)
-            columns[model] = [line(" / ".join(str(e) for e in cell if e)) for cell in cells]
-        labels = " / ".join(each.metric.label for each in family)
-        heading = results.heading(Scorer(replace(family[0].metric, label=labels)))
-        say(console, f"{heading}, {over_seeds(table)}, diverse sampler", "bold")
-        show_grid(console, ["domain", *(label for label, *_ in rows)], columns)
-
-
-def show_verdict(console: Console, verdict: Verdict, title: str = "") -> None:
-    console.print()
-    say(console, f"{title}: " * bool(title) + verdict.headline, "bold")
-    for topic, text in verdict.points:
-        say(console, f"{topic}: {text}")
+            columns[model] = [" / ".join(str(e) for e in cell if e) for cell in cells]
+        both = replace(main.metric, label=" / ".join(each.metric.label for each in family))
+        _show_heading(console, results, table, Scorer(both, main.sampler))
+        show_table(console, ["domain", *(label for label, *_ in rows)], columns)

@@ -1,6 +1,8 @@
-"""What `data` shows."""
+"""Prints a summary of a file of tracks, for the command `data`."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import numpy as np
 from rich.console import Console
@@ -22,19 +24,18 @@ def show_tracks(console: Console, summary: DataSummary) -> None:
     files, recordings, standard = summary.files, summary.recordings, summary.standard
     windows, left_out, counts = summary.windows, summary.left_out, summary.counts()
 
-    def each(texts: list[str]) -> str:
-        distinct = list(dict.fromkeys(texts))
-        return "; ".join(distinct[:3]) + "; ..." * (len(distinct) > 3)
+    def distinct(describe: Callable[[Recording], str]) -> str:
+        texts = list(dict.fromkeys(map(describe, recordings)))
+        return "; ".join(texts[:3]) + "; ..." * (len(texts) > 3)
 
     count, rows, agents = counts["files"], counts["rows"], counts["agents"]
     parts, tracks = sum(len(r.scene_names) for r in recordings), windows.timeline.tracks
     several = f"{count:,} files: " * (count > 1)
-    say(console, f"{tracks.name}: {several}{each([r.format for r in recordings])}", "bold")
+    say(console, f"{tracks.name}: {several}{distinct(lambda r: r.format)}", "bold")
     facts = {
-        "Columns": each([_columns(r) for r in recordings])
-        + "".join(f", feature {f}" for f in files.features),
+        "Columns": distinct(_columns) + "".join(f", feature {f}" for f in files.features),
         "Read": f"{rows:,} rows of {agents:,} agents" + f" in {parts:,} recordings" * (parts > 1),
-        "Step": each([_step(r, standard.step) for r in recordings]),
+        "Step": distinct(lambda r: _step(r, standard.step)),
     }
     if len(tracks.frame):
         known = files.unit or any(r.unit or r.scale for r in recordings)
@@ -80,12 +81,10 @@ def dots(points: Floats, columns: int, rows: int) -> list[str]:
 
 
 def _extent(ends: Floats, unit: str) -> str:
-    """Tiny lengths keep three digits."""
+    """Format the range of x and y, with two decimals or, if it is tiny, three digits."""
     style = "z,.2f" if np.ptp(ends, axis=0).max() >= 0.1 or not ends.any() else "z.3g"
-    spans = (
-        f"{axis} {a:{style}} to {b:{style}}" for axis, (a, b) in zip("xy", ends.T, strict=True)
-    )
-    return f"{', '.join(spans)} {unit}"
+    x, y = (f"{low:{style}} to {high:{style}}" for low, high in ends.T)
+    return f"x {x}, y {y} {unit}"
 
 
 def _columns(recording: Recording) -> str:
@@ -94,9 +93,8 @@ def _columns(recording: Recording) -> str:
 
 def _step(recording: Recording, seconds: float | None) -> str:
     clock, rate = recording.clock, recording.rate
-    text = (
-        f"{recording.step / clock.per_unit:.6g} {'units of its time' if clock.timed else 'frames'}"
-    )
+    unit = "units of its time" if clock.timed else "frames"
+    text = f"{recording.step / clock.per_unit:.6g} {unit}"
     text = text.replace("1 frames", "1 frame") if recording.step == 1 else text
     if rate:
         text = f"{text}, or " * (not clock.timed) + f"{recording.step / rate:.4g} s"
