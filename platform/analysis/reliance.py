@@ -52,10 +52,9 @@ def findings(probes: pd.DataFrame, models: list[str]) -> list[str]:
             lines.append(f"Does not lean on it: {', '.join(others)}")
     for model in models:
         latents = probes[(probes.input == "latent") & (probes.model == model)]
-        if states := [
-            f"{n} {_latent_state(rows)}" for n, rows in latents.groupby("name", sort=False)
-        ]:
-            lines.append(f"Latents of {model}: {', '.join(states)}")
+        by_name = latents.groupby("name", sort=False)
+        if states := ", ".join(f"{name} {_latent_state(rows)}" for name, rows in by_name):
+            lines.append(f"Latents of {model}: {states}")
     return lines
 
 

@@ -48,7 +48,7 @@ class Results:
         names = [PurePosixPath(run.location).name for run in runs]
         groups: list[dict[str, Run]] = []
         for name, run in zip(names, runs, strict=True):
-            fitting = (g for g in groups if all(comparable(run, other) for other in g.values()))
+            fitting = (g for g in groups if all(_comparable(run, other) for other in g.values()))
             if (group := next(fitting, None)) is None:
                 groups.append(group := {})
             group[name if names.count(name) == 1 else str(run)] = run
@@ -176,7 +176,8 @@ class Results:
 
     @cached_property
     def errors(self) -> Estimates:
-        return estimates(self.scores, self.scorer)
+        """Each model's `scorer` by domain. A run from before that metric existed has none."""
+        return {model: {} for model in self.models} | estimates(self.scores, self.scorer)
 
     def worst_domain(self, model: str) -> str:
         return worst_domain({domain: self.errors[model][domain] for domain in self.common_domains})
@@ -192,7 +193,7 @@ class Results:
         return _stacked([(self._prefix(label), table(run)) for label, run in self.runs.items()])
 
 
-def comparable(one: Run, other: Run) -> bool:
+def _comparable(one: Run, other: Run) -> bool:
     """Return whether two runs have the same splits, and each split has the same test."""
     a, b = _started_splits(one), _started_splits(other)
     return a.keys() == b.keys() and all(_same_test(a[holdout], b[holdout]) for holdout in a)

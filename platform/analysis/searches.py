@@ -37,12 +37,10 @@ class SearchResult:
 
 
 def searches_of(results: Results) -> Iterator[SearchResult]:
-    for split in results.splits:
-        log = TrialLog(split.run.store)
-        unit = results.unit * split.run.experiment.scorer.metric.is_length
-        for name, plan in split.run.experiment.models.items():
+    for run, prefix, holdout in results.splits:
+        log = TrialLog(run.store)
+        unit = results.unit * run.experiment.scorer.metric.is_length
+        for name, plan in run.experiment.models.items():
             if winner := log.histories[name].winner:
-                label = (
-                    split.prefix + name + f", with {split.holdout} held out" * bool(split.holdout)
-                )
+                label = prefix + name + f", with {holdout} held out" * bool(holdout)
                 yield SearchResult(label, plan, log.histories[name], winner, unit)

@@ -60,7 +60,8 @@ def _draw(model: str | Sequence[str], scene: int, run: Run, domains: list[str]) 
     one = scenes.select(np.array([scene]))
     with_neutral = (_with_neutral(dataset, shown) or scenes).select(np.array([scene]))
 
-    from shiftlab.rendering.figures import canvas, forecasts
+    from shiftlab.rendering.figures.canvas import save
+    from shiftlab.rendering.figures.model import forecasts_figure, latents_figure, relations_figure
     from shiftlab.storage.weights import open_model
 
     best_of, metric, paths = run.experiment.source.best_of, run.experiment.scorer.metric, []
@@ -69,15 +70,13 @@ def _draw(model: str | Sequence[str], scene: int, run: Run, domains: list[str]) 
             forecaster = open_model(run, name, run.model_path(name, seeds[0]))
             title = f"{name}, seed {seeds[0]}, in {shown}"
             figures = {
-                "forecasts": forecasts.forecasts_figure(
-                    forecaster, several, best_of, title, metric
-                ),
-                "relations": forecasts.relations_figure(forecaster, with_neutral, title),
-                "latents": forecasts.latents_figure(forecaster, one, title),
+                "forecasts": forecasts_figure(forecaster, several, best_of, title, metric),
+                "relations": relations_figure(forecaster, with_neutral, title),
+                "latents": latents_figure(forecaster, one, title),
             }
             for kind, figure in figures.items():
                 if figure is not None:
-                    paths.append(canvas.save(run, figure, str(shown), f"{name}-{kind}-{scene}"))
+                    paths.append(save(run, figure, str(shown), f"{name}-{kind}-{scene}"))
                     log.info(run.shown(paths[-1]))
     return paths
 

@@ -51,7 +51,7 @@ def _identify(run: Run, names: str | Sequence[str]) -> pd.DataFrame:
     from shiftlab.core.devices import default_device
     from shiftlab.evaluation.identifiability import LabelledAgents, identifiability_rows
     from shiftlab.rendering.figures.canvas import save
-    from shiftlab.rendering.figures.forecasts import domains_figure, modes_figure
+    from shiftlab.rendering.figures.model import domains_figure, modes_figure
 
     device, best_of = default_device(), run.experiment.source.best_of
     models = _with_latents(run, chosen, device, all_needed=bool(names))

@@ -25,7 +25,7 @@ Work = Callable[[], object]
 
 
 @dataclass(frozen=True)
-class Measurement:
+class Cost:
     seconds: float
     peak_bytes: float = math.nan
     """In addition to what the process held before."""
@@ -39,7 +39,7 @@ class Case:
     size: int
     """The smaller of the two sizes at which it is measured."""
     unit: str
-    measure: Callable[[int], Measurement]
+    measure: Callable[[int], Cost]
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,7 @@ class Setup:
     """A temporary folder."""
 
 
-def timed(
-    work: Work, device: torch.device | None = None, warm_up: Work | None = None
-) -> Measurement:
+def timed(work: Work, device: torch.device | None = None, warm_up: Work | None = None) -> Cost:
     """Return the median time of several calls after a warm-up, and the peak memory of one."""
     gpu = device is not None and device.type == "cuda"
 
@@ -75,7 +73,7 @@ def timed(
     times, peak = [once()], added()
     while sum(times) < MIN_SECONDS and len(times) < MAX_CALLS:
         times.append(once())
-    return Measurement(statistics.median(times), peak)
+    return Cost(statistics.median(times), peak)
 
 
 def flops_of(work: Work) -> float:

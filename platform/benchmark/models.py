@@ -9,7 +9,7 @@ from functools import partial
 import torch
 
 from shiftlab.adaptation.adapter import Adapter
-from shiftlab.benchmark.measure import Case, Measurement, Setup, Work, flops_of, timed
+from shiftlab.benchmark.measure import Case, Cost, Setup, Work, flops_of, timed
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.evaluation.sampling import forecast, slices
@@ -28,7 +28,7 @@ K = 20
 def train(setup: Setup) -> Iterator[Case]:
     """Time one training step of each model."""
 
-    def measure(kind: str, count: int) -> Measurement:
+    def measure(kind: str, count: int) -> Cost:
         model, batch = _model_and_batch(setup, kind, count)
         assert isinstance(model.settings, Training)
         trainer = Trainer(model.train(), batch, model.settings)
@@ -45,7 +45,7 @@ def train(setup: Setup) -> Iterator[Case]:
 def sample(setup: Setup) -> Iterator[Case]:
     """Time K forecasts of each scene: the diverse set, and independent draws if those differ."""
 
-    def measure(kind: str, sampler: str, count: int) -> Measurement:
+    def measure(kind: str, sampler: str, count: int) -> Cost:
         model, batch = _model_and_batch(setup, kind, count)
 
         @torch.no_grad()
@@ -76,7 +76,7 @@ def metrics(setup: Setup) -> Iterator[Case]:
         futures = forecast(model.sample, batch, 1).paths[0].cpu().numpy()
         return lambda: collides(futures, batch.past.sizes, 0.2)
 
-    def measure(metric: Callable[[Forecaster, Batch], Work], count: int) -> Measurement:
+    def measure(metric: Callable[[Forecaster, Batch], Work], count: int) -> Cost:
         return timed(metric(*_model_and_batch(setup, "constant-velocity", count)), setup.device)
 
     for name, metric in {"ade, fde": errors, "mmd2": mmd, "collision_rate": collisions}.items():
@@ -86,7 +86,7 @@ def metrics(setup: Setup) -> Iterator[Case]:
 def adapt(setup: Setup) -> Iterator[Case]:
     """Time the method `default`, with its cross-validation, for the first trainable model."""
 
-    def measure(kind: str, count: int) -> Measurement:
+    def measure(kind: str, count: int) -> Cost:
         adapter = Adapter(_model_and_batch(setup, kind, count)[0], K, setup.device)
         new = _scenes(setup, count, seed=1)
         warm_up = partial(adapter.adapt, _scenes(setup, 1), "default")

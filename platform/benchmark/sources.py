@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from shiftlab.benchmark.measure import Case, Measurement, Setup, timed
+from shiftlab.benchmark.measure import Case, Cost, Setup, timed
 from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.envs.sources.charged import Charged
 from shiftlab.envs.sources.crowds import Crowds
@@ -35,7 +35,7 @@ def simulate(setup: Setup) -> Iterator[Case]:
 def read(setup: Setup) -> Iterator[Case]:
     """Time each format from file to scenes: parsing, checking, splitting and windowing."""
 
-    def measure(name: str, rows: int) -> Measurement:
+    def measure(name: str, rows: int) -> Cost:
         file, write = FORMATS[name]
         write(_table(rows), path := setup.folder / file)
         return timed(lambda: Files.model_validate({"train": str(path)}).load())

@@ -48,8 +48,8 @@ class Evaluator:
         if mmd is None:
             return rows(scores, **key), []
         scores["mmd2" if self._by_scene else "mmd2@agent"] = mmd.squared
-        blocks = [{**key, "block": n, "value": value} for n, value in enumerate(mmd.influence)]
-        return rows(scores, **key), list(blocks)
+        blocks = enumerate(mmd.influence)
+        return rows(scores, **key), [{**key, "block": n, "value": value} for n, value in blocks]
 
     def _likelihood(self, model: Forecaster) -> dict[str, float]:
         """Return the negative ELBO of a scene: its mean and deviation over the draws."""
@@ -102,10 +102,8 @@ class Evaluator:
 
     @cached_property
     def _mmd(self) -> ConditionalMmd:
-        batch = self._mmd_batch
-        return ConditionalMmd(
-            self._mmd_samples(batch.past.positions), self._mmd_samples(batch.future)
-        )
+        pasts, futures = self._mmd_batch.past.positions, self._mmd_batch.future
+        return ConditionalMmd(self._mmd_samples(pasts), self._mmd_samples(futures))
 
     def _mmd_samples(self, points: Tensor) -> Tensor:
         """Flatten [A, N, 2] to a row per scene, or per agent relative to its last position."""

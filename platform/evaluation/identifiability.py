@@ -40,9 +40,8 @@ class LabelledAgents:
         self.names = list(map(str, domains))
         self.batch = Batch.of(parts, device)
         self.domain = self.batch.domain.cpu().numpy()
-        self.fit = np.concatenate(
-            [np.repeat(np.arange(len(p)) < len(p) / 2, p.sizes) for p in parts]
-        )
+        first_halves = [np.repeat(np.arange(len(p)) < len(p) / 2, p.sizes) for p in parts]
+        self.fit = np.concatenate(first_halves)
         amounts = [dict(domain.shifts) for domain in domains]
         self.factors = {
             name: np.array([each[name] for each in amounts])[self.domain, None]
@@ -92,9 +91,7 @@ def identifiability_rows(
         with_all, pooled = score(model.diverse, validation.batch, k), _pooled(own)
         for name, mean in own.means.items():
             values = _mcc_scores(own, others, name, validation.fit) | _r2_scores(mean, validation)
-            values |= {
-                f"{key}@test": r2 for key, r2 in _r2_scores(tested.means[name], test).items()
-            }
+            values |= _r2_scores(tested.means[name], test, "@test")
             alone = score(partial(_from_one_latent, model, name, pooled), validation.batch, k)
             for label, scores in (("alone", alone), ("all", with_all)):
                 values |= {f"{key}@{label}": scores[key] for key in map(str, Scorer().family())}
@@ -116,12 +113,12 @@ def _mcc_scores(own: Latents, others: list[Latents], name: str, fit: Flags) -> d
     }
 
 
-def _r2_scores(mean: Floats, agents: LabelledAgents) -> dict[str, float]:
+def _r2_scores(mean: Floats, agents: LabelledAgents, suffix: str = "") -> dict[str, float]:
     """Return the R² of affine maps from a latent to the domain and to each shift's amount."""
     targets = dict(agents.factors)
     if len(agents.names) > 1:
         targets["domain"] = np.eye(len(agents.names))[agents.domain]
-    return {f"r2_{name}": held_out_r2(mean, each, agents.fit) for name, each in targets.items()}
+    return {f"r2_{n}{suffix}": held_out_r2(mean, each, agents.fit) for n, each in targets.items()}
 
 
 def _pooled(latents: Latents) -> dict[str, Floats]:

@@ -87,13 +87,10 @@ class Forecasts:
 
         names = list(map(_escaped, (self.recording.agent_names, self.pasts.moments.names)))
         columns, sink = self._columns(*names), pa.BufferOutputStream()
-        quote = any(
-            pc.any(pc.match_substring_regex(n, '[",\r\n]')).as_py() for n in names if _is_text(n)
-        )
+        special = (pc.match_substring_regex(each, '[",\r\n]') for each in names if _is_text(each))
+        quoting = "needed" if any(pc.any(each).as_py() for each in special) else "none"
         sink.write(f"{','.join(columns)}\n".encode())
-        options = csv.WriteOptions(
-            include_header=False, quoting_style="needed" if quote else "none"
-        )
+        options = csv.WriteOptions(include_header=False, quoting_style=quoting)
         csv.write_csv(pa.table(columns), sink, options)
         return bytes(sink.getvalue())
 
@@ -142,13 +139,12 @@ class Forecasts:
     def _columns(self, agent_names: Column, scene_names: Column) -> dict[str, Any]:
         samples, agents, steps, _ = self.futures.shape
         x, y = self.futures.transpose(3, 1, 0, 2).reshape(2, -1)
+        frames = np.tile(self._frames()[self.moments], samples).ravel()
         return {
             "scene": scene_names.take(self.moments.repeat(samples * steps)),
             "agent": agent_names.take(self.agents.repeat(samples * steps)),
             "sample": np.tile(np.arange(samples).repeat(steps), agents),
-            "frame": self.recording.clock.zoned(
-                np.tile(self._frames()[self.moments], samples).ravel()
-            ),
+            "frame": self.recording.clock.zoned(frames),
             "x": x,
             "y": y,
         }

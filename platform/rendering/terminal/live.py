@@ -80,9 +80,8 @@ class Dashboard(ProgressLog):
 
 
 def _running(schedule: Schedule) -> list[RenderableType]:
-    table = _wide_table(
-        f"Running ({len(schedule.running)})", "done", "val. score", "val. curve", "loss"
-    )
+    heading = f"Running ({len(schedule.running)})"
+    table = _wide_table(heading, "done", "val. score", "val. curve", "loss")
     for job, progress in list(schedule.running.items())[:RUNNING_ROWS]:
         scores, losses = [c.score for c in progress.checks], [c.loss for c in progress.checks]
         table.add_row(
@@ -147,9 +146,8 @@ def _best_trials(log: TrialLog) -> list[RenderableType]:
 
 
 def _failures(log: TrialLog, others: Sequence[str] = ()) -> list[RenderableType]:
-    causes = [
-        f"{t.model} trial {t.number} {t.state}: {t.cause}" for t in log.broken[-FAILURE_ROWS:]
-    ]
+    latest = log.broken[-FAILURE_ROWS:]
+    causes = [f"{t.model} trial {t.number} {t.state}: {t.cause}" for t in latest]
     shown = [line(cause, "red") for cause in [*causes, *others][-FAILURE_ROWS:]]
     count = len(log.broken) + len(others)
     return ["", line(f"Failures ({count})", "bold"), *shown] if count else []
