@@ -98,7 +98,7 @@ def test_grin_keeps_its_mechanism(kind, frozen, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", [kind for kind in MODELS if kind != "constant-velocity"])
-def test_scratch_owes_nothing_to_the_source(kind, monkeypatch):
+def test_scratch_does_not_depend_on_the_source(kind, monkeypatch):
     shorten_tuning(monkeypatch)
     sources = [
         prepared(kind, [alpha_shift(walkers([2, 3], seed), a) for a in (1, 2)]) for seed in (1, 2)
@@ -125,7 +125,7 @@ def test_a_comparison_has_every_method_its_cost_and_a_plot(trained_run, monkeypa
     model, dataset = load_model(run.model_path("gcrl", 0)), run.experiment.source.load()
     in_training = [score(model.diverse, Batch.of([v]), 20) for v in dataset.validation.values()]
     assert found["all", 0, "joint_ade@source"] == pytest.approx(
-        np.mean([home["joint_ade"] for home in in_training])
+        np.mean([each["joint_ade"] for each in in_training])
     )
     assert (trained_run / "pictures/alpha=1,radius=0.6/gcrl-adaptation.png").is_file()
 
@@ -151,7 +151,7 @@ def test_the_source_is_kept_when_adapting_does_not_help(trained_run):
 
 
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 90)), min_size=1, unique=True))
-def test_no_scene_judges_a_model_that_was_tuned_on_a_part_of_it(places):
+def test_held_out_scenes_share_no_frame_with_those_tuned_on(places):
     recording, start = map(np.array, zip(*places, strict=True))
     scenes = replace(walkers([1] * len(places)), recording=recording, start=start)
     for tune_on, held_out in two_folds(scenes):
@@ -159,6 +159,7 @@ def test_no_scene_judges_a_model_that_was_tuned_on_a_part_of_it(places):
             assert (abs(held_out.start[held_out.recording == name] - first) >= 20).all()
 
 
+@pytest.mark.slow
 def test_without_a_run_the_default_is_trained_first(monkeypatch, caplog):
     small = Experiment.load("ood", [*SMALL, "seeds=1", "parallel=1"]).resolved()
     Path("small.yaml").write_text(yaml.safe_dump(small))

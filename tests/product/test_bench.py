@@ -38,6 +38,7 @@ main("bench")
 """
 
 
+@pytest.mark.slow
 def test_the_models_are_timed_with_eight_packages_and_the_rest_is_named_as_skipped():
     models = [f"--model={name}" for name in ("erm", "gcrl-paper", "grin", "social-gan", "dnri")]
     parts = ["simulate", "read", "train", "sample", "metrics", "adapt", "trials"]
@@ -54,6 +55,7 @@ def test_the_models_are_timed_with_eight_packages_and_the_rest_is_named_as_skipp
     assert {row["part"] for row in found["results"]} == {"train", "sample", "metrics", "adapt"}
 
 
+@pytest.mark.slow
 def test_the_table_has_a_line_for_each_simulator_and_leaves_no_file(monkeypatch):
     monkeypatch.setattr(measure, "MIN_SECONDS", 0)
     lines = cli("bench", "Simulate").splitlines()
@@ -74,11 +76,13 @@ def test_every_reader_is_timed_on_the_same_tracks(name):
     assert np.allclose(track, expected[1], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_operations_are_counted_inside_the_fused_kernels():
     lstm, inputs = torch.nn.LSTM(3, 8), torch.randn(5, 100, 3)
     assert measure.flops_of(lambda: run_lstm(lstm, inputs)) == 2 * 5 * 100 * (3 + 8) * 32
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can reset a process's peak")
 def test_peak_memory_is_that_of_the_work_alone():
     np.ones(40_000_000).sum()

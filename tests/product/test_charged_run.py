@@ -13,7 +13,7 @@ import shiftlab
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.metrics.registry import ade
-from shiftlab.rendering.figures.forecasts import forecasts_figure, relations_figure
+from shiftlab.rendering.figures.model import forecasts_figure, relations_figure
 
 TINY = ("data.scenes=100", "data.observe=10", "data.predict=4", "training.steps=10", "seeds=1")
 MODELS = "models={grin: {k: 5}, grin-paper: {hidden: 16}}"
@@ -36,6 +36,7 @@ def values(table):
     return table.set_index(["model", "domain", "metric"]).value.sort_index()
 
 
+@pytest.mark.slow
 def test_each_model_gets_the_metrics_that_it_has(finished):
     table = pd.read_csv(finished[0] / "results.csv")
     having = table.groupby("metric").model.apply(set)
@@ -54,11 +55,13 @@ def test_each_model_gets_the_metrics_that_it_has(finished):
         assert text in finished[1]
 
 
+@pytest.mark.slow
 def test_evaluating_again_gives_the_same_rows(run):
     stored = values(pd.read_csv(run / "results.csv"))
     pd.testing.assert_series_equal(values(shiftlab.evaluate(run)), stored)
 
 
+@pytest.mark.slow
 def test_any_two_models_can_be_compared_in_a_new_domain(run):
     pair = ["constant-velocity", "grin-paper"]
     one, other = (shiftlab.evaluate(run, domain="particles=8", model=m) for m in (pair, pair[::-1]))
@@ -67,12 +70,14 @@ def test_any_two_models_can_be_compared_in_a_new_domain(run):
     assert worse + better == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_grin_adapts_to_another_force(run):
     table = shiftlab.adapt("strength=3", run, shots=[8], model="grin", method="full")
     errors = table[table.metric == "joint_ade"].set_index("shots").value
     assert errors[8] != errors[0]
 
 
+@pytest.mark.slow
 def test_pictures_are_drawn_for_what_each_model_has(run):
     paths = shiftlab.draw(run, scene=3, model=["grin-paper", "constant-velocity"])
     kinds = ["grin-paper-forecasts", "grin-paper-relations", "grin-paper-latents"]

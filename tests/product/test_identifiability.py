@@ -16,32 +16,32 @@ N = 20_000
 FIT = np.arange(N) < N / 2
 
 
-def all_four(ours, theirs, fit=FIT):
-    plain = [mcc(ours, theirs) for mcc in (signed_mcc, strong_mcc, fitted_mcc)]
-    return [*plain, weak_mcc(ours, theirs, fit)]
+def all_four(a, b, fit=FIT):
+    in_sample = [mcc(a, b) for mcc in (signed_mcc, strong_mcc, fitted_mcc)]
+    return [*in_sample, weak_mcc(a, b, fit)]
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_each_mcc_forgives_what_it_should(seed):
-    ours, other = np.random.default_rng(seed).normal(size=(2, N, 2))
+def test_each_mcc_is_invariant_to_the_transforms_that_it_should_be(seed):
+    a, other = np.random.default_rng(seed).normal(size=(2, N, 2))
     turn = np.array([[np.cos(0.5), np.sin(0.5)], [-np.sin(0.5), np.cos(0.5)]])
-    for theirs, expected in [
-        (ours * [3, 1e-6], [1, 1, 1, 1]),
-        (-ours, [-1, 1, 1, 1]),
-        (ours[:, ::-1], [0, 1, 1, 1]),
-        (ours @ turn, [np.cos(0.5), np.cos(0.5), 1, 1]),
-        (ours + other, [0.5**0.5] * 4),
-        (np.column_stack([ours[:, 0], other[:, 0]]), [0.5, 0.5, None, None]),
+    for b, expected in [
+        (a * [3, 1e-6], [1, 1, 1, 1]),
+        (-a, [-1, 1, 1, 1]),
+        (a[:, ::-1], [0, 1, 1, 1]),
+        (a @ turn, [np.cos(0.5), np.cos(0.5), 1, 1]),
+        (a + other, [0.5**0.5] * 4),
+        (np.column_stack([a[:, 0], other[:, 0]]), [0.5, 0.5, None, None]),
         (other, [0, 0, 0, 0]),
         (np.full((N, 2), 0.1), [0, 0, 0, 0]),
     ]:
-        for found, value in zip(all_four(ours, theirs), expected, strict=True):
+        for found, value in zip(all_four(a, b), expected, strict=True):
             assert value is None or found == pytest.approx(value, abs=0.03)
 
 
-def test_a_map_that_is_scored_where_it_was_fitted_finds_likeness_in_noise():
-    ours, theirs = np.random.default_rng(0).normal(size=(2, 200, 50))
-    *_, fitted, held_out = all_four(ours, theirs, np.arange(200) < 100)
+def test_a_map_that_is_scored_where_it_was_fitted_finds_correlation_in_noise():
+    a, b = np.random.default_rng(0).normal(size=(2, 200, 50))
+    *_, fitted, held_out = all_four(a, b, np.arange(200) < 100)
     assert (fitted, held_out) == pytest.approx(((50 / 200) ** 0.5, 0), abs=0.05)
 
 
@@ -52,7 +52,8 @@ def test_r2_is_the_share_of_variance_that_a_latent_holds():
     assert held_out_r2(junk, truth, FIT) == pytest.approx(0, abs=0.01)
 
 
-def test_seeds_agree_on_an_s_that_tells_the_radius():
+@pytest.mark.slow
+def test_seeds_agree_on_an_s_that_encodes_the_radius():
     small = "data.scenes=600", "data.best_of=5", "data.test=[radius=0.2,radius=0.4]"
     short = "training.steps=400", "training.hidden=32", "training.batch=48", "seeds=2", "parallel=1"
     shiftlab.train("style", "data.published=false", "baselines=[]", *small, *short)

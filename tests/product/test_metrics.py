@@ -25,7 +25,7 @@ def test_two_agents_whose_best_samples_differ():
 
 
 @given(st.lists(st.integers(1, 5), min_size=1, max_size=5), st.integers(1, 6), st.integers(0, 99))
-def test_errors_match_a_plain_version(sizes, k, seed):
+def test_errors_match_a_direct_computation(sizes, k, seed):
     batch = Batch.of([walkers(sizes, seed)])
     misses = np.random.default_rng(seed).normal(size=(k, sum(sizes), 12, 2))
     expected = []
@@ -49,9 +49,9 @@ def test_scoring_in_slices_changes_nothing(monkeypatch):
     assert score(model.diverse, batch, 20) == pytest.approx(whole, rel=1e-5)
 
 
-def test_a_model_leans_on_the_parts_of_the_tracks_that_it_reads():
+def test_a_model_relies_on_the_parts_of_the_tracks_that_it_reads():
     class Averager(ConstantVelocity):
-        """Goes on at its mean velocity, which random walks with drift reward."""
+        """Continues at its mean velocity, which suits random walks with drift."""
 
         def sample(self, past, k):
             mean = past.positions.diff(dim=1).mean(1, keepdim=True)
@@ -60,13 +60,15 @@ def test_a_model_leans_on_the_parts_of_the_tracks_that_it_reads():
             )
 
     scenes = walkers([4] * 50)
-    plain, averager = (
+    constant, averager = (
         kind(Settings(), Shape.of([scenes])) for kind in (ConstantVelocity, Averager)
     )
     batch = Batch.of([scenes])
-    ours, theirs = (score(model.sample, batch, 1)["ade"] for model in (averager, plain))
-    rises = [[row["value"] for row in probe(model, batch, 1)] for model in (plain, averager)]
-    assert rises == [[0, 0], [0, pytest.approx(theirs / ours - 1, rel=1e-4)]]
+    averaged, extrapolated = (
+        score(model.sample, batch, 1)["ade"] for model in (averager, constant)
+    )
+    rises = [[row["value"] for row in probe(model, batch, 1)] for model in (constant, averager)]
+    assert rises == [[0, 0], [0, pytest.approx(extrapolated / averaged - 1, rel=1e-4)]]
 
 
 def test_a_collapsed_latent_is_reported():

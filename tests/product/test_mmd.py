@@ -12,7 +12,7 @@ from shiftlab.metrics.mmd import ConditionalMmd
 from shiftlab.metrics.significance import relative_mmd_p_value
 
 
-def test_it_is_the_plain_formula(monkeypatch):
+def test_it_matches_the_direct_formula(monkeypatch):
     monkeypatch.setattr(mmd, "ROWS_PER_CHUNK", 7)
     past, truth, drawn = 50 + torch.randn(41, 6), torch.randn(41, 4), 2 * torch.randn(21, 4)
 
@@ -29,6 +29,7 @@ def test_it_is_the_plain_formula(monkeypatch):
     assert ConditionalMmd(past, truth)(drawn).squared == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shift", [0, 1])
 def test_shifted_gaussians_have_the_integrals_value(shift):
     """The difference of two draws is N(shift, 2), and σ is the median of |N(0, 2)|."""
@@ -51,7 +52,7 @@ def test_it_sees_a_wrong_link_between_past_and_future():
     assert measure(-past[1000:]).squared > 20 * abs(measure(past[1000:]).squared)
 
 
-def alarms(ours, theirs, repeats=1):
+def rejection_rate(bias, reference_bias, repeats=1):
     """How often p < 0.05, for models with these biases. `repeats` mimics overlapping windows."""
 
     def noise(count):
@@ -61,23 +62,26 @@ def alarms(ours, theirs, repeats=1):
     for _ in range(400):
         past = noise(400)
         measure = ConditionalMmd(past, past + noise(400))
-        a, b = (measure(past[200:] + torch.randn(200, 2) + bias) for bias in (ours, theirs))
+        a, b = (measure(past[200:] + torch.randn(200, 2) + b) for b in (bias, reference_bias))
         values.append(relative_mmd_p_value(a.squared - b.squared, a.influence, b.influence))
     return np.mean(np.array(values) < 0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repeats", [1, 4])
-def test_equally_wrong_models_raise_a_false_alarm_one_time_in_twenty(repeats):
-    assert 0.02 <= alarms(0.7, -0.7, repeats) <= 0.08
+def test_equally_wrong_models_are_rejected_one_time_in_twenty(repeats):
+    assert 0.02 <= rejection_rate(0.7, -0.7, repeats) <= 0.08
 
 
-def test_two_right_models_raise_no_more():
-    assert alarms(0, 0) <= 0.05
+@pytest.mark.slow
+def test_two_correct_models_are_rejected_no_more_often():
+    assert rejection_rate(0, 0) <= 0.05
 
 
-def test_a_worse_model_is_found_out_and_a_better_one_is_not():
-    assert alarms(1, 0) > 0.9
-    assert alarms(0, 1) == 0
+@pytest.mark.slow
+def test_a_worse_model_is_rejected_and_a_better_one_is_not():
+    assert rejection_rate(1, 0) > 0.9
+    assert rejection_rate(0, 1) == 0
 
 
 def test_a_model_is_no_further_than_itself():

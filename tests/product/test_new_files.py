@@ -11,11 +11,11 @@ from support import command, recorded, tracks_table
 import shiftlab
 from shiftlab.core.errors import DataError
 
-PLAIN = {"models": ["constant-velocity"], "baselines": [], "seeds": 1}
+UNTRAINED = {"models": ["constant-velocity"], "baselines": [], "seeds": 1}
 
 
-def plain_run(train, **data):
-    shiftlab.train({"data": {"source": "files", "train": train, **data}, **PLAIN})
+def untrained_run(train, **data):
+    shiftlab.train({"data": {"source": "files", "train": train, **data}, **UNTRAINED})
     return shiftlab.load()
 
 
@@ -29,7 +29,7 @@ def domains(*run, **options):
 
 def test_a_file_is_brought_to_the_step_that_the_run_has_stored():
     timed(tracks_table()).to_csv("a.csv")
-    plain_run("a.csv")
+    untrained_run("a.csv")
     Path("a.csv").unlink()
     time = np.arange(101) * 0.04
     fast = recorded([time, np.delete(time, 99), time[:-1]]).assign(x=lambda t: t.time_s)
@@ -40,8 +40,9 @@ def test_a_file_is_brought_to_the_step_that_the_run_has_stored():
         shiftlab.evaluate(data=fast)
 
 
+@pytest.mark.slow
 def test_forecast_times_keep_their_zone():
-    model = plain_run(timed(tracks_table()))
+    model = untrained_run(timed(tracks_table()))
     dates = pd.date_range("2024-05-01 10:00", periods=9, freq="400ms", tz="Europe/Berlin")
     table = recorded(dates, 1).rename(columns={"time_s": "time"})
     assert str(model.predict(table, 1).frame[0]) == "2024-05-01 10:00:03.600000+02:00"
@@ -52,7 +53,7 @@ def test_forecast_times_keep_their_zone():
 
 
 def test_forecasts_come_back_in_degrees_and_in_each_axis_own_unit():
-    model, steps = plain_run(tracks_table()), np.arange(20)
+    model, steps = untrained_run(tracks_table()), np.arange(20)
     table = pd.DataFrame(
         {"frame": steps, "id": 1, "lon": 10.3 + 1e-5 * steps, "lat": 60 - 2e-6 * steps}
     )
@@ -69,6 +70,7 @@ def test_a_new_file_of_another_magnitude_is_refused(own_run):
     assert domains(own_run, data=table, read={"unit": "cm"}) == {"data"}
 
 
+@pytest.mark.slow
 def test_a_recording_in_several_files_is_forecast_together(own_run):
     table, model = tracks_table(5).query("frame <= 150"), shiftlab.load(own_run)
     Path("live").mkdir()
@@ -94,17 +96,18 @@ def test_training_tracks_are_known_without_the_training_files(own_run):
 
 
 def test_a_published_data_set_knows_its_training_recordings(made_up_recordings):
-    shiftlab.train({"data": {"source": "eth-ucy"}, **PLAIN})
+    shiftlab.train({"data": {"source": "eth-ucy"}, **UNTRAINED})
     assert domains(data=made_up_recordings / "crowds_zara01.txt") == {"crowds_zara01-seen"}
     assert domains(data=made_up_recordings / "biwi_eth.txt") <= {"biwi_eth", "eth"}
 
 
 def test_a_simulated_run_knows_its_training_scenes(crowds):
-    shiftlab.train({"data": {"source": "crowds", "scenes": 60}, **PLAIN})
+    shiftlab.train({"data": {"source": "crowds", "scenes": 60}, **UNTRAINED})
     scenes = next(iter(crowds.train.values()))
     assert domains(data=scenes.positions) == {"data-seen"}
 
 
+@pytest.mark.slow
 def test_an_adapted_model_is_never_scored_on_what_it_was_tuned_on(own_run):
     def score(data):
         found = shiftlab.evaluate(own_run, data=data, adapted="rink").query("metric == 'joint_ade'")
@@ -122,6 +125,7 @@ def test_an_adapted_model_is_never_scored_on_what_it_was_tuned_on(own_run):
     assert score(tracks_table(8))[0] == "data-3"
 
 
+@pytest.mark.slow
 def test_a_files_name_stands_for_the_version_that_was_last_adapted_on(own_run):
     def adapt(file, seed):
         tracks_table(seed, turning=0.15).to_csv(file)
@@ -134,6 +138,7 @@ def test_a_files_name_stands_for_the_version_that_was_last_adapted_on(own_run):
     assert adapt("rink.csv", 7) == "gcrl@rink@4"
 
 
+@pytest.mark.slow
 def test_ids_stay_text_in_a_spreadsheet_and_come_back_as_they_were(own_run):
     ids = ["=1+1", "+a", "@b", "-c", "-2", "P1"]
     table = recorded(np.arange(8), 6).assign(id=np.repeat(ids, 8), scene="=x")

@@ -36,7 +36,7 @@ def written(predictor, table, out="out.csv", samples=2, name="in.csv", **read):
 
 
 @pytest.fixture
-def plain(own_run):
+def constant_velocity(own_run):
     return shiftlab.load(own_run, "constant-velocity")
 
 
@@ -45,7 +45,7 @@ def gcrl(own_run):
     return shiftlab.load(own_run)
 
 
-def test_ragged_agents_get_a_forecast_or_are_named(plain, caplog):
+def test_ragged_agents_get_a_forecast_or_are_named(constant_velocity, caplog):
     frames = {
         "whole": range(0, 101, 10),
         "007": [90, 100],
@@ -54,7 +54,7 @@ def test_ragged_agents_get_a_forecast_or_are_named(plain, caplog):
         "gone": range(0, 91, 10),
     }
     table = pd.concat(straight(name, list(own)) for name, own in frames.items())
-    found = pd.read_csv(written(plain, table), dtype={"agent": str})
+    found = pd.read_csv(written(constant_velocity, table), dtype={"agent": str})
     assert list(found) == ["scene", "agent", "sample", "frame", "x", "y"]
     assert set(found.agent) == {"whole", "007", "back"}
     assert found.frame.tolist() == list(range(110, 221, 10)) * 6
@@ -65,9 +65,11 @@ def test_ragged_agents_get_a_forecast_or_are_named(plain, caplog):
         "Skipped, seen for a single step: new\nSkipped, not seen at the last frame: gone" in output
     )
     with pytest.warns(UserWarning, match="single step: new"):
-        assert plain.predict(table).attrs["skipped"]["not seen at the last frame"] == ["gone"]
+        assert constant_velocity.predict(table).attrs["skipped"]["not seen at the last frame"] == [
+            "gone"
+        ]
     with pytest.raises(ShiftlabError, match=r"No agent of in\.csv can be forecast"):
-        written(plain, straight("a", [1]), "none.csv")
+        written(constant_velocity, straight("a", [1]), "none.csv")
 
 
 def test_forecasts_are_the_models_own_and_each_scene_stands_alone(gcrl):
@@ -115,13 +117,15 @@ def test_a_new_file_is_read_with_the_columns_filter_features_and_scale_of_the_sw
         model.predict(live.drop(columns="signal"))
 
 
-def test_a_hidden_future_is_forecast_and_cannot_be_scored(plain, own_run):
+def test_a_hidden_future_is_forecast_and_cannot_be_scored(constant_velocity, own_run):
     text = "".join(
         f"{frame} {agent}.0 {f'{frame} 1' if step < 8 else '? ?'}\n"
         for agent, first in enumerate([0, 0, 48])
         for step, frame in enumerate(range(first, first + 240, 12))
     )
-    found = pd.read_csv(written(plain, text, samples=1, name="test.txt"), dtype={"agent": str})
+    found = pd.read_csv(
+        written(constant_velocity, text, samples=1, name="test.txt"), dtype={"agent": str}
+    )
     asked = [line.split()[:2] for line in text.splitlines() if "?" in line]
     assert [[str(f), a] for f, a in zip(found.frame, found.agent, strict=True)] == asked
     np.testing.assert_allclose(found.x, found.frame, atol=1e-3)
@@ -130,13 +134,13 @@ def test_a_hidden_future_is_forecast_and_cannot_be_scored(plain, own_run):
 
 
 def test_times_come_back_as_times_and_a_known_rate_is_resampled(trained_run):
-    plain = shiftlab.load(trained_run, "constant-velocity")
+    constant_velocity = shiftlab.load(trained_run, "constant-velocity")
     seconds = 1000 + np.arange(100) / 25
     table = pd.DataFrame({"time": seconds, "id": 1, "x": seconds, "y": 0})
-    found = plain.predict(table, 1)
+    found = constant_velocity.predict(table, 1)
     np.testing.assert_allclose(found.frame, seconds[-1] + 0.4 * np.arange(1, 13))
     np.testing.assert_allclose(found.x, found.frame, atol=1e-4)
-    dated = plain.predict(table.assign(time=pd.to_datetime(seconds, unit="s")), 1)
+    dated = constant_velocity.predict(table.assign(time=pd.to_datetime(seconds, unit="s")), 1)
     assert abs(dated.frame[0] - pd.Timestamp(1004.36, unit="s")) < pd.Timedelta("1ms")
 
 
@@ -153,6 +157,7 @@ def test_a_channel_from_the_future_is_marginalised_or_refused(trained_run):
         shiftlab.load().predict(scenes.positions[:, :8])
 
 
+@pytest.mark.slow
 def test_the_command_imports_no_ray_and_never_overwrites_its_input(own_run):
     straight("a,b", range(9)).to_csv("in.csv", index=False)
     code = "import sys; sys.modules.update(ray=None, optuna=None, numba=None, matplotlib=None)\n"
@@ -177,11 +182,11 @@ def test_trajnet_output_scores_in_its_own_tools_as_in_ours(gcrl):
             )
             lines += [{"track": row} for row in rows]
     out = written(gcrl, "\n".join(map(json.dumps, lines)), "out.ndjson", 3, "in.ndjson")
-    truth, ours = (trajnet.Reader(str(path), scene_type="paths") for path in ("in.ndjson", out))
-    assert ours.scenes_by_id.keys() == truth.scenes_by_id.keys()
+    truth, output = (trajnet.Reader(str(path), scene_type="paths") for path in ("in.ndjson", out))
+    assert output.scenes_by_id.keys() == truth.scenes_by_id.keys()
 
     best, finals, hits, futures = [], [], [], []
-    for (_, real), (_, forecast) in zip(truth.scenes(), ours.scenes(), strict=True):
+    for (_, real), (_, forecast) in zip(truth.scenes(), output.scenes(), strict=True):
         firsts = [[row for row in path if row.prediction_number == 0] for path in forecast]
         for path, rows, first in zip(real, forecast, firsts, strict=True):
             samples = [[row for row in rows if row.prediction_number == k] for k in range(3)]
@@ -223,6 +228,7 @@ def test_a_file_becomes_a_domain_and_never_replaces_another(own_run):
     assert domains(own_run.parents[1] / "plaza.csv") == {"plaza-seen"}
 
 
+@pytest.mark.slow
 def test_adapting_to_a_file_needs_no_training_data_and_its_model_forecasts(own_run, caplog):
     tracks_table(7, turning=0.15).to_csv("rink.csv", index=False)
     run = shutil.move(own_run, "elsewhere")
@@ -248,6 +254,7 @@ def test_a_run_finds_its_data_after_both_have_moved_and_resumes(own_run):
         shiftlab.evaluate(own_run)
 
 
+@pytest.mark.slow
 def test_dataframes_train_as_their_files_do_and_the_test_domain_changes_no_weight(own_run):
     frames = {n: pd.read_csv(own_run.parents[1] / f"{n}.csv") for n in ("plaza", "campus")}
     larger = frames["campus"].assign(x=lambda t: 10 * t.x, y=lambda t: 10 * t.y)

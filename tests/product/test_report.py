@@ -20,6 +20,7 @@ from shiftlab.analysis.results import Results
 from shiftlab.analysis.verdict import verdict_on
 from shiftlab.config.models import ModelPlan
 from shiftlab.execution.study import importance
+from shiftlab.rendering.figures.charts import adaptation_of_model
 from shiftlab.rendering.report.tables import error_tables
 from shiftlab.storage.run import Run
 from shiftlab.storage.trials import Trial
@@ -84,7 +85,7 @@ def test_the_page_stands_alone_and_has_every_part(trained_run):
     assert (row["mean"], row.standard_error) == pytest.approx((values.mean(), stats.sem(values)))
 
 
-def test_the_verdict_goes_by_the_worst_domain_and_weighs_the_lead(trained_run):
+def test_the_verdict_ranks_by_the_worst_domain_and_tests_the_lead(trained_run):
     errors = {
         "gcrl": {"A": [0.60, 0.61, 0.62], "B": [0.3, 0.3, 0.3]},
         "erm": {"A": [1.0, 1.0, 1.0], "B": [0.0, 0.0, 0.0]},
@@ -110,10 +111,35 @@ def test_the_verdict_goes_by_the_worst_domain_and_weighs_the_lead(trained_run):
     assert [cell.text for cell in error_tables(one)[0].rows[0][1]] == ["0.500", "0.600"]
 
 
+def test_a_copy_of_the_best_model_is_not_its_runner_up(own_run):
+    shutil.copytree(own_run, "copy")
+    shiftlab.evaluate("copy", domain="noise=0.01")
+    verdict = verdict_on(*Results.grouped([Run(own_run), Run("copy")]))
+    lead = dict(verdict.points)["Its lead"]
+    assert ("gcrl" in verdict.model) != ("gcrl" in lead)
+
+
+def test_a_run_without_the_deciding_metric_gives_no_verdict(own_run):
+    other = Run(shutil.copytree(own_run, "other"))
+    other.results.write(other.results.read().query("metric != 'joint_ade'"))
+    shiftlab.report(own_run, "other", out="out")
+    assert "No verdict" in Path("out/tables.md").read_text(encoding="utf-8")
+
+
+def test_the_error_bars_of_methods_stand_side_by_side(own_run):
+    run, key = Run(own_run), {"model": "gcrl", "seed": 0, "domain": "A", "metric": "joint_ade"}
+    run.adaptation.update(
+        [{**key, "method": method, "shots": 8, "value": 1} for method in ("default", "full")]
+    )
+    (panel,) = adaptation_of_model(Results.of(run), "gcrl", "A").axes
+    assert panel.get_title() == "new domain, best of 20"
+    assert len({curve[0].get_xdata()[0] for curve in panel.containers}) == 2
+
+
 def test_the_interval_of_a_lead_is_welchs():
-    ours, theirs = [1.0, 1.2, 0.9], [1.5, 1.1, 1.9, 1.6]
-    expected = stats.ttest_ind(theirs, ours, equal_var=False).confidence_interval()
-    assert lead_interval(ours, theirs) == pytest.approx(tuple(expected))
+    a, b = [1.0, 1.2, 0.9], [1.5, 1.1, 1.9, 1.6]
+    expected = stats.ttest_ind(b, a, equal_var=False).confidence_interval()
+    assert lead_interval(a, b) == pytest.approx(tuple(expected))
 
 
 def test_the_setting_that_decides_the_score_is_the_important_one():
@@ -137,6 +163,7 @@ def test_runs_are_ranked_together_only_on_the_same_test_scenes(own_run, trained_
     assert "not ranked together" in caplog.text
 
 
+@pytest.mark.slow
 def test_odd_names_stay_text_everywhere():
     tests = {name: tracks_table(seed, frames=120) for seed, name in enumerate(ODD, start=1)}
     data = {"source": "files", "unit": "<i>$", "train": {"=a": tracks_table()}, "test": tests}
@@ -212,8 +239,9 @@ def test_the_verdict_prints_no_nan(trained_run):
     assert not re.search(r"\b(nan|inf)\b", " ".join(found.values()))
 
 
+@pytest.mark.slow
 def test_a_file_counts_once_under_any_name_and_after_an_edit(own_run):
-    def common_domains():
+    def ranked():
         return Results.grouped([Run(own_run)])[0].common_domains
 
     (rink := tracks_table(7)).to_csv("rink.csv")
@@ -223,13 +251,13 @@ def test_a_file_counts_once_under_any_name_and_after_an_edit(own_run):
         shutil.copy(own_run.parents[1] / "campus.csv", "c.csv"),
     ):
         shiftlab.evaluate(own_run, data=file)
-    assert common_domains() == ["campus", "rink"]
+    assert ranked() == ["campus", "rink"]
     shiftlab.evaluate(own_run, data=rink[:-1].round(4))
-    assert common_domains() == ["campus", "rink"]
+    assert ranked() == ["campus", "rink"]
     rink[:-5].to_csv("rink.csv")
     shiftlab.evaluate(own_run, data="rink.csv")
-    assert len(common_domains()) == 2
-    assert "rink" not in common_domains()
+    assert len(ranked()) == 2
+    assert "rink" not in ranked()
 
 
 def test_a_table_over_splits_has_one_mean(made_up_recordings):

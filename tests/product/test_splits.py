@@ -31,6 +31,7 @@ def test_the_shipped_sweep_has_all_five_places():
         assert Experiment.load("eth_ucy_splits", overrides).source.holdouts() == places
 
 
+@pytest.mark.slow
 def test_each_split_scores_as_on_its_own_and_the_mean_is_over_splits(made_up_recordings):
     shown, results = cli("train", *TWO, "--out", "run"), Run("run").results.read()
     assert "Joint best-of-20" in shown
@@ -52,7 +53,8 @@ def test_each_split_scores_as_on_its_own_and_the_mean_is_over_splits(made_up_rec
     assert set(shiftlab.train(*TWO, "seeds=2", out="run").seed) == {0, 1}
 
 
-def test_the_verbs_find_the_split_that_a_domain_names(made_up_recordings):
+@pytest.mark.slow
+def test_the_commands_find_the_split_that_a_domain_names(made_up_recordings):
     shiftlab.train(*TWO, out="made")
     run = Path("made").rename("moved")
     new = shiftlab.evaluate(run, domain=["alpha=3", "Hotel/alpha=5"])
@@ -70,3 +72,26 @@ def test_the_verbs_find_the_split_that_a_domain_names(made_up_recordings):
     )
     (picture,) = shiftlab.draw(run, domain="zara1", model="erm")
     assert picture.is_relative_to(run.absolute() / "splits" / "zara1")
+
+
+@pytest.mark.slow
+def test_every_command_shows_the_deciding_metric_for_each_split(made_up_recordings):
+    def row(shown, label):
+        return next(line for line in shown.splitlines() if line.startswith(label))
+
+    settings = *TWO, "models={gcrl: {}}", "search.metric=fde@1", "data.alpha.test=64"
+    shown = cli("train", *settings, "--out", "run")
+    error = values(Run("run").results.read(), "gcrl", "fde@1")["hotel/alpha=64"]
+    for text in (shown, cli("evaluate"), cli("report")):
+        assert "FDE of a single forecast in m" in text
+        assert f"{error:.3f}" in row(text, "hotel/alpha=64")
+        assert row(text, "zara1/alpha=64")
+    shown = cli("adapt", "--domain", "alpha=64", "--shots", 2, "--method", "mixture")
+    assert shown.count("FDE of a single forecast in m") == 2
+    assert " single FDE" not in shown
+    shown = cli("identify")
+    assert "hotel gcrl z" in shown
+    assert "zara1 gcrl s" in shown
+    assert len(cli("draw", "--model", "gcrl").splitlines()) == 2
+    with pytest.raises(ShiftlabError, match="Give one split"):
+        shiftlab.load()
