@@ -28,16 +28,17 @@ for module, owners in metadata.packages_distributions().items():
         sys.modules[module] = None
 from shiftlab.cli.main import main
 import shiftlab.benchmark.run as command
-def without_pydantic(*parts, bench=command.bench, **options):  # which only newer typers bring
+def without_pydantic(*arguments, run=command.run_benchmark):  # which only newer typers bring
     sys.modules["pydantic"] = None
-    bench(*parts, **options)
-command.bench = without_pydantic
+    return run(*arguments)
+command.run_benchmark = without_pydantic
 from shiftlab.benchmark import measure
-measure.LEAST_SECONDS, command.AGENTS = 0, 4
+measure.MIN_SECONDS, command.AGENTS = 0, 4
 main("bench")
 """
 
 
+@pytest.mark.slow
 def test_the_models_are_timed_with_eight_packages_and_the_rest_is_named_as_skipped():
     models = [f"--model={name}" for name in ("erm", "gcrl-paper", "grin", "social-gan", "dnri")]
     parts = ["simulate", "read", "train", "sample", "metrics", "adapt", "trials"]
@@ -54,8 +55,9 @@ def test_the_models_are_timed_with_eight_packages_and_the_rest_is_named_as_skipp
     assert {row["part"] for row in found["results"]} == {"train", "sample", "metrics", "adapt"}
 
 
+@pytest.mark.slow
 def test_the_table_has_a_line_for_each_simulator_and_leaves_no_file(monkeypatch):
-    monkeypatch.setattr(measure, "LEAST_SECONDS", 0)
+    monkeypatch.setattr(measure, "MIN_SECONDS", 0)
     lines = cli("bench", "Simulate").splitlines()
     assert [line.split()[1] for line in lines[2:]] == ["crowds", "orca", "charged"]
     assert max(map(len, lines)) <= 80
@@ -74,11 +76,13 @@ def test_every_reader_is_timed_on_the_same_tracks(name):
     assert np.allclose(track, expected[1], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_operations_are_counted_inside_the_fused_kernels():
     lstm, inputs = torch.nn.LSTM(3, 8), torch.randn(5, 100, 3)
     assert measure.flops_of(lambda: run_lstm(lstm, inputs)) == 2 * 5 * 100 * (3 + 8) * 32
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can reset a process's peak")
 def test_peak_memory_is_that_of_the_work_alone():
     np.ones(40_000_000).sum()
