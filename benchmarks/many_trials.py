@@ -9,7 +9,7 @@ from contextlib import chdir, redirect_stdout
 
 from rich.console import Console
 
-import shiftlab
+from shiftlab.cli.main import app
 from shiftlab.rendering.terminal.live import Dashboard
 
 SETTINGS = (
@@ -27,7 +27,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
     trials = parser.parse_args().trials
-    marks, update = {}, Dashboard._update
+    marks, update = {}, Dashboard.update
 
     def timed(dashboard, schedule, progress):
         update(dashboard, schedule, progress)
@@ -39,11 +39,12 @@ def main():
                 Console(file=io.StringIO(), width=80).print(dashboard.render())
             marks[ended] = time.perf_counter(), time.process_time(), time.thread_time() - started
 
-    Dashboard._update = timed
+    Dashboard.update = timed
     os.environ.update(TTY_COMPATIBLE="1", TTY_INTERACTIVE="1")
     with tempfile.TemporaryDirectory() as folder, chdir(folder), redirect_stdout(io.StringIO()):
         started = time.perf_counter()
-        shiftlab.sweep("ood", *SETTINGS, f"search.trials={trials}", out="run", address="local")
+        arguments = "ood", *SETTINGS, f"search.trials={trials}", "--out=run", "--address=local"
+        app(["sweep", *arguments], standalone_mode=False)
         finished = time.perf_counter()
 
     print("trials  ms per trial  of the driver's CPU  ms per refresh")

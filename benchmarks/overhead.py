@@ -25,10 +25,10 @@ def bare(steps):
     """Return the seconds of one trial, in a process that is warm and has its data."""
     source = Experiment.load("ood", SETTINGS).source
     runner = JobRunner(source.load(), source.best_of)
-    list(runner.work(Job("gcrl", 0, 0, "gcrl", {"steps": 10})))
+    list(runner.run(Job("gcrl", 0, 0, "gcrl", {"steps": 10})))
     started = time.perf_counter()
     for _ in range(3):
-        list(runner.work(Job("gcrl", 0, 0, "gcrl", {"steps": steps})))
+        list(runner.run(Job("gcrl", 0, 0, "gcrl", {"steps": steps})))
     return (time.perf_counter() - started) / 3
 
 

@@ -41,7 +41,7 @@ def search(overrides, seconds, random):
         schedule = Schedule(experiment, run)
         while (job := schedule.next_job()).trial is not None and sum(t for t, _ in found) < seconds:
             started = time.process_time()
-            with closing(runner.work(job)) as events:
+            with closing(runner.run(job)) as events:
                 while not schedule.record(job, next(events)):
                     pass
             trial = schedule.log.trials[-1]

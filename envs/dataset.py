@@ -10,7 +10,7 @@ from shiftlab.core.errors import DataError
 from shiftlab.envs.domain import Domain
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.shifts import CHANNELS, SHIFTS
-from shiftlab.envs.tracks.overlap import Fingerprint, Known
+from shiftlab.envs.tracks.overlap import Fingerprint, TrackSummary
 from shiftlab.envs.tracks.recorded import RecordedPlace
 
 VALIDATION_AGENTS = 6000
@@ -51,9 +51,9 @@ class DataSplits:
     """The test places that are recordings. Each cuts its own `test`, `early` and `late` scenes."""
     left_out: dict[str, int] = field(default_factory=dict)
     """Counts by the reasons in `LEFT_OUT`."""
-    known: Known | None = None
+    summary: TrackSummary | None = None
     """Summary of the training and validation tracks, if they were recorded."""
-    knobs: tuple[str, ...] = ("density", "speed")
+    params: tuple[str, ...] = ("density", "speed")
     """The shifts that need a new simulation or new windows. By default, those of recordings."""
     ends: tuple[str, ...] = ()
     """The test places that are the last part of a training recording."""
@@ -65,11 +65,6 @@ class DataSplits:
     degrees: bool = False
     """Whether the training tracks were given in latitude and longitude."""
 
-    @property
-    def maker(self) -> DataSplits:
-        """Former home of `knobs` and `recorded`."""
-        return self
-
     @cached_property
     def places(self) -> set[str]:
         """The recorded places in lower case. They are not parsed as shifts, even with a `=`."""
@@ -77,7 +72,7 @@ class DataSplits:
         return set(map(str.lower, names)) if self.recorded else set()
 
     def domain(self, name: str) -> Domain:
-        return Domain.parse(name, [*SHIFTS, *self.knobs], self.places)
+        return Domain.parse(name, [*SHIFTS, *self.params], self.places)
 
 
 @dataclass(frozen=True)
@@ -102,9 +97,9 @@ class Dataset:
         recorded, tested = self.splits.recorded, list(self.splits.test)
         example = self.test_domains[0]
         channels = {key: amount for key, amount in example.shifts if key in CHANNELS}
-        valid = [*channels, *(key for key in SHIFTS if key not in CHANNELS), *self.splits.knobs]
+        valid = [*channels, *(key for key in SHIFTS if key not in CHANNELS), *self.splits.params]
         asked = Domain.parse(name, valid, self.splits.places)
-        places = [key for key in tested if not self.splits.domain(key).knobs]
+        places = [key for key in tested if not self.splits.domain(key).params]
         places += [place + LATE for place in recorded]
         place = {key.lower(): key for key in reversed(places)}.get(asked.place.lower(), "")
         place = asked.place if asked.place in places else place
@@ -113,11 +108,11 @@ class Dataset:
                 f"Unknown domain {name!r}. The test scenes are {', '.join(tested)}; "
                 f"a valid name is {example}. Valid shifts: {', '.join(sorted(valid))}"
             )
-        several = len(tested) > 1 and bool(recorded or not asked.knobs)
+        several = len(tested) > 1 and bool(recorded or not asked.params)
         if several and not place:
             joined = f"{tested[0]}{'/' if recorded else ','}{asked}"
             raise DataError(f"Say which of {', '.join(tested)} is meant, as in {joined}")
-        implied = channels if place or asked.knobs else dict(example.shifts)
+        implied = channels if place or asked.params else dict(example.shifts)
         shifts = tuple(sorted((implied | dict(asked.shifts)).items()))
         if self.splits.added:
             return Domain(place or tested[0], shifts)
@@ -135,12 +130,12 @@ class Dataset:
         shared = target.place in self.splits.recorded and self._recording(domain) == target.place
         return replace(domain, place=target.place + LATE) if shared else domain
 
-    def tuning_tracks(self, target: Domain) -> Fingerprint | None:
+    def adaptation_fingerprint(self, target: Domain) -> Fingerprint | None:
         """Return the fingerprint of the tracks to adapt on, if `target` is a recorded place."""
         recorded = self.splits.recorded.get(target.place)
-        return Known.of(recorded.part("early")).fingerprint if recorded else None
+        return TrackSummary.of(recorded.part("early")).fingerprint if recorded else None
 
-    def apart_from(self, adapted_on: Fingerprint, domain: Domain) -> tuple[Dataset, Domain]:
+    def excluding(self, adapted_on: Fingerprint, domain: Domain) -> tuple[Dataset, Domain]:
         """Return a dataset and a domain in it whose test scenes exclude the tracks `adapted_on`."""
         recorded = dict(self.splits.recorded)
         place = self._recording(domain) if recorded else ""
@@ -158,13 +153,13 @@ class Dataset:
         """Return a domain's test scenes, with its shifts applied."""
         if self.splits.recorded and domain.place and domain.place not in self.splits.test:
             return self._generate("late", domain)
-        key = str(Domain(domain.place, tuple(domain.knobs.items())))
+        key = str(Domain(domain.place, tuple(domain.params.items())))
         stored = self.splits.test.get(key or next(iter(self.splits.test)))
-        if stored is None or (self.splits.recorded and domain.knobs):
+        if stored is None or (self.splits.recorded and domain.params):
             return self._generate("test", domain)
         return domain.apply(stored)
 
-    def spare(self, target: Domain) -> Scenes:
+    def adaptation_scenes(self, target: Domain) -> Scenes:
         """Return the scenes to adapt on. Of a recorded place, they are the earlier half."""
         part = "early" if target.place in self.splits.recorded else "adaptation"
         return self._generate(part, target)
@@ -189,7 +184,7 @@ class Dataset:
     def _generate(self, part: str, domain: Domain) -> Scenes:
         recorded = {} if part == "adaptation" else self.splits.recorded
         generate = recorded[self._recording(domain)] if recorded else self.splits.generate
-        scenes = generate(part, domain.knobs)
+        scenes = generate(part, domain.params)
         if not len(scenes):
             raise DataError(f"In {domain}, no {part} scene has enough agents for long enough")
         return domain.apply(scenes)

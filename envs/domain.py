@@ -14,11 +14,11 @@ from shiftlab.envs.shifts import ALPHA, CHANNELS, CUE, SHIFTS
 
 LATE = "-late"
 """After the name of a recorded place, this stands for its later half."""
-LARGEST_SHIFT = 1e9
+MAX_SHIFT = 1e9
 """Larger values would overflow the single precision that models compute in."""
 RANGES = {
     CUE: (-1, 1),
-    "noise": (0, LARGEST_SHIFT),
+    "noise": (0, MAX_SHIFT),
     "radius": (0.01, 2),
     "speed": (0.1, 10),
     "density": (0.01, 100),
@@ -29,7 +29,7 @@ RANGES = {
 class Domain:
     """A place and its shifts, written `alpha=64`, `campus` or `campus/alpha=64,noise=0.1`.
 
-    A shift is one of `SHIFTS`, or a knob that the source has to turn, as in `radius=0.6`.
+    A shift is one of `SHIFTS`, or a parameter of the source's simulation, as in `radius=0.6`.
 
     >>> str(Domain.parse(" Noise=.10, Alpha = 64.0"))
     'alpha=64,noise=0.1'
@@ -84,7 +84,7 @@ class Domain:
         return "/".join(filter(None, (self.place, shifts)))
 
     @property
-    def knobs(self) -> dict[str, float]:
+    def params(self) -> dict[str, float]:
         """The shifts that the source has to make."""
         return {name: amount for name, amount in self.shifts if name not in SHIFTS}
 
@@ -119,7 +119,7 @@ def _amount(name: str, text: str) -> float:
         amount = float(text) + 0.0  # -0 and 0 are one domain
     except ValueError:
         amount = math.nan
-    low, high = RANGES.get(name, (-LARGEST_SHIFT, LARGEST_SHIFT))
+    low, high = RANGES.get(name, (-MAX_SHIFT, MAX_SHIFT))
     if not low <= amount <= high:
         raise DataError(f"{name} must be a number from {low:g} to {high:g}, not {text!r}")
     return amount

@@ -107,7 +107,7 @@ class Scenes(Record):
         """Return the scenes with these indices, in this order."""
         return self.take(rows_of(self.sizes, chosen), chosen)
 
-    def thinned(self, agents: int) -> Scenes:
+    def subsample(self, agents: int) -> Scenes:
         """Return evenly spaced scenes that hold at most about this many agents."""
         if self.agents <= agents:
             return self

@@ -29,7 +29,7 @@ from shiftlab.models.forecast import Forecast
 from shiftlab.models.forecaster import Forecaster, Shape
 from shiftlab.models.settings import Training
 from shiftlab.plugins.code import Code
-from shiftlab.plugins.guard import entry_for, entry_of
+from shiftlab.plugins.loading import entry_for, entry_of
 from shiftlab.plugins.outputs import SAMPLERS, check_outputs, expect
 from shiftlab.plugins.outputs import BrokenContract as BrokenContract
 from shiftlab.storage.weights import dump_model, load_model
@@ -119,18 +119,12 @@ def inputs_stay_as_they_are(subject: ModelUnderTest) -> None:
     }
     for method, call in calls.items():
         batch = Batch.of(domains)
-        before = {name: each.clone() for name, each in _inputs(batch).items()}
+        before = {name: each.clone() for name, each in batch.tensors().items()}
         with torch.no_grad():
             call(batch)
-        for name, after in _inputs(batch).items():
+        for name, after in batch.tensors().items():
             advice = "Write x = x - y, and not x -= y"
             expect(torch.equal(before[name], after), f"{method} changes {name} in place. {advice}")
-
-
-def _inputs(batch: Batch) -> dict[str, Tensor]:
-    own = ("positions", "velocities", "features", "neighbours", "origin", "scene", "sizes")
-    past = {f"past.{name}": torch.as_tensor(getattr(batch.past, name)) for name in own}
-    return past | {f"batch.{n}": getattr(batch, n) for n in ("future", "velocities", "domain")}
 
 
 def the_future_never_reaches_a_forecast(subject: ModelUnderTest) -> None:

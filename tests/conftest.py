@@ -151,7 +151,14 @@ def made_once(tmp_path_factory, name, make):
 @pytest.fixture(scope="session")
 def _trained_run(tmp_path_factory):
     def make():
-        shiftlab.train("ood", *SMALL, "training.steps=400", "data.scenes=300", "parallel=1")
+        shiftlab.train(
+            "ood",
+            *SMALL,
+            "training.steps=400",
+            "models.grin.steps=100",
+            "data.scenes=300",
+            "parallel=1",
+        )
 
     return made_once(tmp_path_factory, "trained", make) / "runs/ood"
 

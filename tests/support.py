@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from shiftlab.cli.main import app
-from shiftlab.envs.readers.places import Place
+from shiftlab.envs.readers.options import DomainFiles
 from shiftlab.envs.sources.files import Files
 from shiftlab.models.batch import Batch
 from shiftlab.testing import ModelUnderTest
@@ -69,8 +69,8 @@ def cut(source, name="t.csv", **settings):
         text = source if isinstance(source, str) else source.to_csv(index=False)
         (source := Path(name)).write_text(text, encoding="utf-8")
     files = Files(**settings)
-    read = files.recordings({("train", "t"): Place(path=str(source))})
-    splits = files.added("t", read["train", "t"], files.standard_for(read))
+    read = files.recordings({("train", "t"): DomainFiles(path=str(source))})
+    splits = files.added("t", read["train", "t"], files.units_for(read))
     return splits.test["t"], splits.left_out
 
 

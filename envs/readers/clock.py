@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from shiftlab.core.errors import DataError
 from shiftlab.envs.readers.cells import Cells, as_numpy, trimmed
 from shiftlab.envs.readers.names import normalize
-from shiftlab.envs.readers.options import HOW_TO_SET, Reading
+from shiftlab.envs.readers.options import HOW_TO_SET, ReadOptions
 from shiftlab.envs.readers.roles import Roles
 from shiftlab.envs.readers.table import Column
 from shiftlab.envs.scenes import Floats, Ints
@@ -63,7 +63,7 @@ class Clock:
         return pa.array(written, pa.timestamp("us", self.zone)) if self.zone else written
 
 
-def read_clock(cells: Cells, roles: Roles, options: Reading) -> tuple[Ints, Clock]:
+def read_clock(cells: Cells, roles: Roles, options: ReadOptions) -> tuple[Ints, Clock]:
     """Return each row's frame, and the clock that converts frames back."""
     if roles.frame is not None:
         frames = _required_numbers(cells, roles.frame)

@@ -73,7 +73,7 @@ class Conversion:
 
 
 @dataclass(frozen=True)
-class Standard:
+class RunUnits:
     """The length unit and the time step to which all recordings of a run are converted."""
 
     unit: str
@@ -96,7 +96,7 @@ class Standard:
         test: Sequence[Recording],
         unit: str | None,
         step: float | None,
-    ) -> Standard:
+    ) -> RunUnits:
         """Default to the training files' first unit and their longest step."""
         named = [each.unit for each in train if each.unit and not each.scale]
         # A test file's pixels cannot be converted, so files without a unit probably have them too.

@@ -149,7 +149,7 @@ def _trajnet_table(text: InputFile) -> Table:
     def locate(row: int) -> str:
         return f"line {_entries(text, 'track')[row][0]}"
 
-    return table_of(text.name, "TrajNet++", columns, locate=locate, unit="m", listed=listed)
+    return table_of(text.name, "TrajNet++", columns, locate=locate, unit="m", trajnet_scenes=listed)
 
 
 def _entries(text: InputFile, key: str) -> list[tuple[int, dict[str, Any]]]:

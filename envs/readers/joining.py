@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from shiftlab.core.errors import DataError
 from shiftlab.envs.readers.formats import table_of
-from shiftlab.envs.readers.options import Reading
+from shiftlab.envs.readers.options import ReadOptions
 from shiftlab.envs.readers.recording import Recording, read_recording
 from shiftlab.envs.readers.table import Column
 from shiftlab.envs.units import factor
@@ -41,7 +41,7 @@ def joined(parts: Sequence[Recording]) -> Recording:
     def read(*key: str) -> Recording:
         roles: dict[str, object] = {"time" if first.clock.timed else "frame": "time", "agent": key}
         roles |= {} if "scene" in first.columns else {"scene": None}
-        options = Reading.model_validate({"columns": roles, "untracked": (), "rate": rate})
+        options = ReadOptions.model_validate({"columns": roles, "untracked": (), "rate": rate})
         return read_recording(table, options, features)
 
     try:

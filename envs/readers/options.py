@@ -15,7 +15,7 @@ from shiftlab.core.validators import AnyCase, OneOrMore
 from shiftlab.envs.units import Unit
 
 Role = Literal["frame", "time", "agent", "x", "y", "scene", "width", "height"]
-Name = Annotated[int, Field(ge=1)] | str
+ColumnRef = Annotated[int, Field(ge=1)] | str
 """A column's number from 1, or its name."""
 Values = Annotated[tuple[str | bool, ...], OneOrMore, Field(min_length=1)]
 Filter = Values | dict[Literal["not"], Values]
@@ -30,14 +30,14 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".ndjson", ".jsonl", ".js
 MAX_FILES = 100_000
 
 
-class Reading(BaseModel):
+class ReadOptions(BaseModel):
     """Options that override or complete what is detected from a table."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
     )
 
-    columns: dict[Annotated[Role, AnyCase], Name | tuple[Name, ...] | None] = {}
+    columns: dict[Annotated[Role, AnyCase], ColumnRef | tuple[ColumnRef, ...] | None] = {}
     """The column of each role, or null for none. `agent` and `scene` may have several."""
     where: dict[str, Filter] = {}
     """Read only the rows with one of these values in each column. `not` inverts a filter."""
@@ -64,7 +64,7 @@ class Reading(BaseModel):
                 raise ValueError(f"{role} is one column. Only agent and scene may have several")
         return columns
 
-    def over(self, defaults: Reading) -> Reading:
+    def with_defaults(self, defaults: ReadOptions) -> ReadOptions:
         """Fill in the unset options from `defaults`, except for the rate, unit and scale."""
         unset = (k for k in ("box", "dayfirst", "untracked", "join") if getattr(self, k) is None)
         merged: dict[str, Any] = {key: getattr(defaults, key) for key in unset}
@@ -73,14 +73,14 @@ class Reading(BaseModel):
 
     def names(self) -> list[str]:
         """Return the names of the columns that are assigned a role."""
-        return [str(name) for names in self.columns.values() for name in listed(names)]
+        return [str(name) for names in self.columns.values() for name in as_tuple(names)]
 
 
-def listed(names: Name | tuple[Name, ...] | None) -> tuple[Name, ...]:
+def as_tuple(names: ColumnRef | tuple[ColumnRef, ...] | None) -> tuple[ColumnRef, ...]:
     return names if isinstance(names, tuple) else () if names is None else (names,)
 
 
-class Place(Reading):
+class DomainFiles(ReadOptions):
     """The files of one domain, and their options. Unset options default to those in `data`."""
 
     path: Paths = ()

@@ -18,13 +18,13 @@ BALL_ID = -1
 
 def read_tracks(name: PurePath, content: bytes | None = None, *features: str) -> Tracks:
     """Read a text table from the file `name`, or from `content` if that is given."""
-    from shiftlab.envs.readers.options import Reading
+    from shiftlab.envs.readers.options import ReadOptions
     from shiftlab.envs.readers.recording import read_recording
     from shiftlab.envs.readers.text import InputFile, text_table
 
     table = text_table(InputFile(str(name), Path(name) if content is None else content))
     table.guessed = False
-    options = Reading(columns={"scene": None}, untracked=())
+    options = ReadOptions(columns={"scene": None}, untracked=())
     return replace(read_recording(table, options, features).tracks, name=name.stem)
 
 

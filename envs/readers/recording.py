@@ -11,7 +11,7 @@ import numpy as np
 
 from shiftlab.core.errors import DataError
 from shiftlab.envs.readers.clock import Clock, rate_from_times
-from shiftlab.envs.readers.options import HOW_TO_SET, Reading
+from shiftlab.envs.readers.options import HOW_TO_SET, ReadOptions
 from shiftlab.envs.readers.preamble import stated_rate, stated_unit
 from shiftlab.envs.readers.roles import Roles
 from shiftlab.envs.readers.samples import Samples, read_samples
@@ -49,7 +49,7 @@ class Recording:
     scale: float | None
     hidden: Flags
     """[G]: whether the table has `?` for the agent's future."""
-    listed: Sequence[TrajnetScene]
+    trajnet_scenes: Sequence[TrajnetScene]
     left_out: Counter[str]
     y_factor: float = 1.0
     """The factor that converted y to the unit of x."""
@@ -74,7 +74,7 @@ class Recording:
         """Frames per second, if known."""
         if self.clock.rate:
             return self.clock.rate * self.clock.per_unit
-        steps_per_second = self.listed[0].rate if self.listed else None
+        steps_per_second = self.trajnet_scenes[0].rate if self.trajnet_scenes else None
         return steps_per_second and steps_per_second * self.step
 
     @property
@@ -96,7 +96,7 @@ class Recording:
         return Timeline(self.tracks, frames, intervals, self.scene_of)
 
 
-def read_recording(table: Table, options: Reading, features: Sequence[str] = ()) -> Recording:
+def read_recording(table: Table, options: ReadOptions, features: Sequence[str] = ()) -> Recording:
     """Read a table. A feature is a numeric column, or `COLUMN=VALUE` for a 0/1 indicator."""
     samples, left_out = read_samples(as_long(table, options), options, features)
     table, roles, seen = samples.cells.table, samples.roles, samples.seen
@@ -144,7 +144,7 @@ def read_recording(table: Table, options: Reading, features: Sequence[str] = ())
         unit=unit,
         scale=options.scale,
         hidden=hidden,
-        listed=table.listed,
+        trajnet_scenes=table.trajnet_scenes,
         left_out=+left_out,
         y_factor=y_factor,
         unit_given=bool(options.unit or options.scale),
@@ -165,7 +165,7 @@ def _rate(samples: Samples, tracks: Tracks, rows: Ints, dayfirst: bool | None) -
     return table.rate if roles.frame is not None else None
 
 
-def _unit(table: Table, roles: Roles, options: Reading) -> tuple[str | None, float]:
+def _unit(table: Table, roles: Roles, options: ReadOptions) -> tuple[str | None, float]:
     """Return the unit of x, and the factor that converts y to it."""
     x, y = roles.units(table)
     if options.unit or not (x and y):

@@ -12,7 +12,7 @@ from shiftlab.core.errors import DataError
 from shiftlab.envs.readers import names
 from shiftlab.envs.readers.cells import Cells
 from shiftlab.envs.readers.names import ALIASES, normalize, split_unit
-from shiftlab.envs.readers.options import HOW_TO_SET, Reading, Role, listed
+from shiftlab.envs.readers.options import HOW_TO_SET, ReadOptions, Role, as_tuple
 from shiftlab.envs.readers.table import Table
 from shiftlab.envs.units import DEGREE, PIXEL, position_unit, seconds_in
 
@@ -42,7 +42,7 @@ class Roles:
     unused_size: bool
 
     @classmethod
-    def of(cls, table: Table, options: Reading) -> Roles:
+    def of(cls, table: Table, options: ReadOptions) -> Roles:
         columns = _Columns(table, options)
         given = columns.given
         frame = () if given.get("time") and "frame" not in given else columns.role("frame")
@@ -82,11 +82,11 @@ class Roles:
 class _Columns:
     """Assigns a table's columns to roles, each column at most once."""
 
-    def __init__(self, table: Table, options: Reading) -> None:
+    def __init__(self, table: Table, options: ReadOptions) -> None:
         self.table, self.given = table, dict[Role, Indices]()
         for role, named in options.columns.items():
             self.given[role] = tuple(
-                table.require(name, f"`columns` names for {role}") for name in listed(named)
+                table.require(name, f"`columns` names for {role}") for name in as_tuple(named)
             )
         taken = {index for own in self.given.values() for index in own}
         self.free = {i: name for i, name in enumerate(table.names) if i not in taken}

@@ -12,7 +12,7 @@ import numpy as np
 from shiftlab.core.errors import DataError
 from shiftlab.envs.readers.cells import MISSING, Cells, Labels
 from shiftlab.envs.readers.clock import Clock, read_clock
-from shiftlab.envs.readers.options import HOW_TO_SET, Reading
+from shiftlab.envs.readers.options import HOW_TO_SET, ReadOptions
 from shiftlab.envs.readers.roles import Roles
 from shiftlab.envs.readers.table import Table
 from shiftlab.envs.scenes import Flags, Floats, Ints
@@ -41,7 +41,7 @@ class Samples:
 
     @classmethod
     def of(
-        cls, cells: Cells, roles: Roles, options: Reading, channels: Sequence[FeatureColumn]
+        cls, cells: Cells, roles: Roles, options: ReadOptions, channels: Sequence[FeatureColumn]
     ) -> Samples:
         positions = np.column_stack([_centre(cells, c, roles.sized) for c in (roles.x, roles.y)])
         frame, clock = read_clock(cells, roles, options)
@@ -132,7 +132,7 @@ class Samples:
 
 
 def read_samples(
-    table: Table, options: Reading, features: Sequence[str]
+    table: Table, options: ReadOptions, features: Sequence[str]
 ) -> tuple[Samples, Counter[str]]:
     """Return the samples in a long table, and counts of the rows that were left out."""
     roles, channels = Roles.of(table, options), [_feature_column(table, name) for name in features]
@@ -154,7 +154,7 @@ def _feature_column(table: Table, name: str) -> FeatureColumn:
 
 
 def _select_rows(
-    table: Table, roles: Roles, options: Reading, others: Iterable[int]
+    table: Table, roles: Roles, options: ReadOptions, others: Iterable[int]
 ) -> tuple[Cells, Counter[str]]:
     """Drop rows that are empty, totals, filtered out, flagged as lost or without an id."""
     filters = {table.require(name, "`where` needs"): rule for name, rule in options.where.items()}

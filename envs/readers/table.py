@@ -44,7 +44,7 @@ class Table:
     """Whether the frame and agent columns were guessed from their order alone."""
     rate: float | None = None
     unit: str | None = None
-    listed: Sequence[TrajnetScene] = ()
+    trajnet_scenes: Sequence[TrajnetScene] = ()
     preamble: Sequence[str] = ()
     """The comments and titles above the rows."""
     units: Sequence[str] = ()

@@ -10,11 +10,11 @@ import pyarrow as pa
 from shiftlab.core.errors import DataError
 from shiftlab.envs.readers.cells import Cells
 from shiftlab.envs.readers.names import ALIASES, known_names, normalize, split_unit, xy_columns
-from shiftlab.envs.readers.options import HOW_TO_SET, Reading
+from shiftlab.envs.readers.options import HOW_TO_SET, ReadOptions
 from shiftlab.envs.readers.table import Column, Table
 
 
-def as_long(table: Table, options: Reading) -> Table:
+def as_long(table: Table, options: ReadOptions) -> Table:
     """Melt a wide table into one row per agent and frame. Return any other table unchanged."""
     taken = {*ALIASES["agent"], *ALIASES["x"]} - {"cx", "xc"}  # C may be an agent
     if {"agent", "x", "y"} & options.columns.keys() or taken & set(map(normalize, table.names)):

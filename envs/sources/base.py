@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from shiftlab.core.errors import DataError
 from shiftlab.core.validators import OneOrMore
 from shiftlab.envs.dataset import VALIDATION_AGENTS, Dataset, DataSplits
-from shiftlab.envs.domain import LARGEST_SHIFT, Domain
+from shiftlab.envs.domain import MAX_SHIFT, Domain
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.shifts import ALPHA, CUE
 from shiftlab.envs.units import metres_in
@@ -20,7 +20,7 @@ from shiftlab.envs.units import metres_in
 COLLISION = 0.2
 """The default collision distance in metres: twice a person's radius in TrajNet++."""
 
-Amount = Annotated[float, Field(ge=-LARGEST_SHIFT, le=LARGEST_SHIFT)]
+Amount = Annotated[float, Field(ge=-MAX_SHIFT, le=MAX_SHIFT)]
 Amounts = Annotated[tuple[Amount, ...], OneOrMore, Field(min_length=1)]
 Correlation = Annotated[float, Field(ge=-1, le=1)]
 Correlations = Annotated[tuple[Correlation, ...], OneOrMore, Field(min_length=1)]
@@ -113,7 +113,7 @@ class Source(BaseModel):
         metres = metres_in(unit)
         return self.collision or (metres and COLLISION / metres)
 
-    def held(self) -> Mapping[str, bytes]:
+    def in_memory_files(self) -> Mapping[str, bytes]:
         """Return the files that exist only in memory, by their paths within a run folder."""
         return {}
 

@@ -20,7 +20,7 @@ SPEED = 0.5
 class Charged(Simulated):
     """Particles with charge ±1 in a box."""
 
-    knobs: ClassVar = ("density", "neutral", "particles", "speed", "strength")
+    params: ClassVar = ("density", "neutral", "particles", "speed", "strength")
     place: ClassVar = "box"
     max_pair_frames: ClassVar = 2_000_000_000
     min_cached_pair_frames: ClassVar = 1_000_000

@@ -56,7 +56,7 @@ class Crowds(Source):
             train={layout: self.simulate(layout, "train", self.scenes) for layout in seen},
             validation={layout: self.simulate(layout, "validation", count) for layout in seen},
             test={self.holdout: self.generate("test", {})},
-            knobs=("density", "radius", "speed"),
+            params=("density", "radius", "speed"),
             generate=self.generate,
         )
 

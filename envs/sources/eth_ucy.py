@@ -15,10 +15,10 @@ from shiftlab.envs.readers.published import read_tracks
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.sources.base import Source
 from shiftlab.envs.sources.download import locate
-from shiftlab.envs.tracks.overlap import Known
+from shiftlab.envs.tracks.overlap import TrackSummary
 from shiftlab.envs.tracks.recorded import RecordedPlace
 from shiftlab.envs.tracks.timeline import Timeline
-from shiftlab.envs.tracks.windows import Cutter, Windows
+from shiftlab.envs.tracks.windows import Windows, WindowSpec
 
 
 class SourceFile(NamedTuple):
@@ -86,11 +86,11 @@ class EthUcy(Source):
     def splits(self) -> DataSplits:
         if self.holdouts():
             raise DataError("data.holdout names several splits, and one is loaded at a time")
-        cutter = Cutter(self.observe, self.predict, self.min_agents)
+        spec = WindowSpec(self.observe, self.predict, self.min_agents)
         found: dict[str, dict[str, list[Windows]]] = defaultdict(lambda: defaultdict(list))
         left_out: Counter[str] = Counter()
         for part, place, timeline in self._timelines():
-            found[part][place].append(windows := cutter.windows(timeline))
+            found[part][place].append(windows := spec.windows(timeline))
             left_out.update(windows.left_out)
         train, validation, test = (
             {p: Scenes.concatenate([w.scenes() for w in own]) for p, own in found[part].items()}
@@ -101,10 +101,10 @@ class EthUcy(Source):
             return [each.timeline for place in places for each in found[part][place]]
 
         others = [place for place in validation if place in PLACES]
-        adaptation = RecordedPlace(timelines("validation", others), cutter)
-        recorded = {place: RecordedPlace(timelines("test", [place]), cutter) for place in test}
-        known = Known.of(timelines("train", train) + timelines("validation", validation))
-        return DataSplits(train, validation, test, adaptation, recorded, dict(left_out), known)
+        adaptation = RecordedPlace(timelines("validation", others), spec)
+        recorded = {place: RecordedPlace(timelines("test", [place]), spec) for place in test}
+        summary = TrackSummary.of(timelines("train", train) + timelines("validation", validation))
+        return DataSplits(train, validation, test, adaptation, recorded, dict(left_out), summary)
 
     def _timelines(self) -> Iterator[tuple[str, str, Timeline]]:
         """Yield the part, the place and the timeline of each piece of each recording."""

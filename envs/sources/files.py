@@ -16,16 +16,16 @@ from pydantic import Field, PrivateAttr, StringConstraints, field_validator, mod
 from shiftlab.core.errors import DataError
 from shiftlab.core.validators import OneOrMore
 from shiftlab.envs.dataset import DataSplits
-from shiftlab.envs.readers.conversion import Conversion, Standard
-from shiftlab.envs.readers.options import Paths, Place, Reading, expand_domains, files_at
+from shiftlab.envs.readers.conversion import Conversion, RunUnits
+from shiftlab.envs.readers.options import DomainFiles, Paths, ReadOptions, expand_domains, files_at
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.sources.base import Source
 from shiftlab.envs.tracks.magnitude import Magnitude
-from shiftlab.envs.tracks.overlap import Fingerprint, Known, find_copies, with_shared_clock
+from shiftlab.envs.tracks.overlap import Fingerprint, TrackSummary, find_copies, with_shared_clock
 from shiftlab.envs.tracks.recorded import RecordedPlace
 from shiftlab.envs.tracks.timeline import Timeline
 from shiftlab.envs.tracks.timesplit import Key, SplitPart, TimeSplit
-from shiftlab.envs.tracks.windows import Cutter, Windows
+from shiftlab.envs.tracks.windows import Windows, WindowSpec
 from shiftlab.envs.units import DEGREE, PIXEL, metres_in
 
 if TYPE_CHECKING:
@@ -36,10 +36,10 @@ MAX_POINTS = 20_000_000
 """The windows of a domain are subsampled to at most about this many positions."""
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60)]
-Places = Annotated[dict[Name, Place], Field(max_length=1000)]
+Places = Annotated[dict[Name, DomainFiles], Field(max_length=1000)]
 
 
-class Files(Reading, Source):
+class Files(ReadOptions, Source):
     """Tracks from files. Each training domain is split in time: training, a gap, validation.
 
     `unit` is the unit of the run. It, `rate` and `scale` also apply to files that state none.
@@ -66,7 +66,7 @@ class Files(Reading, Source):
     anchored: bool = False
     """Whether all domains share one arena and its axes, such as a pitch."""
 
-    _held: dict[str, bytes] = PrivateAttr(default_factory=dict)
+    _in_memory: dict[str, bytes] = PrivateAttr(default_factory=dict)
 
     @model_validator(mode="before")
     @classmethod
@@ -78,31 +78,31 @@ class Files(Reading, Source):
     def _drop_duplicates(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(names))
 
-    def hold(self, tables: Mapping[str, bytes]) -> None:
+    def add_in_memory_files(self, tables: Mapping[str, bytes]) -> None:
         """Register the contents of Parquet files, which are then read in place of these paths."""
-        self._held.update(tables)
+        self._in_memory.update(tables)
 
-    def held(self) -> Mapping[str, bytes]:
-        return self._held
+    def in_memory_files(self) -> Mapping[str, bytes]:
+        return self._in_memory
 
     def splits(self) -> DataSplits:
         if not self.train:
             raise DataError("data.train: is missing. Name at least one file to train on")
         places, first = self._places()
         windows, left_out = {}, Counter[str]()
-        for key, found, standard in self.windows_by_domain(self.recordings(places)):
-            self._check_not_empty(found, f"data.{'.'.join(key)}", standard.step)
+        for key, found, units in self.windows_by_domain(self.recordings(places)):
+            self._check_not_empty(found, f"data.{'.'.join(key)}", units.step)
             windows[key] = found
             left_out += found.left_out
-        assert standard.magnitude
+        assert units.magnitude
         domains = {key: windows[own] for key, own in first.items()}
-        parts = TimeSplit.of(domains, standard.magnitude.cell, self.validation, self.gap)
+        parts = TimeSplit.of(domains, units.magnitude.cell, self.validation, self.gap)
         del windows, domains, found
 
-        recorded = {name: self._recorded([each], standard) for name, each in parts.test.items()}
-        adaptation = self._recorded(parts.validation.values(), standard)
+        recorded = {name: self._recorded([each], units) for name, each in parts.test.items()}
+        adaptation = self._recorded(parts.validation.values(), units)
         train, validation, test = (
-            {name: self._scenes(standard, part.pop(name).windows) for name in list(part)}
+            {name: self._scenes(units, part.pop(name).windows) for name in list(part)}
             for part in (parts.train, parts.validation, parts.test)
         )
         return DataSplits(
@@ -112,38 +112,38 @@ class Files(Reading, Source):
             adaptation,
             recorded,
             dict(left_out + parts.left_out),
-            Known(standard.magnitude, Fingerprint.union(parts.fingerprints)),
+            TrackSummary(units.magnitude, Fingerprint.union(parts.fingerprints)),
             ends=tuple(parts.ends),
-            timed=bool(standard.step),
-            unit_assumed=standard.unit_assumed,
-            degrees=standard.degrees,
+            timed=bool(units.step),
+            unit_assumed=units.unit_assumed,
+            degrees=units.degrees,
         )
 
     def windows_by_domain(
         self, read: dict[Key, list[Recording]]
-    ) -> Iterator[tuple[Key, Windows, Standard]]:
+    ) -> Iterator[tuple[Key, Windows, RunUnits]]:
         """Yield each domain's key, its windows and the units of the run.
 
         The first domain sets the magnitude against which the others' units are checked. Entries
         are removed from `read` as they are used, to free their memory.
         """
-        standard = self.standard_for(read)
+        units = self.units_for(read)
         for key in list(read):
-            windows = self._windows(*self.timeline(key[1], read.pop(key), standard))
-            if not standard.magnitude:
-                standard = replace(standard, magnitude=Magnitude.of(windows.timeline))
-            yield key, windows, standard
+            windows = self._windows(*self.timeline(key[1], read.pop(key), units))
+            if not units.magnitude:
+                units = replace(units, magnitude=Magnitude.of(windows.timeline))
+            yield key, windows, units
 
-    def added(self, name: str, recordings: Sequence[Recording], standard: Standard) -> DataSplits:
+    def added(self, name: str, recordings: Sequence[Recording], units: RunUnits) -> DataSplits:
         """Return splits with these recordings as the one test domain, and no training scenes."""
-        hidden = any(each.hidden.any() or each.listed for each in recordings)
-        windows = self._windows(*self.timeline(name, recordings, standard))
-        self._check_not_empty(windows, recordings[0].name, standard.step, hidden)
-        recorded = self._recorded([SplitPart(windows)], standard)
-        test, left_out = {name: self._scenes(standard, windows)}, dict(windows.left_out)
+        hidden = any(each.hidden.any() or each.trajnet_scenes for each in recordings)
+        windows = self._windows(*self.timeline(name, recordings, units))
+        self._check_not_empty(windows, recordings[0].name, units.step, hidden)
+        recorded = self._recorded([SplitPart(windows)], units)
+        test, left_out = {name: self._scenes(units, windows)}, dict(windows.left_out)
         return DataSplits({}, {}, test, recorded, {name: recorded}, left_out, added=True)
 
-    def recordings(self, places: Mapping[Key, Place]) -> dict[Key, list[Recording]]:
+    def recordings(self, places: Mapping[Key, DomainFiles]) -> dict[Key, list[Recording]]:
         """Read the files of each domain. A file that several domains share is parsed once."""
         from shiftlab.envs.readers.formats import open_table, parquet_table
 
@@ -151,13 +151,13 @@ class Files(Reading, Source):
         for key, place in places.items():
             if not (patterns := place.path or self.path):
                 raise DataError(f"data.{'.'.join(key)}: has no path, and there is no data.path")
-            found = ([Path(p)] if p in self._held else files_at(p) for p in patterns)
+            found = ([Path(p)] if p in self._in_memory else files_at(p) for p in patterns)
             paths[key] = list(dict.fromkeys(path for each in found for path in each))
             for path in paths[key]:
                 users.setdefault(path, []).append(key)
         read: dict[Key, dict[Path, Recording]] = {key: {} for key in places}
         for path, keys in users.items():
-            if content := self._held.get(path.as_posix()):
+            if content := self._in_memory.get(path.as_posix()):
                 table = parquet_table(f"data.{'.'.join(keys[0])}", content)
             else:
                 table = open_table(path, self.expected(*(places[key] for key in keys)))
@@ -169,46 +169,46 @@ class Files(Reading, Source):
             for key, own in paths.items()
         }
 
-    def expected(self, *options: Reading) -> list[str]:
+    def expected(self, *options: ReadOptions) -> list[str]:
         """Return the column names that these settings and the given options mention."""
         return [name for each in (self, *options) for name in each.names()]
 
-    def read(self, table: Table, own: Reading) -> Recording:
+    def read(self, table: Table, own: ReadOptions) -> Recording:
         from shiftlab.envs.readers.recording import read_recording
 
-        recording = read_recording(table, own.over(self), self.features)
+        recording = read_recording(table, own.with_defaults(self), self.features)
         if self.scale and not recording.scale and not metres_in(recording.unit or PIXEL):
             recording = replace(recording, scale=self.scale, unit_given=True)
         if self.unit == DEGREE and not recording.unit:
             recording = replace(recording, unit=DEGREE)
         return recording.at_rate(self.rate) if self.rate and not recording.rate else recording
 
-    def joined(self, recordings: list[Recording], own: Reading) -> list[Recording]:
+    def joined(self, recordings: list[Recording], own: ReadOptions) -> list[Recording]:
         from shiftlab.envs.readers.joining import joined
 
-        return [joined(recordings)] if own.over(self).join else recordings
+        return [joined(recordings)] if own.with_defaults(self).join else recordings
 
-    def standard_for(self, read: Mapping[Key, Sequence[Recording]]) -> Standard:
+    def units_for(self, read: Mapping[Key, Sequence[Recording]]) -> RunUnits:
         train, test = (
             [each for key, own in read.items() if key[0] == part for each in own]
             for part in ("train", "test")
         )
-        standard = Standard.of(train, test, self.unit, self.step)
-        origins = (Conversion.of(each, standard.unit).origin for each in train + test)
+        units = RunUnits.of(train, test, self.unit, self.step)
+        origins = (Conversion.of(each, units.unit).origin for each in train + test)
         if self.anchored and len(set(origins)) > 1:
             raise DataError(
                 "data.anchored: the files' latitudes and longitudes are of several places"
             )
-        return standard
+        return units
 
     def timeline(
-        self, name: str, recordings: Sequence[Recording], standard: Standard
+        self, name: str, recordings: Sequence[Recording], units: RunUnits
     ) -> tuple[Timeline, Counter[str]]:
         """Concatenate a domain's recordings, without copies. Also count the rows left out."""
-        if len(recordings) > 1 and not standard.magnitude:
+        if len(recordings) > 1 and not units.magnitude:
             largest = max(recordings, key=lambda each: len(each.tracks.frame))
-            standard = replace(standard, magnitude=Magnitude.of(standard.timeline(largest)))
-        timelines = list(map(standard.timeline, recordings))
+            units = replace(units, magnitude=Magnitude.of(units.timeline(largest)))
+        timelines = list(map(units.timeline, recordings))
         copies = find_copies(timelines) if len(timelines) > 1 else [False]
         left_out, kept = Counter[str](), []
         for recording, timeline, is_copy in zip(recordings, timelines, copies, strict=True):
@@ -219,7 +219,7 @@ class Files(Reading, Source):
                 kept.append(with_shared_clock(timeline))
         return Timeline.concatenate(name, kept, self.stride), left_out
 
-    def _places(self) -> tuple[dict[Key, Place], dict[Key, Key]]:
+    def _places(self) -> tuple[dict[Key, DomainFiles], dict[Key, Key]]:
         """Return the distinct entries to read, and for each domain the key of its entry."""
         places = {("train", name): place for name, place in self.train.items()}
         first: dict[Key, Key] = {key: key for key in places}
@@ -230,17 +230,17 @@ class Files(Reading, Source):
         return places, first
 
     @property
-    def cutter(self) -> Cutter:
-        return Cutter(self.observe, self.predict, self.min_agents, self.stride)
+    def spec(self) -> WindowSpec:
+        return WindowSpec(self.observe, self.predict, self.min_agents, self.stride)
 
-    def bounded(self, windows: Windows) -> Windows:
+    def thinned(self, windows: Windows) -> Windows:
         """Subsample the scenes evenly, so that they hold at most about `MAX_POINTS` positions."""
         points = len(windows.rows) * (self.observe * (1 + len(self.features) / 4) + self.predict)
         every = int(points // MAX_POINTS) + 1
         return windows.without(np.arange(len(windows.sizes)) % every != 0, "thinned")
 
     def _windows(self, timeline: Timeline, left_out: Counter[str]) -> Windows:
-        windows = self.bounded(self.cutter.windows(timeline))
+        windows = self.thinned(self.spec.windows(timeline))
         return replace(windows, left_out=left_out + windows.left_out)
 
     def _check_not_empty(
@@ -259,18 +259,18 @@ class Files(Reading, Source):
             raise DataError(f"{name} has no truth to compare with: {length}. Use `predict` on it")
         raise DataError(f"{name}: {length}. `shiftlab data` shows what a file holds")
 
-    def _scenes(self, standard: Standard, windows: Windows) -> Scenes:
+    def _scenes(self, units: RunUnits, windows: Windows) -> Scenes:
         scenes = windows.scenes(self.features)
-        step = standard.step or scenes.step
-        return replace(scenes, step=step, unit=standard.unit, anchored=self.anchored)
+        step = units.step or scenes.step
+        return replace(scenes, step=step, unit=units.unit, anchored=self.anchored)
 
-    def _thinned_scenes(self, standard: Standard, windows: Windows) -> Scenes:
-        return self._scenes(standard, self.bounded(windows))
+    def _thinned_scenes(self, units: RunUnits, windows: Windows) -> Scenes:
+        return self._scenes(units, self.thinned(windows))
 
-    def _recorded(self, parts: Iterable[SplitPart], standard: Standard) -> RecordedPlace:
+    def _recorded(self, parts: Iterable[SplitPart], units: RunUnits) -> RecordedPlace:
         timelines = [each.timeline for each in parts]
-        return RecordedPlace(timelines, self.cutter, partial(self._thinned_scenes, standard))
+        return RecordedPlace(timelines, self.spec, partial(self._thinned_scenes, units))
 
 
-def _serialized(place: Place) -> str:
+def _serialized(place: DomainFiles) -> str:
     return json.dumps(place.model_dump(mode="json"), sort_keys=True)

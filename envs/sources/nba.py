@@ -19,10 +19,10 @@ from shiftlab.envs.readers.plays import SUFFIXES, read_plays
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.sources.base import Source
 from shiftlab.envs.sources.download import user_folder
-from shiftlab.envs.tracks.overlap import Known
+from shiftlab.envs.tracks.overlap import TrackSummary
 from shiftlab.envs.tracks.recorded import RecordedPlace
 from shiftlab.envs.tracks.timeline import Timeline
-from shiftlab.envs.tracks.windows import Cutter, Windows
+from shiftlab.envs.tracks.windows import Windows, WindowSpec
 
 PLACE = "court"
 BALL = "ball"
@@ -61,23 +61,25 @@ class Nba(Source):
         for game, part in split_games(games, path).items():
             plays = sorted(games.pop(game), key=lambda play: play.tracks.name)
             timelines[part].append(Timeline.concatenate(game, plays, self.stride * self.predict))
-        known = Known.of([*timelines["train"], *timelines["validation"]])
-        if known.fingerprint.found_in(timelines["test"]):
+        summary = TrackSummary.of([*timelines["train"], *timelines["validation"]])
+        if summary.fingerprint.found_in(timelines["test"]):
             raise DataError(
                 f"The test games of {path} hold plays that the others have too, so the scores "
                 "would be too good. Give each play once"
             )
         scenes, left_out = [], Counter[str]()
-        cutter = Cutter(self.observe, self.predict, self.min_agents, self.predict)
+        spec = WindowSpec(self.observe, self.predict, self.min_agents, self.predict)
         for part, own in timelines.items():
-            cut = replace(cutter, stride=self.stride) if part == "train" else cutter
+            cut = replace(spec, stride=self.stride) if part == "train" else spec
             found = [cut.windows(each) for each in own]
             left_out = sum((each.left_out for each in found), left_out)
             scenes.append({PLACE: Scenes.concatenate(list(map(self._scenes, found)))})
-        adaptation, tested = (RecordedPlace(timelines[p], cutter, self._scenes) for p in PARTS[1:])
+        adaptation, tested = (RecordedPlace(timelines[p], spec, self._scenes) for p in PARTS[1:])
         generate = partial(_generate, {"adaptation": adaptation, "test": tested})
         train, validation, test = scenes
-        return DataSplits(train, validation, test, generate, {}, dict(left_out), known, ("speed",))
+        return DataSplits(
+            train, validation, test, generate, {}, dict(left_out), summary, ("speed",)
+        )
 
     def _scenes(self, windows: Windows) -> Scenes:
         return replace(windows.scenes((BALL,)), step=self.step, unit="ft", anchored=True)

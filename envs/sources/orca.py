@@ -44,7 +44,7 @@ CHECKSUMS = {
 class Orca(Simulated):
     """Agents start on a circle and walk through its centre, and avoid each other by ORCA."""
 
-    knobs: ClassVar = ("agents", "density", "radius", "speed")
+    params: ClassVar = ("agents", "density", "radius", "speed")
     place: ClassVar = "circle"
     max_pair_frames: ClassVar = 500_000_000
     min_cached_pair_frames: ClassVar = 200_000

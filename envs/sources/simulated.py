@@ -35,7 +35,7 @@ Names = Annotated[tuple[str, ...], OneOrMore, Field(min_length=1, max_length=100
 class Simulated(Source):
     """A source that simulates each scene separately, with one random stream for each part."""
 
-    knobs: ClassVar[tuple[str, ...]]
+    params: ClassVar[tuple[str, ...]]
     """The simulator's parameters that a domain's name may set."""
     place: ClassVar[str]
     """The name of the domain in which all parameters have their defaults."""
@@ -60,13 +60,13 @@ class Simulated(Source):
     @classmethod
     def _normalize_names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         try:
-            domains = [Domain.parse(name.lower(), [*cls.knobs, *SHIFTS]) for name in names]
+            domains = [Domain.parse(name.lower(), [*cls.params, *SHIFTS]) for name in names]
         except DataError as error:
             raise ValueError(str(error)) from None
         for name, domain in zip(names, domains, strict=True):
-            only_params = domain.knobs and domain == Domain("", tuple(domain.knobs.items()))
+            only_params = domain.params and domain == Domain("", tuple(domain.params.items()))
             if not (only_params or domain == Domain(cls.place)):
-                valid = ", ".join(cls.knobs)
+                valid = ", ".join(cls.params)
                 raise ValueError(f"{name!r} should be {cls.place}, or set only {valid}")
         return tuple(dict.fromkeys(map(str, domains)))
 
@@ -86,7 +86,7 @@ class Simulated(Source):
 
         train, validation = part("train", self.train), part("validation", self.train)
         test = part("test", self.test)
-        return DataSplits(train, validation, test, self.generate, knobs=self.knobs)
+        return DataSplits(train, validation, test, self.generate, params=self.params)
 
     def generate(self, part: str, params: Mapping[str, float]) -> Scenes:
         self._check_sizes([self.size(part, params)])
@@ -99,7 +99,7 @@ class Simulated(Source):
         return _cached(cache_folder(type(self).__name__.lower()), simulator, *args)
 
     def _params_of(self, name: str) -> dict[str, float]:
-        return Domain.parse(name, self.knobs).knobs
+        return Domain.parse(name, self.params).params
 
     def _check_sizes(self, sizes: list[tuple[int, int]]) -> None:
         frames = self.observe + self.predict

@@ -21,7 +21,7 @@ from shiftlab.envs.tracks.timeline import Timeline
 Hashes = NDArray[np.uint64]
 
 HASHED_STEPS = 8
-MOST_MARKS = 250_000
+MAX_HASHES = 250_000
 """Beyond this, only the smallest hashes are kept: a random sample that is the same for copies."""
 MIN_SHARED = 0.02
 """The share of the smaller fingerprint's hashes that must match for an overlap."""
@@ -35,7 +35,7 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 class Fingerprint:
     """Hashes that identify a set of tracks."""
 
-    marks: Hashes
+    hashes: Hashes
     """Sorted."""
     cell: float
     """The width of the coarse grid. Only fingerprints with the same width can be compared."""
@@ -55,15 +55,15 @@ class Fingerprint:
     def union(cls, parts: Sequence[Fingerprint], whole: bool = False) -> Fingerprint:
         if len(parts) == 1:
             return parts[0]
-        hashes = np.sort(np.concatenate([part.marks for part in parts]))
+        hashes = np.sort(np.concatenate([part.hashes for part in parts]))
         limit = min(part.limit for part in parts)
-        if len(hashes) > MOST_MARKS and not whole:
-            limit = min(limit, int(hashes[MOST_MARKS] | ~_FIRST))
+        if len(hashes) > MAX_HASHES and not whole:
+            limit = min(limit, int(hashes[MAX_HASHES] | ~_FIRST))
         return cls(hashes, parts[0].cell)._up_to(limit)
 
     def curved(self) -> Fingerprint:
         """Drop the hashes of uniform motion, which can recur by chance and cannot be memorised."""
-        return replace(self, marks=self.marks[self.marks & _CURVED > 0])
+        return replace(self, hashes=self.hashes[self.hashes & _CURVED > 0])
 
     def sketch(self) -> list[int]:
         """Return the smallest few hashes (MinHash). Nearly equal tracks share most of them."""
@@ -72,12 +72,12 @@ class Fingerprint:
     def overlaps(self, other: Fingerprint) -> bool:
         """Return whether the two share more hashes than the repeats within each would explain."""
         limit = min(self.limit, other.limit)
-        few, many = sorted((self._up_to(limit), other._up_to(limit)), key=lambda f: len(f.marks))
+        few, many = sorted((self._up_to(limit), other._up_to(limit)), key=lambda f: len(f.hashes))
         if not (alike := int(_isin_sorted(few._coarse, many._coarse).sum())):
             return False
-        small, large = len(few.marks), len(many.marks)
+        small, large = len(few.hashes), len(many.hashes)
         by_chance = 2 * small * large * (few._repeats + many._repeats) / (small**2 + large**2)
-        same = _isin_sorted(few.marks, many.marks).mean()
+        same = _isin_sorted(few.hashes, many.hashes).mean()
         return bool(same > 0.5 or alike > max(4, MIN_SHARED * small, 10 * by_chance))
 
     def found_in(self, timelines: Iterable[Timeline]) -> bool:
@@ -87,7 +87,7 @@ class Fingerprint:
         """Return a mask of the rows between the first and the last copied sample of each scene."""
         frame, scene = timeline.tracks.frame, timeline.scene[timeline.tracks.agent]
         hashes, first, last = _hashes_of(timeline, self.cell, self.limit)
-        if not self.overlaps(replace(self, marks=np.sort(hashes))):
+        if not self.overlaps(replace(self, hashes=np.sort(hashes))):
             return np.zeros(len(frame), bool)
         found = _isin_sorted(hashes & (_FIRST | _COARSE), self._coarse)
         begin = np.full(len(timeline.scene), frame.max() + 1)
@@ -99,12 +99,12 @@ class Fingerprint:
     def _up_to(self, limit: int) -> Fingerprint:
         if limit >= self.limit:
             return self
-        count = np.searchsorted(self.marks, np.uint64(limit), "right")
-        return Fingerprint(self.marks[:count], self.cell, limit)
+        count = np.searchsorted(self.hashes, np.uint64(limit), "right")
+        return Fingerprint(self.hashes[:count], self.cell, limit)
 
     @cached_property
     def _coarse(self) -> Hashes:
-        return self.marks & (_FIRST | _COARSE)
+        return self.hashes & (_FIRST | _COARSE)
 
     @cached_property
     def _repeats(self) -> int:
@@ -112,14 +112,14 @@ class Fingerprint:
 
 
 @dataclass(frozen=True)
-class Known:
+class TrackSummary:
     """What a run stores about its training tracks, so that it can check new ones without them."""
 
     magnitude: Magnitude
     fingerprint: Fingerprint
 
     @classmethod
-    def of(cls, timelines: Sequence[Timeline]) -> Known:
+    def of(cls, timelines: Sequence[Timeline]) -> TrackSummary:
         magnitude = Magnitude.of(max(timelines, key=lambda each: len(each.tracks.frame)))
         return cls(magnitude, Fingerprint.of(timelines, magnitude.cell))
 
@@ -158,14 +158,14 @@ def with_shared_clock(timeline: Timeline) -> Timeline:
         return timeline
     tracks = timeline.tracks
     x, y = tracks.positions.astype(np.float64, copy=False).view(np.uint64).T
-    hashes = mixed(mixed(tracks.frame.view(np.uint64), x), y)
+    hashes = mix_hashes(mix_hashes(tracks.frame.view(np.uint64), x), y)
     moves = (np.diff(tracks.agent) == 0) & ((x[1:] != x[:-1]) | (y[1:] != y[:-1]))
-    hashes = np.sort(mixed(hashes[:-1], hashes[1:])[moves])
+    hashes = np.sort(mix_hashes(hashes[:-1], hashes[1:])[moves])
     overlapping = (hashes[1:] == hashes[:-1]).sum() > 0.05 * len(hashes)
     return replace(timeline, shared_clock=True) if overlapping else timeline
 
 
-def mixed(first: Hashes, second: Hashes) -> Hashes:
+def mix_hashes(first: Hashes, second: Hashes) -> Hashes:
     found: Hashes = first * _MULTIPLIER
     found += second
     found ^= found >> np.uint64(32)
@@ -191,8 +191,8 @@ def _hashes_of(timeline: Timeline, cell: float, limit: int) -> tuple[Hashes, Int
     points = [positions.take(first + step * lag, 0) for step in range(HASHED_STEPS)]
     coarse = exact = np.zeros(len(first), np.uint64)
     for each in points:
-        coarse = mixed(coarse, _cell_hashes(each, cell))
-        exact = mixed(exact, _cell_hashes(each, cell / 1024))
+        coarse = mix_hashes(coarse, _cell_hashes(each, cell))
+        exact = mix_hashes(exact, _cell_hashes(each, cell / 1024))
     bend = (points[3] + points[4] - points[0] - points[-1]) / 2
     curved = (np.hypot(*bend.T) > cell).astype(np.uint64)
     hashes = starts[first] | coarse & _COARSE | exact >> np.uint64(44) & _EXACT | curved
@@ -205,11 +205,11 @@ def _cell_hashes(points: Floats, cell: float) -> Hashes:
     scaled = np.multiply(points, 1 / cell, dtype=np.float64)
     scaled += 0.381966
     x, y = np.floor(scaled, out=scaled).view(np.uint64).T
-    return mixed(mixed(x >> np.uint64(32) ^ x, y >> np.uint64(32)), y)
+    return mix_hashes(mix_hashes(x >> np.uint64(32) ^ x, y >> np.uint64(32)), y)
 
 
 def _limit_for(rows: int) -> int:
-    return min(_ALL, int(2**64 * MOST_MARKS / max(int(rows), 1)) | int(~_FIRST))
+    return min(_ALL, int(2**64 * MAX_HASHES / max(int(rows), 1)) | int(~_FIRST))
 
 
 def _isin_sorted(hashes: Hashes, ordered: Hashes) -> Flags:

@@ -9,9 +9,9 @@ import numpy as np
 
 from shiftlab.core.errors import DataError
 from shiftlab.envs.scenes import Scenes
-from shiftlab.envs.tracks.overlap import Fingerprint, Known
+from shiftlab.envs.tracks.overlap import Fingerprint, TrackSummary
 from shiftlab.envs.tracks.timeline import Timeline, check_upsampling
-from shiftlab.envs.tracks.windows import Cutter, Windows
+from shiftlab.envs.tracks.windows import Windows, WindowSpec
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class RecordedPlace:
     """The recordings of one place. Calling it returns scenes, as a simulator would."""
 
     timelines: Sequence[Timeline]
-    cutter: Cutter
+    spec: WindowSpec
     scenes: Callable[[Windows], Scenes] = Windows.scenes
     adapted_on: Fingerprint | None = None
     """Tracks that a model was adapted on. They are removed from the later half."""
@@ -37,7 +37,7 @@ class RecordedPlace:
                 timeline = timeline.where(kept[agent])
             timeline = replace(timeline, step=speed * timeline.step)
             check_upsampling(timeline.tracks.name, timeline.interval.min(), timeline.step)
-            found.append(self.scenes(self.cutter.windows(timeline)))
+            found.append(self.scenes(self.spec.windows(timeline)))
         return Scenes.concatenate(found)
 
     def part(self, part: str) -> list[Timeline]:
@@ -53,13 +53,13 @@ class RecordedPlace:
 
     def _without_copies(self, late: Timeline, early: Timeline) -> Timeline:
         """Remove from the later half any copies of the earlier half and of `adapted_on`."""
-        known = Known.of([early]).fingerprint
+        known = TrackSummary.of([early]).fingerprint
         if known.curved().overlaps(Fingerprint.of([late], known.cell).curved()):
             late = late.where(~known.covers(late))
         return late.where(~self.adapted_on.covers(late)) if self.adapted_on else late
 
     def _middle(self, timeline: Timeline) -> float:
         """Return the frame that has about as many scenes before it as after it."""
-        starts = self.cutter.windows(timeline).start
+        starts = self.spec.windows(timeline).start
         first = float(np.median(starts)) if len(starts) else 0
-        return timeline.step * (first + (self.cutter.observe + self.cutter.predict) / 2)
+        return timeline.step * (first + (self.spec.observe + self.spec.predict) / 2)

@@ -96,7 +96,7 @@ class Windows:
 
 
 @dataclass(frozen=True)
-class Cutter:
+class WindowSpec:
     """The length, stride and minimum size of the scenes to cut from a recording."""
 
     observe: int

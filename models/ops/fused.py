@@ -41,9 +41,6 @@ def fused_linear(
     return outputs.relu_() if relu else outputs
 
 
-layer = fused_linear
-
-
 class _OneDnn(torch.autograd.Function):
     """The operator that `torch.compile` uses for inference, with a backward pass."""
 

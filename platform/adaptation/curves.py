@@ -21,8 +21,8 @@ from shiftlab.envs.scenes import Scenes
 from shiftlab.evaluation.scoring import score, score_samplers
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Forecaster
-from shiftlab.plugins.guard import as_model_error
-from shiftlab.storage.fingerprints import dump_fingerprint
+from shiftlab.plugins.loading import as_model_error
+from shiftlab.storage.metadata import dump_fingerprint
 from shiftlab.storage.run import Run
 from shiftlab.storage.tables import rows
 from shiftlab.storage.weights import dump_model, open_model
@@ -54,8 +54,8 @@ def adaptation_curves(
     test = Batch.of([dataset.test(dataset.unseen(target, target))], device)
     training = {n: Batch.of([each], device) for n, each in source_scenes(dataset, pool).items()}
 
-    if tracks := dataset.tuning_tracks(target):
-        run.store.write(run.tuning_path(str(target)), dump_fingerprint(tracks))
+    if tracks := dataset.adaptation_fingerprint(target):
+        run.store.write(run.adaptation_fingerprint_path(str(target)), dump_fingerprint(tracks))
 
     def measure(model: Forecaster, seed: int) -> dict[str, float]:
         sample, k = scorer.sampler.method(model), scorer.sampler.count(best_of)
@@ -76,7 +76,7 @@ def adaptation_curves(
                 continue
             started = time.monotonic()
             # An error in a user's loss may only be raised in the backward pass.
-            with as_model_error(None, name) if plan.origin() else nullcontext():
+            with as_model_error(None, name) if plan.code_reference() else nullcontext():
                 model = adapter.adapt(pool.select(order[:count]), method)
             seconds = time.monotonic() - started
             if count and method == "default":
@@ -99,7 +99,7 @@ def source_scenes(dataset: Dataset, pool: Scenes) -> dict[str, Scenes]:
         for each in dataset.validation.values()
     )
     part = dataset.train if shared else dataset.validation
-    return {name: scenes.thinned(SOURCE_AGENTS) for name, scenes in part.items()}
+    return {name: scenes.subsample(SOURCE_AGENTS) for name, scenes in part.items()}
 
 
 def _methods(model: Forecaster, request: AdaptationRequest) -> list[str]:

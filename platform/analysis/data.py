@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from shiftlab.envs.readers.standard import Standard
+from shiftlab.envs.readers.conversion import RunUnits
 from shiftlab.envs.sources.files import Files
 from shiftlab.envs.tracks.windows import Windows
 
@@ -21,9 +20,8 @@ class DataSummary:
     name: str
     files: Files
     recordings: list[Recording]
-    standard: Standard
+    units: RunUnits
     windows: Windows
-    left_out: Counter[str]
 
     def counts(self) -> dict[str, Any]:
         return {
@@ -33,5 +31,5 @@ class DataSummary:
             "agents": sum(len(each.scene_of) for each in self.recordings),
             "scenes": len(self.windows.sizes),
             "windows": len(self.windows.rows),
-            **self.left_out,
+            **self.windows.left_out,
         }

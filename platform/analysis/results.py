@@ -153,8 +153,6 @@ class Results:
         """The valid domains in which every candidate was scored. Models are ranked on these."""
         return [d for d in self.valid_domains if all(d in self.errors[m] for m in self.candidates)]
 
-    judged = common_domains
-
     @cached_property
     def sweep_domains(self) -> list[str]:
         """The first run's test domains. With splits: the last of each split, and all the means."""

@@ -19,7 +19,7 @@ class SearchResult:
     label: str
     plan: ModelPlan
     history: TrialHistory
-    winner: Trial
+    best_trial: Trial
     unit: str
     """The unit of the scores, or "" if they are not lengths."""
 
@@ -41,6 +41,6 @@ def searches_of(results: Results) -> Iterator[SearchResult]:
         log = TrialLog(run.store)
         unit = results.unit * run.experiment.scorer.metric.is_length
         for name, plan in run.experiment.models.items():
-            if winner := log.histories[name].winner:
+            if winner := log.histories[name].best_trial:
                 label = prefix + name + f", with {holdout} held out" * bool(holdout)
                 yield SearchResult(label, plan, log.histories[name], winner, unit)

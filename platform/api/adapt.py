@@ -15,7 +15,7 @@ from shiftlab.config.experiment import Experiment
 from shiftlab.config.reading import shipped_sweeps
 from shiftlab.core.errors import USER_ERRORS, ShiftlabError
 from shiftlab.core.logging import log
-from shiftlab.core.text import listed
+from shiftlab.core.text import as_list
 from shiftlab.envs.dataset import Dataset
 from shiftlab.storage.added import AddedDomain
 from shiftlab.storage.finding import latest_run
@@ -63,7 +63,7 @@ def adapt(
         ShiftlabError: A model or a method is unknown, or there are fewer scenes than `shots`.
         DataError: The domain is unknown, or `data` cannot be read.
     """
-    request = AdaptationRequest(domain, data, read, model, shots, listed(method), compare)
+    request = AdaptationRequest(domain, data, read, model, shots, as_list(method), compare)
     if experiment := default_experiment(run, request):
         run = run_experiment(experiment).checked().location
     results = adapt_run(opened := open_run(run, trust_code), request)
@@ -79,7 +79,9 @@ def default_experiment(run: str | Path | None, request: AdaptationRequest) -> Ex
         return None
     experiment = Experiment.load(shipped_sweeps()["ood"], search=False)
     dataset = experiment.load_data()
-    dataset.spare(dataset.target(request.domain))  # refuses a bad domain before any training
+    dataset.adaptation_scenes(
+        dataset.target(request.domain)
+    )  # refuses a bad domain before any training
     log.info("There is no run here yet, so the default one is trained first.")
     return experiment
 
@@ -96,7 +98,7 @@ def _adapt_split(request: AdaptationRequest, run: Run, domains: list[str]) -> Ad
         added = None if request.data is None else add_domain(run, request.data, request.read)
         dataset = _with_training_domains(added, run) if added else run.load_data()
         target = dataset.target(domains[0]) if domains else dataset.test_domains[0]
-        pool = dataset.spare(target)
+        pool = dataset.adaptation_scenes(target)
         request = replace(request, shots=request.counts(target, len(pool)))
 
         from shiftlab.adaptation.curves import adaptation_curves
@@ -115,7 +117,7 @@ def _adapt_split(request: AdaptationRequest, run: Run, domains: list[str]) -> Ad
 def _with_training_domains(added: AddedDomain, run: Run) -> Dataset:
     """Return the added domain together with the run's training domains, if those can be loaded."""
     try:
-        return added.beside(run.load_data())
+        return added.with_training_data(run.load_data())
     except USER_ERRORS as error:
         log.warning(f"The cost in the training domains is not measured. {error}")
         return added.dataset

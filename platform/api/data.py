@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shiftlab.analysis.data import DataSummary
 from shiftlab.config.checking import check
-from shiftlab.config.paths import with_whole_paths
+from shiftlab.config.paths import with_absolute_paths
 from shiftlab.config.reading import override, read_yaml
 from shiftlab.core.errors import ShiftlabError
-from shiftlab.envs.readers.places import Place
+from shiftlab.envs.readers.options import DomainFiles
 from shiftlab.envs.sources.files import Files
-from shiftlab.envs.tracks.magnitude import Magnitude
 from shiftlab.envs.tracks.timesplit import Key
 
 if TYPE_CHECKING:
@@ -56,18 +54,16 @@ def describe_data(
 
         check_output(Path(plot), "--plot", inputs=[file] if isinstance(file, str | Path) else [])
     files, read = _read(file, [text.removeprefix("data.") for text in settings])
-    standard, found = files.standard_for(read), []
-    for (part, name), recordings in read.items():
-        name = f"{part} {name}" if files.train else name
-        timeline, left_out = files.timeline(name, recordings, standard)
-        standard = replace(standard, magnitude=standard.magnitude or Magnitude.of(timeline))
-        windows = files.bounded(files.cutter.windows(timeline))
-        left_out += windows.left_out
-        found.append(DataSummary(name, files, recordings, standard, windows, left_out))
+    if files.train:
+        read = {(part, f"{part} {name}"): own for (part, name), own in read.items()}
+    found = [
+        DataSummary(key[1], files, read[key], units, windows)
+        for key, windows, units in files.windows_by_domain(dict(read))
+    ]
     if plot is not None:
         from shiftlab.rendering.figures.tracks import save_tracks
 
-        save_tracks(Path(plot), {each.name: each.windows for each in found}, standard.unit)
+        save_tracks(Path(plot), {each.name: each.windows for each in found}, found[0].units.unit)
     return found
 
 
@@ -76,7 +72,7 @@ def _read(file: Data, settings: list[str]) -> tuple[Files, dict[Key, list[Record
 
     if not isinstance(file, str | Path) or Path(file).suffix.lower() not in (".yaml", ".yml"):
         files = check(Files, override({}, settings))
-        own = Place(rate=files.rate)
+        own = DomainFiles(rate=files.rate)
         if isinstance(file, str | Path):
             place = own.model_copy(update={"path": (str(Path(file).expanduser()),)})
             return files, files.recordings({("train", str(file)): place})
@@ -84,11 +80,11 @@ def _read(file: Data, settings: list[str]) -> tuple[Files, dict[Key, list[Record
         found = [files.read(open_table(each), own) for each in tables]
         return files, {("train", "data"): files.joined(found, own)}
     path = Path(file).expanduser()
-    values = with_whole_paths(read_yaml(path), path.parent).get("data")
+    values = with_absolute_paths(read_yaml(path), path.parent).get("data")
     if not isinstance(values, dict) or str(values.get("source")).lower() != "files":
         raise ShiftlabError(f"{path} has no `source: files`. See its data with `sweep --dry-run`")
     files = check(
-        Files, with_whole_paths({"data": override(values, settings)}, Path.cwd())["data"], "data"
+        Files, with_absolute_paths({"data": override(values, settings)}, Path.cwd())["data"], "data"
     )
     parts = {"train": files.train, "test": files.test}
     return files, files.recordings(

@@ -77,12 +77,12 @@ def _draw(model: str | Sequence[str], scene: int, run: Run, domains: list[str]) 
             for kind, figure in figures.items():
                 if figure is not None:
                     paths.append(save(run, figure, str(shown), f"{name}-{kind}-{scene}"))
-                    log.info(run.shown(paths[-1]))
+                    log.info(run.display_path(paths[-1]))
     return paths
 
 
 def _with_neutral(dataset: Dataset, domain: Domain) -> Scenes | None:
     """Return the domain's scenes with a particle that has no charge, if the source can make one."""
-    if "neutral" not in dataset.splits.maker.knobs or "neutral" in domain.knobs:
+    if "neutral" not in dataset.splits.params or "neutral" in domain.params:
         return None
     return dataset.test(Domain("", domain.shifts).with_shift("neutral", 1))

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from shiftlab.api.opening import add_domain, check_read, choose_models, open_run, stored_models
 from shiftlab.core.errors import DataError
-from shiftlab.core.text import listed
+from shiftlab.core.text import as_list
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.domain import Domain
 from shiftlab.storage.added import AddedDomain, latest_adapted
-from shiftlab.storage.fingerprints import load_fingerprint
+from shiftlab.storage.metadata import load_fingerprint
 from shiftlab.storage.run import Run
 from shiftlab.storage.scores import store_scores
 from shiftlab.storage.splits import RunSplits
@@ -60,7 +60,7 @@ def evaluate(
             added = None if data is None else add_domain(split, data, read)
             return _evaluate(split, models, added, domains, adapted)
 
-    return splits.joined(splits.map(evaluate_split, listed(domain), only=adapted))
+    return splits.joined(splits.map(evaluate_split, as_list(domain), only=adapted))
 
 
 def _evaluate(
@@ -118,5 +118,5 @@ def _unseen(
         return dataset, late
     if added and added.is_version_of(run, target.place):
         domain = dataset.unseen(domain, Domain(added.name))
-    tuned_on = load_fingerprint(run.tuning_path(str(target)))
-    return dataset.apart_from(tuned_on, domain) if tuned_on else (dataset, domain)
+    tuned_on = load_fingerprint(run.adaptation_fingerprint_path(str(target)))
+    return dataset.excluding(tuned_on, domain) if tuned_on else (dataset, domain)

@@ -15,7 +15,7 @@ from shiftlab.execution.cluster.address import cluster_to_join
 from shiftlab.execution.executors import execute
 from shiftlab.execution.progress import ProgressLog
 from shiftlab.execution.schedule import Schedule
-from shiftlab.storage.finding import folder_for, remember
+from shiftlab.storage.finding import folder_for, record_as_latest
 from shiftlab.storage.run import Run
 from shiftlab.storage.splits import RunSplits
 
@@ -106,13 +106,13 @@ def run_experiment(
                 dataset = split.load_data()
                 with run.store.locked():
                     run.begin(split, dataset)
-                    remember(splits.whole)
+                    record_as_latest(splits.parent)
                     monitor.follow(schedule := Schedule(split, run))
-                    splits.gather()
-                    schedule.on_stored = splits.gather
+                    splits.write_joined_tables()
+                    schedule.on_stored = splits.write_joined_tables
                     _execute_and_export(schedule, dataset, cluster)
             problems += [f"{place}: " * bool(place) + each for each in schedule.problems()]
-    return ExperimentResult(splits.whole, problems)
+    return ExperimentResult(splits.parent, problems)
 
 
 def _execute_and_export(schedule: Schedule, dataset: Dataset, cluster: str | None) -> None:

@@ -72,7 +72,7 @@ def _identify(run: Run, names: str | Sequence[str]) -> pd.DataFrame:
             pictures.append(save(run, figure, "latents", f"{name}-modes"))
         run.probes.update(found)
     for path in pictures:
-        log.info(run.shown(path))
+        log.info(run.display_path(path))
     return run.probes.frame(found)
 
 

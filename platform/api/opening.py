@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from shiftlab.config.paths import model_name
 from shiftlab.core.errors import ShiftlabError, unknown
 from shiftlab.core.logging import log
-from shiftlab.core.text import listed
+from shiftlab.core.text import as_list
 from shiftlab.envs.dataset import LEFT_OUT
 from shiftlab.storage.added import AddedDomain
 from shiftlab.storage.finding import latest_run
@@ -43,7 +43,7 @@ def choose_models(run: Run, names: str | Sequence[str]) -> dict[str, list[int]]:
     trained = run.trained()
     if not trained:
         raise ShiftlabError(f"{run.location} has no trained model yet. Resume its sweep first")
-    names = listed([model_name(name).lower() for name in listed(names)])
+    names = as_list([model_name(name).lower() for name in as_list(names)])
     for name in names:
         if name not in trained:
             raise ShiftlabError(f"--model: {unknown('model', name, trained)}")
@@ -80,7 +80,7 @@ def check_read(data: Data | None, read: Mapping[str, Any] | None) -> None:
 def add_domain(run: Run, data: Data, read: Mapping[str, Any] | None) -> AddedDomain:
     """Read a file as a new domain of the run, and log what was read."""
     added = AddedDomain.of(run, data, read)
-    facts = added.facts
+    facts = added.metadata
     log.info(f"{facts['file']} is the domain {added.name}: {facts['scenes']:,} scenes")
     for reason, count in added.dataset.splits.left_out.items():
         log.info(f"Left out {count:,} {LEFT_OUT[reason]}")

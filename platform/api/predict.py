@@ -49,7 +49,7 @@ def load(
     Raises:
         ShiftlabError: There is no such model, its file is damaged, or its code is not trusted.
     """
-    run = RunSplits(open_run(run, trust_code)).only()
+    run = RunSplits(open_run(run, trust_code)).single_run()
     domain = adapted and latest_adapted(run, adapted)
     stored = stored_models(run, choose_models(run, model or ()), domain)
     name = stored[0].name

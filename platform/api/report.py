@@ -113,5 +113,5 @@ def _write_files(runs: list[Run], out: str | Path | None, reports: list[Report])
         except (ShiftlabError, OSError) as error:  # the run may be read-only
             log.warning(f"No page was written. Give --out for one. {error}")
             return
-        page = first.shown(folder / PAGE)
+        page = first.display_path(folder / PAGE)
     log.info(f"Wrote {page}, and beside it {', '.join(list(files)[1:])}")

@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from shiftlab.models.ops.fused import layer
+from shiftlab.models.ops.fused import fused_linear
 
 SCALES = (1, 10)
 MIN_SECONDS, MAX_CALLS = 0.2, 50
@@ -91,7 +91,7 @@ def peak_flops(device: torch.device) -> float:
     """Return the FLOP/s of the faster kernel for multiplying large float matrices."""
     side = MATRIX_SIZE[device.type]
     a, b = torch.randn(2, side, side, device=device)
-    products: list[Work] = [lambda: a @ b, lambda: layer(a, b)]
+    products: list[Work] = [lambda: a @ b, lambda: fused_linear(a, b)]
     return 2 * side**3 / min(timed(product, device).seconds for product in products)
 
 

@@ -34,7 +34,9 @@ def train(setup: Setup) -> Iterator[Case]:
         trainer = Trainer(model.train(), batch, model.settings)
 
         def step() -> None:
-            trainer.take_step(batch.shard(0, count), progress=0.5)  # a new batch, with no caches
+            trainer.training_step(
+                batch.shard(0, count), progress=0.5
+            )  # a new batch, with no caches
 
         return replace(timed(step, setup.device), flops=flops_of(step))
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from shiftlab.core.errors import ShiftlabError, unknown
 from shiftlab.core.files import write
 from shiftlab.core.logging import log
-from shiftlab.core.text import listed
+from shiftlab.core.text import as_list
 from shiftlab.models.catalog import MODELS
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def bench(
     def log_case(row: Row, _: Row) -> None:
         log.info(f"Timed {row['part']}: {row['name']}")
 
-    return run_benchmark(parts, listed(model), sizes, out, log_case)[0]
+    return run_benchmark(parts, as_list(model), sizes, out, log_case)[0]
 
 
 def run_benchmark(
@@ -83,7 +83,7 @@ def run_benchmark(
     """Return the table and the JSON of `bench`. `on_case` gets a case's rows for both sizes."""
     models = [name.lower() for name in models]
     default = ["train", "sample", "adapt"] if models else list(PARTS)
-    parts = listed([part.lower() for part in parts]) or default
+    parts = as_list([part.lower() for part in parts]) or default
     _check(parts, models, None if out is None else Path(out), **sizes)
 
     import pandas as pd

@@ -15,7 +15,7 @@ import typer
 from shiftlab.cli.hangup import outlive_terminal
 from shiftlab.core.errors import USER_ERRORS
 from shiftlab.core.logging import log
-from shiftlab.core.text import listed, printable
+from shiftlab.core.text import as_list, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -153,7 +153,7 @@ def adapt(
     from shiftlab.api.adapt import adapt_run, default_experiment
     from shiftlab.api.opening import open_run
 
-    keys, methods = _parse_keys(read), listed(method or ())
+    keys, methods = _parse_keys(read), as_list(method or ())
     request = AdaptationRequest(domain, data, keys, model or (), shots or (), methods, compare)
     with _terminal() as console:
         if experiment := default_experiment(run, request):
@@ -318,7 +318,7 @@ def bench(
             console.print(*headings, case_line(small, large), sep="\n", soft_wrap=True)
             headings.clear()
 
-        _, text = run_benchmark(parts or (), listed(model or ()), sizes, out, show)
+        _, text = run_benchmark(parts or (), as_list(model or ()), sizes, out, show)
     if json:
         print(text)
 

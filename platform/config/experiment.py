@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from shiftlab.config.checking import check
 from shiftlab.config.models import MAX_TRIALS, ModelPlan, builtin_kind, check_name
-from shiftlab.config.paths import extract_tables, with_whole_paths
+from shiftlab.config.paths import extract_tables, with_absolute_paths
 from shiftlab.config.reading import find_sweep, override, read_yaml
 from shiftlab.config.selection import RuleNames, names_under
 from shiftlab.core.errors import ShiftlabError, unknown
@@ -23,7 +23,7 @@ from shiftlab.envs.sources.files import Files
 from shiftlab.metrics.scorer import Scorer
 from shiftlab.models.catalog import MODELS
 
-MOST_AT_ONCE = 1000
+MAX_PARALLEL = 1000
 
 Sweep = str | Path | Mapping[str, Any]
 
@@ -58,9 +58,9 @@ class SweepFile(BaseModel):
     search: Search = Search()
     seeds: int = Field(3, ge=1, le=1000)
     """How many times each model is trained for the tables."""
-    parallel: int | None = Field(None, ge=1, le=MOST_AT_ONCE)
+    parallel: int | None = Field(None, ge=1, le=MAX_PARALLEL)
     """How many models train at a time. By default, as many as the resources allow."""
-    workers: int = Field(1, ge=1, le=MOST_AT_ONCE)
+    workers: int = Field(1, ge=1, le=MAX_PARALLEL)
     """Processes that train each model together, each on a part of every batch."""
 
 
@@ -79,14 +79,16 @@ class Experiment:
         A file's paths are relative to its folder, and all others to the working directory.
         """
         if isinstance(file, Mapping):
-            values = with_whole_paths({"name": "sweep", **file}, Path.cwd())
+            values = with_absolute_paths({"name": "sweep", **file}, Path.cwd())
         else:
             path = find_sweep(file)
-            values = with_whole_paths({"name": path.stem[:60], **read_yaml(path)}, path.parent)
-        values, tables = extract_tables(with_whole_paths(override(values, overrides), Path.cwd()))
+            values = with_absolute_paths({"name": path.stem[:60], **read_yaml(path)}, path.parent)
+        values, tables = extract_tables(
+            with_absolute_paths(override(values, overrides), Path.cwd())
+        )
         experiment = cls.of(values, search)
         if isinstance(experiment.source, Files):
-            experiment.source.hold(tables)
+            experiment.source.add_in_memory_files(tables)
         return experiment
 
     @classmethod
@@ -163,7 +165,11 @@ class Experiment:
     def with_choices(self, chosen: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
         """Return the sweep file as it was given, with searched settings fixed as `chosen`."""
         values = self.file.model_dump(mode="json", exclude_unset=True)
-        custom = {name: model.origin() for name, model in self.models.items() if model.origin()}
+        custom = {
+            name: model.code_reference()
+            for name, model in self.models.items()
+            if model.code_reference()
+        }
         for name, settings in (*chosen.items(), *custom.items()):
             values["models"][name] = {**(values["models"].get(name) or {}), **settings}
         return values

@@ -74,14 +74,14 @@ class ModelPlan:
         """Its name without the suffix of the selection rule."""
         return self.name.removesuffix(f"-{self.rule.name}")
 
-    def origin(self) -> dict[str, str]:
+    def code_reference(self) -> dict[str, str]:
         """Return the key `model` of a user's model, relative to the run folder, or nothing."""
         return {} if self.kind in MODELS else {"model": self.kind}
 
     def resolved(self) -> dict[str, Any]:
         """Return the model's entry with every default written out."""
         space = {key: _dump_dimension(dimension) for key, dimension in self.space.items()}
-        return {**self.origin(), **asdict(self.settings), **space, "trials": self.trials}
+        return {**self.code_reference(), **asdict(self.settings), **space, "trials": self.trials}
 
 
 def builtin_kind(name: str, section: str = "models") -> str:
@@ -115,7 +115,7 @@ def _identify(name: str, given: Values, stored: bool) -> tuple[str, Entry, Code 
         )
     if stored:
         return str(given["model"]), Entry("", _stored_settings_class(given)), None
-    from shiftlab.plugins.guard import entry_of
+    from shiftlab.plugins.loading import entry_of
 
     code = Code.read(given["model"])
     return str(code), entry_of(code), code
@@ -124,7 +124,7 @@ def _identify(name: str, given: Values, stored: bool) -> tuple[str, Entry, Code 
 def _guard(code: Code | None) -> AbstractContextManager[None]:
     if code is None:
         return nullcontext()
-    from shiftlab.plugins.guard import as_model_error
+    from shiftlab.plugins.loading import as_model_error
 
     return as_model_error(None, code.file)
 

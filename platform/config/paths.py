@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from shiftlab.core.errors import ShiftlabError
-from shiftlab.envs.readers.places import with_paths
+from shiftlab.envs.readers.options import with_paths
 from shiftlab.plugins.code import REFERENCE
 
 
-def with_whole_paths(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+def with_absolute_paths(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """Make paths absolute against `folder`, and name each `FILE.py:CLASS` model by its class."""
 
     def absolute(path: Any) -> Any:

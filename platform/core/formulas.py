@@ -6,10 +6,10 @@ FORMULA = r"'*[-=+@\t\r]"
 _NUMBER = re.compile(r"[-+]\d+(\.\d*)?")
 
 
-def guarded(text: str) -> str:
+def escape_formula(text: str) -> str:
     """Put an apostrophe before text that looks like a formula.
 
-    >>> guarded("=1+1"), guarded("-1"), guarded("P1")
+    >>> escape_formula("=1+1"), escape_formula("-1"), escape_formula("P1")
     ("'=1+1", '-1', 'P1')
     """
     return f"'{text}" if re.match(FORMULA, text) and not _NUMBER.fullmatch(text) else text

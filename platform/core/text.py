@@ -20,6 +20,6 @@ def format_settings(settings: Mapping[str, object]) -> str:
     return " ".join(f"{key}={format_value(value)}" for key, value in settings.items())
 
 
-def listed(names: str | Sequence[str]) -> list[str]:
+def as_list(names: str | Sequence[str]) -> list[str]:
     """Return one name or several as a list without duplicates."""
     return [names] if isinstance(names, str) else list(dict.fromkeys(names))

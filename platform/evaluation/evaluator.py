@@ -97,7 +97,7 @@ class Evaluator:
     @cached_property
     def _mmd_batch(self) -> Batch:
         agents_per_sample = self._scenes.sizes[0] if self._by_scene else 1
-        scenes = self._scenes.thinned(MMD_SAMPLES * agents_per_sample)
+        scenes = self._scenes.subsample(MMD_SAMPLES * agents_per_sample)
         return self._batch if scenes is self._scenes else Batch.of([scenes], self.device)
 
     @cached_property

@@ -59,5 +59,5 @@ class Examples:
 def most_multimodal(sample: Sample, scenes: Scenes, k: int) -> Examples:
     """Return the scene whose forecasts end furthest apart, among those with the fewest agents."""
     small = np.flatnonzero(scenes.sizes <= np.quantile(scenes.sizes, 0.25))
-    examples = Examples.of(sample, scenes.select(small).thinned(CANDIDATE_AGENTS), k)
+    examples = Examples.of(sample, scenes.select(small).subsample(CANDIDATE_AGENTS), k)
     return examples[int(examples.scene_mean(examples.spread[:, -1]).argmax())]

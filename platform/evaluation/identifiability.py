@@ -34,7 +34,7 @@ class LabelledAgents:
     """Agents with their domains. `fit` marks those in the first half of each domain's scenes."""
 
     def __init__(self, domains: Mapping[Domain, Scenes], device: torch.device) -> None:
-        parts = [scenes.thinned(AGENTS) for scenes in domains.values()]
+        parts = [scenes.subsample(AGENTS) for scenes in domains.values()]
         if min(map(len, parts)) < 2:
             raise ShiftlabError("Identifying latents takes two validation and test scenes a domain")
         self.names = list(map(str, domains))

@@ -29,11 +29,11 @@ def score_by_agent(
     found = []
     with repeatable(seed), torch.no_grad():
         for part in slices(batch, k):
-            shard, share = part.shard_of(distributed.rank, distributed.size)
+            shard, share = part.shard_of(distributed.rank, distributed.world_size)
             outcome = Outcome(Forecast.of(sample(shard.past, k)), shard)
             values = torch.stack([metric.by_agent(outcome).double() for metric in metrics])
             found.append(values if share else values[:, :0])
-    if distributed.size > 1:
+    if distributed.world_size > 1:
         by_rank = distributed.all_gather([each.cpu() for each in found])
         found = [each for by_slice in zip(*by_rank, strict=True) for each in by_slice]
     return {m.name: values for m, values in zip(metrics, torch.cat(found, 1), strict=True)}

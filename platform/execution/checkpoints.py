@@ -30,7 +30,7 @@ class Checkpoints:
         self._within_share_at = 0.0
         """The time at which past writes fall back within `MAX_WRITE_SHARE`."""
 
-    def keep(self, job: Job, content: bytes) -> None:
+    def save(self, job: Job, content: bytes) -> None:
         """Keep a checkpoint, and write it to disk unless recent writes took too long."""
         self._latest[job] = content
         if self._within_share_at - (now := time.monotonic()) < WRITE_ALLOWANCE / MAX_WRITE_SHARE:

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from importlib.util import find_spec
 
-from shiftlab.config.experiment import MOST_AT_ONCE
+from shiftlab.config.experiment import MAX_PARALLEL
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.envs.dataset import Dataset
 from shiftlab.execution.cluster.resources import cores
@@ -28,7 +28,7 @@ class LocalExecutor(Executor):
 
         runner = JobRunner(dataset, schedule.experiment.source.best_of)
         while job := schedule.next_job():
-            with closing(runner.work(job)) as events:
+            with closing(runner.run(job)) as events:
                 while not schedule.record(job, next(events)):
                     pass
 
@@ -52,7 +52,7 @@ def choose_executor(schedule: Schedule, cluster: str | None) -> Executor:
     trainings = round(schedule.trainings_left())
     searches = any(models[name].trials for name in schedule.waiting())
     # A resumed search may find a better trial, and then every seed is trained again.
-    max_jobs = min(file.parallel or MOST_AT_ONCE, max(trainings, searches * file.seeds, 1))
+    max_jobs = min(file.parallel or MAX_PARALLEL, max(trainings, searches * file.seeds, 1))
     parallel = max_jobs > 1 and (file.parallel or cores() > 1)
     needs_ray = cluster or (file.workers > 1 and trainings)
     if (needs_ray or searches or parallel) and find_spec("ray"):

@@ -36,7 +36,7 @@ class ProgressLog:
     def update(self, schedule: Schedule, progress: Progress) -> None:
         if progress.state == "running":
             return
-        job, scores = progress.job, [each.score for each in progress.checks]
+        job, scores = progress.job, [each.score for each in progress.validations]
         scenes = "test" if job.rule.is_oracle else "validation"
         outcome = progress.cause or (f"{scenes} {min(scores):.4f}" if scores else "tested")
         searched = schedule.experiment.models[job.model].space

@@ -32,7 +32,7 @@ from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS
 from shiftlab.models.forecaster import Shape
 from shiftlab.models.settings import Training
-from shiftlab.plugins.guard import entry_of
+from shiftlab.plugins.loading import entry_of
 from shiftlab.plugins.outputs import check_outputs
 from shiftlab.storage.migrations import state_for
 from shiftlab.storage.tables import Row
@@ -99,7 +99,9 @@ class JobRunner:
 
     @cached_property
     def _validation_scenes(self) -> list[Scenes]:
-        return [each.thinned(self.dataset.validate_on) for each in self.dataset.validation.values()]
+        return [
+            each.subsample(self.dataset.validate_on) for each in self.dataset.validation.values()
+        ]
 
     @cached_property
     def _validation(self) -> list[Batch]:
@@ -112,21 +114,21 @@ class JobRunner:
     @cached_property
     def _test(self) -> list[Batch]:
         tests = map(self.dataset.test, self.dataset.test_domains)
-        return [Batch.of([each.thinned(self.dataset.validate_on)], self.device) for each in tests]
+        return [Batch.of([each.subsample(self.dataset.validate_on)], self.device) for each in tests]
 
     @cached_property
     def _evaluators(self) -> list[Evaluator]:
         """One for each of this rank's test domains."""
         domains = self.dataset.test_domains
-        rank, size = self.distributed.rank, self.distributed.size
+        rank, size = self.distributed.rank, self.distributed.world_size
         own = domains[len(domains) * rank // size : len(domains) * (rank + 1) // size]
         return [Evaluator(self.dataset, d, self.best_of, self.device) for d in own]
 
-    def work(self, job: Job) -> Generator[Event, None, None]:
+    def run(self, job: Job) -> Generator[Event, None, None]:
         """Run a job. Yield its validations, and then `Finished` or `Failed`."""
         try:
             with repeatable(job.seed):
-                yield from self._work(job)
+                yield from self._run(job)
         except Exception as error:
             if self.distributed.is_communication_error(error):
                 raise
@@ -135,7 +137,7 @@ class JobRunner:
             else:
                 yield Failed("failed", _describe(error), traceback.format_exc())
 
-    def _work(self, job: Job) -> Iterator[Event]:
+    def _run(self, job: Job) -> Iterator[Event]:
         started = time.monotonic()
         domains = list(self.dataset.train.values())
         if job.rule.leaves_one_out and job.trial is not None:

@@ -34,14 +34,14 @@ class Progress:
 
     job: Job
     state: State = "running"
-    checks: list[Validation] = field(default_factory=list)
+    validations: list[Validation] = field(default_factory=list)
     cause: str = ""
     trial: Trial | None = None
     """None for a final training."""
 
     @property
     def share(self) -> float:
-        return self.checks[-1].share if self.checks else 0.0
+        return self.validations[-1].share if self.validations else 0.0
 
 
 class Schedule:
@@ -54,11 +54,11 @@ class Schedule:
         self.failures: list[Progress] = []
         """Final trainings that diverged or failed. They are retried when the run is resumed."""
         self.on_change: Callable[[Progress], None] = lambda progress: None
-        self.on_note: Callable[[str], None] = log.warning
+        self.on_warning: Callable[[str], None] = log.warning
         self.on_stored: Callable[[], None] = lambda: None
         """Called when the tables have changed."""
 
-        self._checkpoints = Checkpoints(run.store, lambda text: self.on_note(text))
+        self._checkpoints = Checkpoints(run.store, lambda text: self.on_warning(text))
         self._workers_lost: Counter[Job] = Counter()
         self._studies = self._open_studies()
         self._to_resume = deque(self._start(t) for t in self.log.trials if t.state == "running")
@@ -100,7 +100,7 @@ class Schedule:
         job = progress.job
         match event:
             case Validation():
-                progress.checks.append(replace(event, checkpoint=b""))
+                progress.validations.append(replace(event, checkpoint=b""))
             case Finished():
                 progress.state = "complete"
             case WorkerLost() if self._workers_lost[job] < MAX_ATTEMPTS - 1:
@@ -123,7 +123,7 @@ class Schedule:
             self.on_stored()
         elif isinstance(event, Validation) and event.checkpoint:
             del self._workers_lost[job]
-            self._checkpoints.keep(job, event.checkpoint)
+            self._checkpoints.save(job, event.checkpoint)
         self.on_change(progress)
         return progress.state != "running"
 
@@ -135,7 +135,7 @@ class Schedule:
             return
         from shiftlab.execution.study import export_studies
 
-        best = {name: self.log.histories[name].winner for name in self.experiment.models}
+        best = {name: self.log.histories[name].best_trial for name in self.experiment.models}
         if chosen := {name: trial.settings for name, trial in best.items() if trial}:
             best_sweep = as_yaml(self.experiment.with_choices(chosen))
             self.run.store.write(self.run.path / "best.yaml", best_sweep)
@@ -167,7 +167,7 @@ class Schedule:
 
     def _all_trials_failed(self, model: ModelPlan) -> bool:
         ended = bool(model.trials) and not self._searching(model)
-        return ended and not self.log.histories[model.name].winner
+        return ended and not self.log.histories[model.name].best_trial
 
     def _job(self, model: ModelPlan, chosen: dict[str, Any], seed: int, trial: int | None) -> Job:
         settings, scorer = asdict(model.settings) | chosen, self.experiment.scorer
@@ -189,7 +189,7 @@ class Schedule:
 
     def _next_final(self) -> Progress | None:
         for name, model in self.experiment.models.items():
-            seeds, best = self._seeds_left[name], self.log.histories[name].winner
+            seeds, best = self._seeds_left[name], self.log.histories[name].best_trial
             if seeds and not self._searching(model) and not self._all_trials_failed(model):
                 chosen = best.settings if best else {}
                 return Progress(self._job(model, chosen, seeds.popleft(), trial=None))
@@ -201,13 +201,13 @@ class Schedule:
         del self.running[job]
         self._to_resume.append(Progress(job, trial=progress.trial))
         start = "goes on from its checkpoint" if self._checkpoints.latest(job) else "starts again"
-        self.on_note(f"{job}: {event.cause}, and it {start}")
+        self.on_warning(f"{job}: {event.cause}, and it {start}")
 
     def _record_trial(self, trial: Trial, progress: Progress) -> None:
         study = self._studies[trial.model]
-        trial.curve = [each.score for each in progress.checks]
-        trial.losses = [each.loss for each in progress.checks]
-        trial.seconds = progress.checks[-1].seconds if progress.checks else 0.0
+        trial.curve = [each.score for each in progress.validations]
+        trial.losses = [each.loss for each in progress.validations]
+        trial.seconds = progress.validations[-1].seconds if progress.validations else 0.0
         if progress.state == "running" and study.should_prune(trial) and progress.share < 1:
             progress.state = "pruned"
         if progress.state != "running":
@@ -219,18 +219,20 @@ class Schedule:
 
     def _archive_previous_best(self, trial: Trial) -> None:
         """Archive the previous best trial's results, before a better trial is stored."""
-        old = self.log.histories[trial.model].winner
+        old = self.log.histories[trial.model].best_trial
         improved = old and rank(trial) < rank(old) and trial.settings != old.settings
         if old and improved and (folder := archive_results(self.run, trial.model, old.number)):
             self._seeds_left[trial.model] = deque(range(self.experiment.file.seeds))
-            self.on_note(f"{trial.model} has better settings. Its earlier results are in {folder}")
+            self.on_warning(
+                f"{trial.model} has better settings. Its earlier results are in {folder}"
+            )
 
     def _store_final(self, progress: Progress, event: Finished) -> None:
         job = progress.job
         self.run.store.write(self.run.model_path(job.model, job.seed), event.weights)
         self.run.probes.update(event.probes)
         curve: list[Row] = []
-        for each in progress.checks:
+        for each in progress.validations:
             values = {"loss": each.loss, "score": each.score}
             curve += rows(values, model=job.model, seed=job.seed, percent=round(100 * each.share))
         self.run.curves.update(curve)

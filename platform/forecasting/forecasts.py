@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shiftlab.core.errors import ShiftlabError
-from shiftlab.core.formulas import guarded
-from shiftlab.envs.readers.live import Pasts
+from shiftlab.core.formulas import escape_formula
+from shiftlab.envs.readers.histories import Histories
 from shiftlab.envs.readers.recording import Recording
 from shiftlab.envs.readers.table import Column
 from shiftlab.envs.scenes import Floats, Ints
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Forecasts:
     recording: Recording
-    pasts: Pasts
+    pasts: Histories
     futures: Floats
     """[K, A, T, 2], of the agents in `pasts.wanted`."""
     frames_per_step: float
@@ -119,8 +119,8 @@ class Forecasts:
             last = int(frames[moment, -1])
             scene = {"id": scenes[moment], "p": agents[first], "s": last - length, "e": last}
             scene |= {"fps": rate, "tag": 0}
-            if recording.listed:
-                listed = recording.listed[moment]
+            if recording.trajnet_scenes:
+                listed = recording.trajnet_scenes[moment]
                 scene |= {"p": listed.primary, "s": listed.first, "tag": listed.tag}
             yield json.dumps({"scene": scene}) + "\n"
         for index, moment in enumerate(moments):
@@ -152,7 +152,9 @@ class Forecasts:
 
 def _escaped(names: Column) -> Column:
     """Escape the names that a spreadsheet would read as formulas."""
-    return pa.array(map(guarded, names.to_pylist()), pa.string()) if _is_text(names) else names
+    return (
+        pa.array(map(escape_formula, names.to_pylist()), pa.string()) if _is_text(names) else names
+    )
 
 
 def _is_text(values: Any) -> bool:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from shiftlab.core.devices import repeatable
 from shiftlab.core.errors import DataError, ShiftlabError
 from shiftlab.envs.readers.conversion import Conversion
-from shiftlab.envs.readers.live import Pasts, live_pasts
+from shiftlab.envs.readers.histories import Histories, histories_of
 from shiftlab.envs.readers.recording import Recording
 from shiftlab.envs.scenes import Floats, Scenes
 from shiftlab.envs.tracks.magnitude import Magnitude
@@ -121,8 +121,8 @@ class Predictor:
                 "are parts of one, set join=true"
             )
         conversion, scale = self._conversion(recording)
-        timeline = reader.standard.timeline(recording, conversion)
-        pasts = live_pasts(recording, timeline, shape.observe, shape.predict)
+        timeline = reader.units.timeline(recording, conversion)
+        pasts = histories_of(recording, timeline, shape.observe, shape.predict)
         if (points := samples * len(pasts.agent) * shape.predict) > MAX_POINTS:
             raise ShiftlabError(
                 f"samples × agents × steps is {points:,}, over the limit of {MAX_POINTS:,}. "
@@ -142,7 +142,7 @@ class Predictor:
             )
         return Forecasts(recording, pasts, futures, timeline.step, missing, scale)
 
-    def _moves(self, pasts: Pasts, k: int, independent: bool, seed: int) -> Floats:
+    def _moves(self, pasts: Histories, k: int, independent: bool, seed: int) -> Floats:
         """Return futures [K, A, T, 2], measured from each agent's last position."""
         shape, sizes = self.model.shape, np.unique(pasts.moment, return_counts=True)[1]
         unknown = len(shape.channels) - pasts.features.shape[-1]  # the shifts' channels come last
@@ -160,11 +160,11 @@ class Predictor:
 
     def _conversion(self, recording: Recording) -> tuple[Conversion, float | None]:
         """Return the conversion to the run's unit, and its factor if estimated from the speed."""
-        standard = self._reader.standard
+        units = self._reader.units
         try:
-            return Conversion.of(recording, standard.unit), None
+            return Conversion.of(recording, units.unit), None
         except DataError:
-            pace = Magnitude.of(recording.timeline(standard.step)).move
+            pace = Magnitude.of(recording.timeline(units.step)).move
             if not (self._pace and pace) or recording.unit == DEGREE:
                 raise
             return Conversion(self._pace / pace, recording.y_factor), self._pace / pace

@@ -16,7 +16,7 @@ from shiftlab.envs.sources.files import Files
 from shiftlab.envs.tracks.overlap import Fingerprint, nearly_same
 from shiftlab.envs.tracks.timeline import Timeline
 from shiftlab.storage import migrations
-from shiftlab.storage.fingerprints import FINGERPRINT, futures_digest, load_fingerprint
+from shiftlab.storage.metadata import FINGERPRINT, futures_digest, load_fingerprint
 from shiftlab.storage.run import Run
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class AddedDomain:
     name: str
     dataset: Dataset
     """Has the file as its only test place, and no training scenes."""
-    facts: dict[str, Any]
+    metadata: dict[str, Any]
     """Its entry in `added.json`."""
 
     @classmethod
@@ -43,8 +43,8 @@ class AddedDomain:
         paths = [str(each) for each in as_tables(data) if isinstance(each, str | Path)]
         origin = paths[0] if paths else recordings[0].name
         stem = Path(origin).stem.strip(" *?")[:50] * bool(paths) or "data"
-        splits = reader.files.added(stem, recordings, reader.standard)
-        scenes, (timeline,) = splits.test[stem], splits.maker.recorded[stem].timelines
+        splits = reader.files.added(stem, recordings, reader.units)
+        scenes, (timeline,) = splits.test[stem], splits.recorded[stem].timelines
         trained = load_fingerprint(run.path / FINGERPRINT) or migrations.training_fingerprint(run)
         fingerprint = trained and Fingerprint.of([timeline], trained.cell)
         seen = bool(trained and fingerprint and trained.overlaps(fingerprint))
@@ -65,10 +65,10 @@ class AddedDomain:
         if original := next((n for n in earlier if _is_version_of(run, n, entry, timeline)), None):
             entry["version_of"] = original
         if name != stem:
-            splits = reader.files.added(name, recordings, reader.standard)
+            splits = reader.files.added(name, recordings, reader.units)
         return cls(name, reader.files.shifted(splits), entry)
 
-    def beside(self, run_data: Dataset) -> Dataset:
+    def with_training_data(self, run_data: Dataset) -> Dataset:
         """Return the dataset with a run's training domains."""
         return replace(self.dataset, train=run_data.train, validation=run_data.validation)
 
@@ -79,7 +79,7 @@ class AddedDomain:
 
     def is_version_of(self, run: Run, place: str) -> bool:
         """Return whether `place` is another version of this file."""
-        return str(self.facts.get("version_of", self.name)) == original_of(run, place)
+        return str(self.metadata.get("version_of", self.name)) == original_of(run, place)
 
     def record(self, run: Run, adapted: bool = False) -> None:
         """Store the file as the latest entry of `added.json`. The caller holds the lock."""
@@ -92,7 +92,7 @@ class AddedDomain:
         else:
             order = 1 + max((entry.get("adapted", 0) for entry in entries.values()), default=0)
             before = entries.pop(self.name, {})
-            entries[self.name] = before | self.facts | ({"adapted": order} if adapted else {})
+            entries[self.name] = before | self.metadata | ({"adapted": order} if adapted else {})
         if entries:
             run.write_added(entries)
 
@@ -158,5 +158,5 @@ def _is_version_of(run: Run, name: str, entry: dict[str, Any], timeline: Timelin
     moved = list(map(run.find, paths))
     if paths and entry["paths"] in (paths, moved):
         return True
-    adapted_on = load_fingerprint(run.tuning_path(name))
+    adapted_on = load_fingerprint(run.adaptation_fingerprint_path(name))
     return adapted_on is not None and adapted_on.found_in([timeline])

@@ -39,7 +39,7 @@ def folder_for(experiment: Experiment, out: str | Path | None) -> Run:
             run = Run(f"{first}-{next(numbers)}")
 
 
-def remember(run: Run) -> None:
+def record_as_latest(run: Run) -> None:
     """Record the run as the latest one started from this directory."""
     with suppress(OSError):  # with --out, the working directory may be read-only
         write(LATEST, os.fsencode(str(run)))

@@ -12,8 +12,8 @@ from typing import Any
 from shiftlab.config.experiment import Experiment
 from shiftlab.core.errors import DamagedRun, DataError, ShiftlabError
 from shiftlab.core.files import file_name
-from shiftlab.envs.readers.places import files_at
-from shiftlab.storage.fingerprints import FINGERPRINT
+from shiftlab.envs.readers.options import files_at
+from shiftlab.storage.metadata import FINGERPRINT
 from shiftlab.storage.settings import SETTINGS, as_yaml, read_settings, without_paths
 from shiftlab.storage.store import MANIFEST, Store
 from shiftlab.storage.tables import ResultTable
@@ -100,7 +100,7 @@ class RunFolder:
         self.store.write(self.path / ADDED, json.dumps(values, indent=2))
         self._invalidate("added")
 
-    def shown(self, path: Path) -> str:
+    def display_path(self, path: Path) -> str:
         """Return the path of one of the run's files as it is shown to the user."""
         return f"{self}/{path.relative_to(self.path).as_posix()}"
 
@@ -111,7 +111,7 @@ class RunFolder:
         folder = self.path / "adapted" / file_name(domain) / model
         return folder / f"seed-{seed}-shots-{shots}.safetensors"
 
-    def tuning_path(self, domain: str) -> Path:
+    def adaptation_fingerprint_path(self, domain: str) -> Path:
         """Return the path of the fingerprint of the tracks used to adapt to a domain."""
         return self.path / "adapted" / file_name(domain) / FINGERPRINT
 
@@ -149,7 +149,7 @@ def open_store(location: str | Path) -> Store:
     """Return the store at a path or an `s3://` URI."""
     scheme, is_uri, _ = str(location).partition("://")
     if is_uri and scheme.lower() == "s3":
-        from shiftlab.storage.lease import BucketStore
+        from shiftlab.storage.bucket import BucketStore
 
         return BucketStore(str(location))
     if is_uri or str(location).lower().startswith("s3:/"):

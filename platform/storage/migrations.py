@@ -20,12 +20,11 @@ from shiftlab.envs.dataset import LATE, Dataset
 from shiftlab.envs.domain import Domain
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.sources.files import Files
-from shiftlab.envs.tracks.known import Known
 from shiftlab.envs.tracks.magnitude import Magnitude
-from shiftlab.envs.tracks.overlap import Fingerprint, mixed
-from shiftlab.envs.tracks.tracks import Tracks
-from shiftlab.storage.fingerprints import SCENES_VERSION, summary_of
+from shiftlab.envs.tracks.overlap import Fingerprint, TrackSummary, mix_hashes
+from shiftlab.envs.tracks.timeline import Tracks
 from shiftlab.storage.folder import RunFolder
+from shiftlab.storage.metadata import SCENES_VERSION, summary_of
 from shiftlab.storage.settings import differences
 
 if TYPE_CHECKING:
@@ -82,7 +81,7 @@ def lacks_metadata(run: RunFolder) -> bool:
     return "step" not in run.manifest
 
 
-def retraining(run: RunFolder) -> str:
+def retraining_advice(run: RunFolder) -> str:
     return f"For new scores, train again: give the sweep of {run} another --out"
 
 
@@ -110,7 +109,7 @@ def check_scenes(run: RunFolder) -> None:
             if changed_data(run, dataset := source.load()):
                 run.outdated.add("")
             else:
-                summary = dataset.splits.known
+                summary = dataset.splits.summary
         except USER_ERRORS as error:
             if resampled or not isinstance(error, MissingData):
                 run.outdated.add("")
@@ -175,13 +174,13 @@ def complete_manifest(run: RunFolder) -> dict[str, Any]:
     if isinstance(source, Files):
         with suppress(DataError):
             read = source.recordings({("train", name): each for name, each in source.train.items()})
-            standard = source.standard_for(read)
-            missing |= {"step": standard.step, "unit_assumed": standard.unit_assumed}
+            units = source.units_for(read)
+            missing |= {"step": units.step, "unit_assumed": units.unit_assumed}
             # If a file's unit was ignored, the models were trained on values in that unit.
             if manifest["unit"] == "m" and not (source.unit or source.scale):
-                missing["unit"] = standard.unit
+                missing["unit"] = units.unit
             first = next(iter(read.values()))[0]
-            missing["magnitude"] = asdict(Magnitude.of(standard.timeline(first)))
+            missing["magnitude"] = asdict(Magnitude.of(units.timeline(first)))
     return manifest | missing
 
 
@@ -198,9 +197,9 @@ def matches_legacy_hashes(run: RunFolder, recordings: list[Tracks]) -> bool:
     stored, matches = np.array(run.manifest.get("marks", ()), np.uint64), 0
     for tracks in recordings if len(stored) else ():
         x, y = tracks.positions.astype(np.float64, copy=False).view(np.uint64).T
-        hashes = mixed(mixed(tracks.frame.view(np.uint64), x), y)
+        hashes = mix_hashes(mix_hashes(tracks.frame.view(np.uint64), x), y)
         for length in (1, 2, 4):
-            hashes = mixed(hashes[:-length], hashes[length:])
+            hashes = mix_hashes(hashes[:-length], hashes[length:])
         matches += int(np.isin(stored, hashes).sum())
     return matches >= 3
 
@@ -214,7 +213,11 @@ def _digest(run: RunFolder, scenes: Scenes) -> str:
 
 
 def _is_unchanged(
-    run: RunFolder, reader: RunReader, entry: dict[str, Any], summary: Known | None, default: bool
+    run: RunFolder,
+    reader: RunReader,
+    entry: dict[str, Any],
+    summary: TrackSummary | None,
+    default: bool,
 ) -> bool:
     """Return whether an added file gives the same scenes, with no newly found training overlap."""
     try:
@@ -222,9 +225,9 @@ def _is_unchanged(
     except DataError:  # it is missing, or needs read options that the run did not store
         return default
     try:
-        splits = reader.files.added("", recordings, reader.standard)
+        splits = reader.files.added("", recordings, reader.units)
     except DataError:
         return False
-    timelines = splits.maker.recorded[""].timelines
+    timelines = splits.recorded[""].timelines
     leaked = summary and not entry["seen"] and summary.fingerprint.found_in(timelines)
     return not leaked and same_scenes(run, entry["digest"], splits.test[""])

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from shiftlab.core.errors import ShiftlabError
-from shiftlab.envs.readers.places import SUFFIXES, paths_in
+from shiftlab.envs.readers.options import SUFFIXES, paths_in
 from shiftlab.storage.run import Run
 from shiftlab.storage.splits import RunSplits
 from shiftlab.storage.store import MANIFEST

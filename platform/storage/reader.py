@@ -1,4 +1,4 @@
-"""Reading new files with the options, units and time step of an existing run."""
+"""ReadOptions new files with the options, units and time step of an existing run."""
 
 from __future__ import annotations
 
@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from shiftlab.config.checking import check
 from shiftlab.core.errors import ShiftlabError
+from shiftlab.envs.readers.conversion import RunUnits
 from shiftlab.envs.readers.formats import open_table
 from shiftlab.envs.readers.names import known_names
-from shiftlab.envs.readers.places import files_at
+from shiftlab.envs.readers.options import ColumnRef, ReadOptions, as_tuple, files_at
 from shiftlab.envs.readers.plays import IS_BALL, TABLE_RATE, TABLE_STEP
-from shiftlab.envs.readers.reading import Name, Reading, listed
 from shiftlab.envs.readers.recording import Recording
-from shiftlab.envs.readers.standard import Standard
 from shiftlab.envs.readers.table import Table
 from shiftlab.envs.sources.base import Source
 from shiftlab.envs.sources.files import Files
@@ -58,10 +57,10 @@ class RunReader:
         return files
 
     @cached_property
-    def standard(self) -> Standard:
+    def units(self) -> RunUnits:
         """The unit and time step to which new files are converted."""
         manifest = self._manifest
-        return Standard(
+        return RunUnits(
             manifest["unit"],
             manifest["step"] if isinstance(self.source, Files) else self.shape.step,
             needs_rate=bool(self.files.step),
@@ -77,17 +76,17 @@ class RunReader:
 
     def read(self, data: Data, read: Mapping[str, Any] | None) -> list[Recording]:
         """Read a table, a folder, a glob or a list of these."""
-        asked, sources = check(Reading, dict(read or {})), list[OneTable]()
+        asked, sources = check(ReadOptions, dict(read or {})), list[OneTable]()
         for each in as_tables(data):
             sources += (
                 files_at(os.path.expanduser(each)) if isinstance(each, str | Path) else [each]
             )
         if not sources:
             raise ShiftlabError("The list of tables is empty")
-        first = asked.over(self._options_for(as_tables(data)[0]))
+        first = asked.with_defaults(self._options_for(as_tables(data)[0]))
         return self.files.joined([self._read(each, asked) for each in sources], first)
 
-    def _read(self, data: OneTable, asked: Reading) -> Recording:
+    def _read(self, data: OneTable, asked: ReadOptions) -> Recording:
         """Read with `asked`, then the sweep's options for this file, then others that apply."""
         candidates, for_file = self._sweep_options, self._options_for(data)
         table = open_table(data, self.files.expected(asked, *candidates))
@@ -95,7 +94,7 @@ class RunReader:
             role: names
             for reading in reversed(candidates)
             for role, names in reading.columns.items()
-            if all(_applies_to(name, table) for name in listed(names))
+            if all(_applies_to(name, table) for name in as_tuple(names))
         }
         where = candidates[0].where.items() if candidates else ()
         applicable = {key: rule for key, rule in where if _applies_to(key, table)}
@@ -103,20 +102,24 @@ class RunReader:
             key: getattr(asked, key) or getattr(for_file, key) for key in ("rate", "unit", "scale")
         }
         given["where"] = asked.where if "where" in asked.model_fields_set else applicable
-        reading = asked.over(for_file).over(Reading(columns=columns)).model_copy(update=given)
+        reading = (
+            asked.with_defaults(for_file)
+            .with_defaults(ReadOptions(columns=columns))
+            .model_copy(update=given)
+        )
         recording = self.files.read(table, reading)
         if isinstance(self.source, Nba) and not recording.rate and recording.step == TABLE_STEP:
             return recording.at_rate(TABLE_RATE)
         return recording
 
     @cached_property
-    def _sweep_options(self) -> list[Reading]:
+    def _sweep_options(self) -> list[ReadOptions]:
         source = self.source
         if not isinstance(source, Files):
             return []
         return [source, *source.train.values(), *source.test.values()]
 
-    def _options_for(self, data: OneTable) -> Reading:
+    def _options_for(self, data: OneTable) -> ReadOptions:
         """Return the options of the sweep's domain whose path, folder or glob has this file."""
         if isinstance(self.source, Files) and isinstance(data, str | Path):
             path = Path(os.path.abspath(os.path.expanduser(data)))
@@ -124,14 +127,14 @@ class RunReader:
                 for each in place.path or self.source.path:
                     if each in (str(path), str(path.parent)) or ("*" in each and path.match(each)):
                         return place
-        return Reading()
+        return ReadOptions()
 
 
 def as_tables(data: Data) -> list[OneTable]:
     return list(data) if isinstance(data, list | tuple) else [data]  # type: ignore[list-item]
 
 
-def _applies_to(column: Name, table: Table) -> bool:
+def _applies_to(column: ColumnRef, table: Table) -> bool:
     """Return whether a column applies. An index applies only to text without standard names."""
     if isinstance(column, int):
         return bool(table.separator) and (table.guessed or known_names(table.names) < 4)

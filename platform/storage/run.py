@@ -13,7 +13,8 @@ from shiftlab.config.experiment import Experiment
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.envs.dataset import Dataset
 from shiftlab.plugins.code import trust
-from shiftlab.storage import fingerprints, migrations
+from shiftlab.storage import metadata as fingerprints
+from shiftlab.storage import migrations
 from shiftlab.storage.folder import FORMAT, RunFolder
 from shiftlab.storage.settings import SETTINGS, as_yaml, change_paths, changed_settings
 
@@ -91,7 +92,7 @@ class Run(RunFolder):
         if dataset and not path.is_file() and not migrations.is_old(self):
             summary = summary or fingerprints.summary_of(dataset)
             self.store.write(path, fingerprints.dump_fingerprint(summary.fingerprint))
-        files = dict(experiment.source.held())
+        files = dict(experiment.source.in_memory_files())
         for code in (model.code for model in experiment.models.values() if model.code):
             files |= {f"{code.folder}/{name}": source for name, source in code.sources}
             trust(code, self.path)
@@ -107,7 +108,7 @@ class Run(RunFolder):
         advice = "Restore it, or start a new run"
         if migrations.lacks_metadata(self):
             what += ", or is cut or read otherwise than before 0.6.0"
-            advice = migrations.retraining(self)
+            advice = migrations.retraining_advice(self)
         raise ShiftlabError(f"{what}, so new results would not match the stored ones. {advice}")
 
     def _create(self, settings: dict[str, Any], metadata: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ import yaml
 from shiftlab.config.experiment import Experiment
 from shiftlab.config.reading import read_yaml
 from shiftlab.core.errors import USER_ERRORS, DamagedRun, ShiftlabError
-from shiftlab.envs.readers.places import with_paths
+from shiftlab.envs.readers.options import with_paths
 
 SETTINGS = "settings.yaml"
 REQUIRED_KEYS = ("name", "data", "models", "baselines", "seeds")

@@ -31,25 +31,25 @@ class RunSplits:
 
     def __init__(self, parent: Run, experiment: Experiment | None = None) -> None:
         """`experiment` is needed if the run does not exist yet."""
-        self.whole, self._experiment = parent, experiment or parent.experiment
+        self.parent, self._experiment = parent, experiment or parent.experiment
         self.holdouts = self._experiment.source.holdouts()
 
     @cached_property
     def runs(self) -> dict[str, Run]:
-        folder, trusted = f"{self.whole.location}/splits", self.whole.trust_code
-        return {p: Run(f"{folder}/{p}", trusted) for p in self.holdouts} or {"": self.whole}
+        folder, trusted = f"{self.parent.location}/splits", self.parent.trust_code
+        return {p: Run(f"{folder}/{p}", trusted) for p in self.holdouts} or {"": self.parent}
 
     def started(self) -> dict[str, Run]:
         return {place: run for place, run in self.runs.items() if run.exists()}
 
-    def only(self) -> Run:
+    def single_run(self) -> Run:
         """Return the only split. Raises `ShiftlabError` if there are several."""
         if self.holdouts:
             raise ShiftlabError(
-                f"{self.whole} has models for each held-out place. Give one split, as in "
-                f"--run {self.whole}/splits/{self.holdouts[0]}"
+                f"{self.parent} has models for each held-out place. Give one split, as in "
+                f"--run {self.parent}/splits/{self.holdouts[0]}"
             )
-        return self.whole
+        return self.parent
 
     @contextmanager
     def training(self) -> Iterator[None]:
@@ -58,8 +58,8 @@ class RunSplits:
             yield
             return
         self._experiment.splits()[self.holdouts[0]].load_data()  # fail before creating a folder
-        with self.whole.store.locked():
-            self.whole.begin(self._experiment, None)
+        with self.parent.store.locked():
+            self.parent.begin(self._experiment, None)
             yield
 
     def map(
@@ -74,29 +74,29 @@ class RunSplits:
         if none of the given `domains` applies to it, or if the domain `only` does not.
         """
         if not self.holdouts:
-            return {"": work(self.whole, list(domains))}
+            return {"": work(self.parent, list(domains))}
         results = {}
-        with self.whole.store.locked():
+        with self.parent.store.locked():
             for place, run in self.runs.items():
                 names = [name for name in domains if self._applies(name, place)]
                 wanted = (names or not domains) and (only is None or self._applies(only, place))
                 if wanted and run.exists() and run.trained():
                     log.info(f"With {place} held out")
                     results[place] = work(run, names)
-                    self.gather()
+                    self.write_joined_tables()
         if not results:
             raise ShiftlabError(
-                f"{self.whole.location} has no trained model there yet. Resume its sweep first"
+                f"{self.parent.location} has no trained model there yet. Resume its sweep first"
             )
         return results
 
-    def gather(self) -> None:
+    def write_joined_tables(self) -> None:
         """Write the joined tables. The caller holds the parent's lock."""
         if not self.holdouts:
             return
         import pandas as pd
 
-        parent, runs = self.whole, self.runs
+        parent, runs = self.parent, self.runs
         if migrations.is_old(parent) and not all(map(migrations.is_old, self.started().values())):
             migrations.upgrade(parent)  # or the new scores of a split would be read as old
         results = self.joined({place: run.results.read() for place, run in runs.items()})
@@ -116,7 +116,7 @@ class RunSplits:
         """Find the stored scores whose scenes have changed, in a run of an earlier release."""
         for run in self.started().values():
             migrations.check_scenes(run)
-            self.whole.outdated |= run.outdated
+            self.parent.outdated |= run.outdated
 
     def stacked(self, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
         """Stack the splits' tables, with a column `holdout` if the run has several."""
@@ -139,7 +139,7 @@ class RunSplits:
         """Return the mean over the splits of each result that all of them have."""
         pooled = joined[~joined.metric.str.startswith("mmd2_p")]
         pooled = pooled.assign(domain=_renamed(pooled.domain, mean_name))
-        groups = pooled.groupby(list(self.whole.results.key), sort=False).value
+        groups = pooled.groupby(list(self.parent.results.key), sort=False).value
         return groups.mean(skipna=False)[groups.size() == len(self.runs)].reset_index()
 
     def _applies(self, name: str, holdout: str) -> bool:

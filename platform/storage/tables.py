@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shiftlab.core.errors import ShiftlabError
-from shiftlab.core.formulas import guarded, unescape_formula
+from shiftlab.core.formulas import escape_formula, unescape_formula
 from shiftlab.storage.store import Store
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def rows(values: Mapping[str, float], **key: Any) -> list[Row]:
 
 def as_csv(table: pd.DataFrame) -> str:
     """Return a table as CSV, with text that looks like a spreadsheet formula escaped."""
-    return _map_text(table, guarded).to_csv(index=False, na_rep="nan")
+    return _map_text(table, escape_formula).to_csv(index=False, na_rep="nan")
 
 
 def _map_text(table: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:

@@ -48,7 +48,7 @@ class TrialHistory:
         """The complete trials, best first."""
 
     @property
-    def winner(self) -> Trial | None:
+    def best_trial(self) -> Trial | None:
         return self.ranking[0] if self.ranking else None
 
     def end(self, trial: Trial) -> None:
@@ -71,7 +71,7 @@ class TrialLog:
         stored = (Trial(**read_json(path)) for path in (store.path / "trials").glob("[0-9]*.json"))
         self.trials = sorted(stored, key=lambda trial: trial.number)
         self.histories: defaultdict[str, TrialHistory] = defaultdict(TrialHistory)
-        self.broken: list[Trial] = []
+        self.failures: list[Trial] = []
         self._columns: list[str] = []
         self._lines: dict[int, str] = {}
         for trial in self.trials:
@@ -98,7 +98,7 @@ class TrialLog:
         if trial.state != "running":
             self.histories[trial.model].end(trial)
         if trial.cause:
-            self.broken.append(trial)
+            self.failures.append(trial)
         new = [name for name in trial.settings if name not in self._columns]
         self._columns += new
         for t in self.trials if new else [trial]:

@@ -15,7 +15,7 @@ from shiftlab.core.files import BLANK_CHECKSUM, checksum_matches, with_checksum
 from shiftlab.models.catalog import MODELS, Entry
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.plugins.code import Code, is_trusted
-from shiftlab.plugins.guard import entry_of
+from shiftlab.plugins.loading import entry_of
 from shiftlab.storage import migrations
 from shiftlab.storage.header import read_header, reading_weights
 from shiftlab.storage.run import Run

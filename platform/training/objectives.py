@@ -59,9 +59,9 @@ class Objective:
         domain = part.past.scene_mean(part.domain.float()).round().long()
         sums = terms.new_zeros(len(self.state), 4).index_add(0, domain, terms * (share > 0))
         # The values are summed over all ranks, but gradients flow only to this rank's scenes.
-        sums = sums + (self._distributed.sum(sums.detach().clone()) - sums.detach())
+        sums = sums + (self._distributed.all_reduce(sums.detach().clone()) - sums.detach())
         value = self._value(progress, *sums.unbind(1))
-        return value, value.detach() / self._distributed.size
+        return value, value.detach() / self._distributed.world_size
 
     def has_full_penalty(self, progress: float) -> bool:
         """Tell whether the ramp has ended. Earlier weights must not be validated and kept."""

@@ -86,12 +86,14 @@ class Trainer:
             self.model.train()
             loss_sum = self.scenes.future.new_zeros(())
             for step, batch in zip(steps, batches, strict=False):
-                loss_sum += self.take_step(batch, (step + 0.5) / total)
+                loss_sum += self.training_step(batch, (step + 0.5) / total)
             self.model.eval()
             self.distributed.broadcast(self.model.buffers())  # such as running means
             self.step = steps.stop
             if self.objective.has_full_penalty(self.step / total):
-                yield Stage(self.step / total, self.distributed.sum(loss_sum).item() / len(steps))
+                yield Stage(
+                    self.step / total, self.distributed.all_reduce(loss_sum).item() / len(steps)
+                )
 
     def state(self) -> dict[str, Any]:
         """Return all that is needed to resume after a stage. Checkpoints store these keys."""
@@ -114,7 +116,7 @@ class Trainer:
         if "domains" in state:
             self.objective.state = state["domains"].to(self.scenes.future.device)
 
-    def take_step(self, batch: Batch, progress: float) -> Tensor:
+    def training_step(self, batch: Batch, progress: float) -> Tensor:
         """Step each optimizer on its own loss, from one forward pass. Return the main loss."""
         for parameter in self.parameters:
             parameter.grad = None
@@ -137,7 +139,7 @@ class Trainer:
 
         A CPU splits a large batch, unless the objective has to see it whole.
         """
-        rank, size, count = self.distributed.rank, self.distributed.size, 1
+        rank, size, count = self.distributed.rank, self.distributed.world_size, 1
         if self.settings.risk == "erm" and batch.future.is_cpu:
             count = min(math.ceil(len(batch.future) / size / MAX_AGENTS_PER_PASS), len(batch))
         parts = [batch.shard_of(rank * count + index, size * count) for index in range(count)]

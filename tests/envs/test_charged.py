@@ -68,7 +68,7 @@ def test_parts_and_seeds_share_no_scene():
     for seed in (0, 1):
         dataset = Charged(**SMALL, seed=seed).load()
         parts = [part["box"] for part in dataset.parts().values()]
-        parts.append(dataset.spare(dataset.test_domains[0]))
+        parts.append(dataset.adaptation_scenes(dataset.test_domains[0]))
         assert [len(part) for part in parts] == [20, 4, 4, 4]
         starts += [part.positions[:, 0] for part in parts]
     assert len(np.unique(np.concatenate(starts), axis=0)) == 2 * 32 * 5

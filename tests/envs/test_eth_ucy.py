@@ -69,7 +69,7 @@ def test_a_held_out_place_is_adapted_on_early_and_tested_late(made_up_recordings
         np.savetxt(path, rows)
     dataset = EthUcy(holdout=holdout).load()
     target = dataset.target(holdout + shifts)
-    adaptation = dataset.spare(target)
+    adaptation = dataset.adaptation_scenes(target)
     assert set(adaptation.recording) == set(dataset.splits.test[holdout].recording)
     for name in (holdout, "speed=0.5", "speed=2"):
         late = dataset.test(dataset.unseen(dataset.domain(name), target))

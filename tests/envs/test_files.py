@@ -64,9 +64,12 @@ def test_adaptation_never_meets_what_it_is_scored_on():
     ).load()
     for dataset, name in ((one, "a"), (one, "noise=0"), (two, "c"), (two, "c/speed=2")):
         target = dataset.target(name)
-        adaptation, test = dataset.spare(target), dataset.test(dataset.unseen(target, target))
+        adaptation, test = (
+            dataset.adaptation_scenes(target),
+            dataset.test(dataset.unseen(target, target)),
+        )
         assert not samples(adaptation) & samples(test)
-    assert samples(two.spare(two.target("c"))) < samples(two.splits.test["c"])
+    assert samples(two.adaptation_scenes(two.target("c"))) < samples(two.splits.test["c"])
     assert str(two.unseen(two.domain("b"), two.target("c"))) == "b"
     with pytest.raises(DataError, match="Say which of b, c is meant, as in b/speed=2"):
         two.domain("speed=2")

@@ -11,7 +11,7 @@ from shiftlab.core.errors import DataError
 from shiftlab.envs.readers.plays import read_plays
 from shiftlab.envs.sources.nba import Nba
 from shiftlab.envs.tracks.timeline import Timeline
-from shiftlab.envs.tracks.windows import Cutter
+from shiftlab.envs.tracks.windows import WindowSpec
 
 GAMES = [f"002150000{n}" for n in range(7)]
 SHORT = {"observe": 6, "predict": 4}
@@ -178,8 +178,8 @@ def test_constant_velocity_on_the_real_plays_is_as_measured_elsewhere(real_data)
         tested = {Path(name).stem for name in packed.getnames() if "/test/" in name}
     plays = [play.tracks for play in read_plays(archive)]
     assert len(plays) == 3723
-    cutter = Cutter(40, 10, 11, 1000)  # the first window of each, which ends its past on a sample
-    cuts = (cutter.windows(Timeline.of(each, 16)) for each in plays if each.name in tested)
+    spec = WindowSpec(40, 10, 11, 1000)  # the first window of each, which ends its past on a sample
+    cuts = (spec.windows(Timeline.of(each, 16)) for each in plays if each.name in tested)
     x = np.concatenate([each.scenes().positions for each in cuts])
     straight = x[:, 39:40] + np.arange(1, 11)[:, None] * (x[:, 39:40] - x[:, 38:39])
     errors = np.linalg.norm(straight - x[:, 40:], axis=-1)
@@ -197,6 +197,9 @@ def test_games_are_played_faster_and_have_no_density():
         1.5 * np.diff(usual.positions[:11], axis=1), abs=1e-4
     )
     assert fast.step == usual.step
-    assert dataset.spare(dataset.domain("court")).digest() == dataset.validation["court"].digest()
+    assert (
+        dataset.adaptation_scenes(dataset.domain("court")).digest()
+        == dataset.validation["court"].digest()
+    )
     with pytest.raises(DataError, match=r"Valid shifts: noise, speed$"):
         dataset.domain("density=2")

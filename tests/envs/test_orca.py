@@ -86,7 +86,7 @@ def test_any_number_of_agents_of_any_radius_keep_apart(agents, radius, speed):
 def test_no_two_parts_share_a_scene():
     dataset = Orca(scenes=20).load()
     parts = [scenes for part in dataset.parts().values() for scenes in part.values()]
-    parts += map(dataset.spare, dataset.test_domains)
+    parts += map(dataset.adaptation_scenes, dataset.test_domains)
     starts = np.concatenate([scenes.positions[:, 0] for scenes in parts])
     assert len(np.unique(starts, axis=0)) == len(starts)
 
@@ -117,7 +117,7 @@ def test_a_published_file_tests_its_own_domain_and_is_never_adapted_on(own_file)
     )
     others = ("radius=0.65", "radius=0.6,speed=2")
     assert [len(dataset.test(dataset.domain(name))) for name in others] == [4, 4]
-    assert len(dataset.spare(dataset.domain("radius=0.6"))) == 4
+    assert len(dataset.adaptation_scenes(dataset.domain("radius=0.6"))) == 4
 
 
 def test_a_missing_file_is_never_replaced_by_a_simulation(own_file):

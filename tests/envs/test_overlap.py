@@ -9,9 +9,9 @@ import pytest
 from support import tracks_table
 
 from shiftlab.core.errors import DataError
-from shiftlab.envs.readers.options import Place
+from shiftlab.envs.readers.options import DomainFiles
 from shiftlab.envs.sources.files import Files
-from shiftlab.envs.tracks.overlap import Known
+from shiftlab.envs.tracks.overlap import TrackSummary
 
 COPIES = {
     "excerpt": lambda t: t.query("100 <= frame < 199"),
@@ -45,9 +45,9 @@ def test_a_copy_at_another_rate_is_found():
 
 
 def test_a_sample_of_large_tracks_still_finds_an_excerpt(monkeypatch):
-    monkeypatch.setattr("shiftlab.envs.tracks.overlap.MOST_MARKS", 2000)
+    monkeypatch.setattr("shiftlab.envs.tracks.overlap.MAX_HASHES", 2000)
     large = tracks_table(frames=4000)
-    assert len(load(large).splits.known.fingerprint.marks) < 2000
+    assert len(load(large).splits.summary.fingerprint.hashes) < 2000
     with pytest.raises(DataError, match="has too"):
         load(large, COPIES["excerpt"](large))
 
@@ -113,11 +113,11 @@ def test_many_domains_are_each_compared_with_the_others():
 def test_real_recordings_of_one_site_are_told_apart(real_data, pattern, settings):
     files, timelines = Files(**settings), []
     for path in sorted(real_data.glob(pattern)):
-        read = files.recordings({("train", ""): Place(path=str(path))})
-        timelines.append(files.standard_for(read).timeline(read["train", ""][0]))
+        read = files.recordings({("train", ""): DomainFiles(path=str(path))})
+        timelines.append(files.units_for(read).timeline(read["train", ""][0]))
     if not timelines:
         pytest.skip("SHIFTLAB_DATA lacks these recordings")
-    known = [Known.of([each]).fingerprint for each in timelines]
+    known = [TrackSummary.of([each]).fingerprint for each in timelines]
     assert all(own.found_in([each]) for own, each in zip(known, timelines, strict=True))
     pairs = combinations(range(len(known)), 2)
     assert [(a, b) for a, b in pairs if known[a].found_in([timelines[b]])] == []
@@ -128,5 +128,5 @@ def test_the_later_half_of_a_place_has_nothing_of_its_earlier_half():
     parts = [table, tracks_table(2, 200), table.query("frame < 150")]
     dataset = load(tracks_table(), pd.concat(t.assign(scene=n) for n, t in enumerate(parts)))
     target = dataset.target("b")
-    early, late = dataset.spare(target), dataset.test(dataset.unseen(target, target))
+    early, late = dataset.adaptation_scenes(target), dataset.test(dataset.unseen(target, target))
     assert not set(map(bytes, early.positions)) & set(map(bytes, late.positions))

@@ -10,7 +10,7 @@ from support import cut, recorded
 from shiftlab.envs.sources.files import Files
 from shiftlab.envs.tracks.recorded import RecordedPlace
 from shiftlab.envs.tracks.timeline import Timeline, Tracks
-from shiftlab.envs.tracks.windows import Cutter
+from shiftlab.envs.tracks.windows import WindowSpec
 
 
 @st.composite
@@ -30,15 +30,15 @@ def timelines(draw):
 
 @given(timelines(), st.integers(1, 3), st.floats(0, 1))
 def test_no_past_depends_on_a_later_sample(timeline, stride, share):
-    cutter = Cutter(4, 3, stride=stride)
-    windows = cutter.windows(timeline)
+    spec = WindowSpec(4, 3, stride=stride)
+    windows = spec.windows(timeline)
     assume(len(windows.moment))
     moment, before = windows.moment[int(share * (len(windows.moment) - 1))], windows.scenes("ab")
     later = timeline.tracks.frame > moment
     timeline.tracks.positions[later] += 100
     timeline.tracks.features[later] += 100
     after, rows = (
-        cutter.windows(timeline).scenes("ab"),
+        spec.windows(timeline).scenes("ab"),
         np.repeat(windows.moment <= moment, windows.sizes),
     )
     assert np.array_equal(before.positions[rows, :4], after.positions[rows, :4])
@@ -48,7 +48,7 @@ def test_no_past_depends_on_a_later_sample(timeline, stride, share):
 
 @given(timelines())
 def test_windows_are_plain_interpolation_around_a_real_sample(timeline):
-    windows, tracks = Cutter(4, 3).windows(timeline), timeline.tracks
+    windows, tracks = WindowSpec(4, 3).windows(timeline), timeline.tracks
     moments = np.repeat(windows.moment, windows.sizes)
     assert set(moments) <= set(tracks.frame)
     for row, moment, found in zip(windows.rows, moments, windows.scenes().positions, strict=True):
@@ -79,7 +79,9 @@ def test_constant_velocity_cannot_beat_the_best_forecast_of_a_random_walk():
 def test_the_speed_shift_ends_each_past_on_a_sample(speed):
     frame = np.arange(0, 1000, 10)
     tracks = Tracks("t", frame, 0 * frame, np.column_stack([frame, frame**2]).astype(float))
-    x, y = RecordedPlace([Timeline.of(tracks)], Cutter(8, 12))("test", {"speed": speed}).positions.T
+    x, y = RecordedPlace([Timeline.of(tracks)], WindowSpec(8, 12))(
+        "test", {"speed": speed}
+    ).positions.T
     assert np.array_equal(y[7], x[7] ** 2)
     np.testing.assert_allclose(np.diff(x, axis=0), 10 * speed)
 

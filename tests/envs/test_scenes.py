@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from shiftlab.core.errors import DataError
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.simulators.walkers import walkers
-from shiftlab.envs.tracks.timeline import Timeline
-from shiftlab.envs.tracks.tracks import Tracks
-from shiftlab.envs.tracks.windows import Cutter
+from shiftlab.envs.tracks.timeline import Timeline, Tracks
+from shiftlab.envs.tracks.windows import WindowSpec
 
 moments = st.lists(st.tuples(st.sampled_from("ab"), st.integers(-50, 50)), min_size=1, max_size=8)
 
@@ -66,7 +65,7 @@ def test_windows_match_a_plain_search(sightings, min_agents, step):
     tracks = Tracks("t", table[:, 0] * step, table[:, 1], table.astype(float))
     agents = 1 + table[:, 1].max(initial=0)
     timeline = Timeline(tracks.sorted(), step, np.full(agents, step), np.zeros(agents, int))
-    windows = Cutter(2, 1, min_agents).windows(timeline)
+    windows = WindowSpec(2, 1, min_agents).windows(timeline)
 
     def present(start, length):
         return [a for a in range(3) if all((start + t, a) in sightings for t in range(length))]

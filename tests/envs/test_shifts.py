@@ -106,7 +106,7 @@ def test_shifts_compose_on_every_simulator(source):
     assert shifted.sizes.mean() == 2 * dataset.test(dataset.test_domains[0]).sizes.mean()
     assert mean_step(shifted) / mean_step(usual) == pytest.approx(1.5, rel=0.07)
     assert shifted.features.min() == pytest.approx(16, rel=0.05)
-    assert len(dataset.spare(domain)) == len(shifted)
+    assert len(dataset.adaptation_scenes(domain)) == len(shifted)
 
 
 def test_people_with_a_larger_radius_keep_further_apart():

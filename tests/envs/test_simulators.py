@@ -80,7 +80,7 @@ def test_crowds_repeat_with_their_seed_and_share_no_scene():
         first.train,
         first.validation,
         first.splits.test,
-        {"": first.spare(first.test_domains[0])},
+        {"": first.adaptation_scenes(first.test_domains[0])},
     )
     starts = np.concatenate([scenes.positions[:, 0] for part in parts for scenes in part.values()])
     assert len(np.unique(starts, axis=0)) == len(starts)

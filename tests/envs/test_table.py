@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from shiftlab.core.errors import DataError
 from shiftlab.envs.readers.formats import open_table
-from shiftlab.envs.readers.options import Reading
+from shiftlab.envs.readers.options import ReadOptions
 from shiftlab.envs.readers.recording import read_recording
 
 CLEAN = "0\t1.0\t0.5\t-1\n0\t2.0\t3\t4\n10\t1.0\t.75\t-2e0\n"
@@ -24,7 +24,7 @@ def recording(source, name="t.txt", features=(), **reading):
     if isinstance(source, str):
         Path(name).write_bytes(source.encode())
         source = name
-    reading = Reading(**reading)
+    reading = ReadOptions(**reading)
     table = open_table(source, [str(each) for each in reading.columns.values()])
     return read_recording(table, reading, features)
 

@@ -8,7 +8,7 @@ import pytest
 from support import cut
 
 from shiftlab.core.errors import DataError
-from shiftlab.envs.readers.options import Place
+from shiftlab.envs.readers.options import DomainFiles
 from shiftlab.envs.sources.files import Files
 
 FRAME, AGENT = np.indices((20, 3)).reshape(2, -1)
@@ -162,7 +162,7 @@ def test_pairs_of_columns_have_one_unit():
     mixed = f"frame,A_x (m),A_y (m),B_x (cm),B_y (cm),C_x (m),C_y (m)\n{rows}"
     with pytest.raises(DataError, match="some agents in m and others in cm"):
         cut(mixed)
-    (own,) = Files().recordings({("train", "t"): Place(path="t.csv", unit="m")})["train", "t"]
+    (own,) = Files().recordings({("train", "t"): DomainFiles(path="t.csv", unit="m")})["train", "t"]
     np.testing.assert_allclose(own.tracks.positions, EXPECTED.reshape(-1, 2))
     assert cut(mixed.replace("(m)", "(centimetres)"))[0].unit == "cm"
     assert_clean(f"frame,x_foot,y_foot,x_hand,y_hand,x_head,y_head\n{rows}")

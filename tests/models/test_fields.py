@@ -70,7 +70,7 @@ def test_new_fields_stay_with_their_agents_and_scenes(first, second, data):
     domains = rich(first), rich(second, seed=1)
     scenes, batch = Scenes.concatenate(domains), batch_of(*domains)
     chosen = np.array(data.draw(st.lists(st.integers(0, len(scenes) - 1), min_size=1, max_size=8)))
-    for each in (scenes, scenes.select(chosen), scenes.thinned(3), scenes.clone()):
+    for each in (scenes, scenes.select(chosen), scenes.subsample(3), scenes.clone()):
         assert_aligned(each, each.mask)
 
     parts = [batch, batch.select(chosen), batch.clone(), *batch.split(2), *batch.split_agents(4)]

@@ -133,7 +133,7 @@ def test_a_comparison_has_every_method_its_cost_and_a_plot(trained_run, monkeypa
 @pytest.mark.parametrize("name", ["alpha=64", "eth/alpha=64", "speed=2"])
 def test_the_cost_is_never_measured_on_scenes_that_were_adapted_on(made_up_recordings, name):
     dataset = EthUcy(alpha={}).load()
-    spare = dataset.spare(dataset.target(name))
+    spare = dataset.adaptation_scenes(dataset.target(name))
     points = set((spare.positions.round(4) @ [1, 1j]).ravel())
     for scenes in source_scenes(dataset, spare).values():
         assert not points & set((scenes.positions.round(4) @ [1, 1j]).ravel())
@@ -142,7 +142,7 @@ def test_the_cost_is_never_measured_on_scenes_that_were_adapted_on(made_up_recor
 def test_the_source_is_kept_when_adapting_does_not_help(trained_run):
     run = Run(trained_run)
     dataset, source = run.experiment.source.load(), load_model(run.model_path("gcrl", 0))
-    scenes = dataset.spare(dataset.domain("alpha=64"))
+    scenes = dataset.adaptation_scenes(dataset.domain("alpha=64"))
     useless = replace(scenes, features=np.random.default_rng(0).permutation(scenes.features))
     adapter = Adapter(source, 20, "cpu")
     assert adapter.adapt(useless, "default") is source

@@ -10,7 +10,7 @@ from support import SMALL, command, contents, wait_for
 
 import shiftlab
 from shiftlab.core.errors import ShiftlabError
-from shiftlab.storage import lease
+from shiftlab.storage import bucket as lease
 from shiftlab.storage.run import Run
 
 pytestmark = pytest.mark.slow
@@ -87,8 +87,8 @@ def test_a_lease_expires_and_its_old_holder_writes_no_more(bucket, move, monkeyp
         move("other")
         with pytest.raises(ShiftlabError, match="Another command is working"):
             shiftlab.evaluate(URI)
-        monkeypatch.setattr(lease, "SECONDS", -1)
-        monkeypatch.setattr(lease.Lease, "_keep", lambda self, over: None)
+        monkeypatch.setattr(lease, "LEASE_SECONDS", -1)
+        monkeypatch.setattr(lease.Lease, "_renew_periodically", lambda self, over: None)
         shiftlab.evaluate(URI, domain="alpha=3")
         with pytest.raises(ShiftlabError, match="has taken over"):
             stale.results.update([])

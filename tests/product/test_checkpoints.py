@@ -18,9 +18,9 @@ def test_a_job_resumes_from_any_checkpoint_to_the_very_same_model(kind, crowds, 
     job_runner = JobRunner(replace(crowds, test_domains=crowds.test_domains[:1]), 5)
     # An epoch has 4 steps, and a stage 3.
     job = Job(kind, 1, None, kind, {"steps": 30, "hidden": 16, "batch": 64, "lr": 0.1})
-    *checks, finished = job_runner.work(job)
+    *checks, finished = job_runner.run(job)
     for check in (checks[0], checks[3], checks[-1]):
-        *again, end = job_runner.work(replace(job, checkpoint=check.checkpoint))
+        *again, end = job_runner.run(replace(job, checkpoint=check.checkpoint))
         assert [(c.share, c.loss, c.score) for c in again] == [
             (c.share, c.loss, c.score) for c in checks
         ]
@@ -32,9 +32,9 @@ def test_a_job_resumes_from_any_checkpoint_to_the_very_same_model(kind, crowds, 
 def test_a_checkpoint_with_a_zeroed_tail_is_not_resumed(crowds, monkeypatch):
     monkeypatch.setattr(runner, "SECONDS_BETWEEN_CHECKPOINTS", 0)
     job, notes = Job("erm", 0, None, "erm", {"steps": 10, "hidden": 8}), []
-    whole = next(JobRunner(crowds, 5).work(job)).checkpoint
+    whole = next(JobRunner(crowds, 5).run(job)).checkpoint
     for content, expected in ((whole, whole), (whole[:-9000] + bytes(9000), b"")):
-        Checkpoints(open_store("run"), notes.append).keep(job, content)
+        Checkpoints(open_store("run"), notes.append).save(job, content)
         assert Checkpoints(open_store("run"), notes.append).latest(job) == expected
     assert len(notes) == 1
 
@@ -42,7 +42,7 @@ def test_a_checkpoint_with_a_zeroed_tail_is_not_resumed(crowds, monkeypatch):
 def test_a_checkpoint_keeps_the_keys_that_earlier_releases_wrote(crowds, monkeypatch):
     monkeypatch.setattr(runner, "SECONDS_BETWEEN_CHECKPOINTS", 0)
     job = Job("social-gan", 0, None, "social-gan", {"steps": 10, "hidden": 8})
-    keys = [json.loads(key) for key in load(next(JobRunner(crowds, 5).work(job)).checkpoint)]
+    keys = [json.loads(key) for key in load(next(JobRunner(crowds, 5).run(job)).checkpoint)]
     optimizers = {"optimiser", "optimiserdiscriminator"}
     stored = {key[1] for key in keys if key[0] == "loop"}
     assert stored == {"model", "random", "step", "unseen", "domains", *optimizers}

@@ -190,7 +190,7 @@ def test_the_schedule_has_the_callers_streams_and_other_code_is_refused(
         return call
 
     def run(executor, schedule, dataset):
-        for name in ("next_job", "record", "on_note"):
+        for name in ("next_job", "record", "on_warning"):
             setattr(schedule, name, announced(name, getattr(schedule, name)))
         original(executor, schedule, dataset)
 
@@ -199,7 +199,7 @@ def test_the_schedule_has_the_callers_streams_and_other_code_is_refused(
     cluster.add_node(num_cpus=1)
     shiftlab.train("ood", *ONE_MODEL, out="run", address=cluster.address)
     out, err = capfd.readouterr()
-    assert set(calls) == {"next_job", "record", "on_note"}
+    assert set(calls) == {"next_job", "record", "on_warning"}
     assert out.count("<out>") == err.count("<err>") == err.count("<fd>") == len(calls)
 
     bucket = aws.resource("s3").create_bucket(Bucket="lab")

@@ -12,7 +12,7 @@ from typer.main import get_command
 from shiftlab.cli.main import app
 from shiftlab.config.experiment import Experiment, Search, SweepFile
 from shiftlab.config.reading import shipped_sweeps
-from shiftlab.envs.readers.places import Place
+from shiftlab.envs.readers.options import DomainFiles
 from shiftlab.envs.sources.catalog import SOURCES, source_class
 from shiftlab.execution import executors
 from shiftlab.models.catalog import MODELS
@@ -34,7 +34,7 @@ def test_the_example_sweep_file_does_what_its_comments_say():
     ("name", "classes"),
     [
         ("sweeps.md", [SweepFile, Search]),
-        ("data.md shifts.md files.md", [*map(source_class, SOURCES), Place]),
+        ("data.md shifts.md files.md", [*map(source_class, SOURCES), DomainFiles]),
         ("models.md grin.md baselines.md", [entry.settings for entry in MODELS.values()]),
     ],
 )

@@ -91,7 +91,7 @@ def test_each_call_into_the_schedule_has_the_callers_streams(capfd):
         running={},
         next_job=lambda: write_everywhere("next") or job,
         record=lambda job, event: write_everywhere("record"),
-        on_note=lambda text: write_everywhere("note"),
+        on_warning=lambda text: write_everywhere("note"),
     )
     with OutputRedirect(Path("ray.txt")) as output:
         adapter = ScheduleAdapter(schedule, output, capacities.__next__, [])

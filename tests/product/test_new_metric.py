@@ -66,7 +66,7 @@ def test_a_new_metric_is_in_every_table_and_selects_trials(registered):
 @pytest.mark.parametrize("name", ["fde@1", "joint_ade@iid"])
 def test_a_training_keeps_the_weights_that_are_best_by_the_metric(crowds, name):
     job = Job("erm", 0, None, "erm", {"steps": 10, "hidden": 8}, scorer=Scorer.parse(name))
-    *checks, finished = JobRunner(crowds, 1).work(job)
+    *checks, finished = JobRunner(crowds, 1).run(job)
     Path("model").write_bytes(finished.weights)
     model, errors = load_model(Path("model")), []
     for scenes in crowds.validation.values():

@@ -132,7 +132,7 @@ def test_the_validation_score_is_a_mean_over_domains_and_not_agents(crowds):
 
     validation = {"a": missing_by(1000, 1), "b": missing_by(0, 99)}
     dataset = Dataset({"a": walkers([2])}, validation, (), crowds.splits)
-    first, _ = JobRunner(dataset, 20).work(Job("erm", 0, 0, "erm", {"steps": 1}))
+    first, _ = JobRunner(dataset, 20).run(Job("erm", 0, 0, "erm", {"steps": 1}))
     assert first.score == pytest.approx(500, abs=1)
 
 

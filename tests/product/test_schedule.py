@@ -170,7 +170,7 @@ def test_a_checkpoint_survives_the_driver_and_a_truncated_one_is_reported(open_s
     (path,) = (schedule.run.path / "checkpoints").iterdir()
     path.write_bytes(path.read_bytes()[:kept])
     resumed, notes = open_schedule(), []
-    resumed.on_note = notes.append
+    resumed.on_warning = notes.append
     job = resumed.next_job()
     assert (job.trial, job.checkpoint) == (1, checkpoint(1) if kept is None else b"")
     assert ["is cut short or damaged" in note for note in notes] == [True] * (kept is not None)

@@ -21,7 +21,7 @@ TINY = {"steps": 10, "hidden": 8, "channels": "all"}
 
 
 def validations(dataset, name, trial=0, **job):
-    *found, _ = JobRunner(dataset, 5).work(
+    *found, _ = JobRunner(dataset, 5).run(
         Job(name, 0, trial, "erm", TINY, rule=SelectionRule.of(name), **job)
     )
     return found

@@ -92,6 +92,6 @@ def test_every_command_shows_the_deciding_metric_for_each_split(made_up_recordin
     shown = cli("identify")
     assert "hotel gcrl z" in shown
     assert "zara1 gcrl s" in shown
-    assert len(cli("draw", "--model", "gcrl").splitlines()) == 2
+    assert len(cli("draw", "--model", "gcrl").splitlines()) == 4
     with pytest.raises(ShiftlabError, match="Give one split"):
         shiftlab.load()

@@ -77,10 +77,10 @@ def test_a_checkpoint_with_old_keys_resumes_to_the_same_result(name, old_name, c
     rule, jobs = SelectionRule.of(name), JobRunner(replace(crowds, test_domains=()), 5)
     trial = 0 if rule.leaves_one_out else None
     job = Job(name, 0, trial, kind_of(name), {"steps": 10, "hidden": 8}, rule=rule)
-    *validations, finished = jobs.work(job)
+    *validations, finished = jobs.run(job)
     old = {with_old_key(key): each for key, each in load(validations[3].checkpoint).items()}
     assert any(old_name in key for key in old)
-    *resumed, end = jobs.work(replace(job, checkpoint=save(old)))
+    *resumed, end = jobs.run(replace(job, checkpoint=save(old)))
     assert [(v.loss, v.score) for v in resumed] == [(v.loss, v.score) for v in validations]
     assert end == finished
 
@@ -149,7 +149,7 @@ def test_a_run_whose_scenes_have_changed_forecasts_and_its_scores_are_marked(cap
     shiftlab.evaluate("resampled", data="rink.csv")
     assert set(pd.read_csv("resampled/results.csv").domain) == {"campus" + OLD, "rink"}
     assert set(pd.read_csv("resampled/adaptation.csv").domain) == {"rink" + OLD}
-    assert Results.grouped([Run("resampled")])[0].judged == ["rink"]
+    assert Results.grouped([Run("resampled")])[0].common_domains == ["rink"]
     assert len(shiftlab.load("resampled", adapted="rink").predict("live.csv")) > 0
     assert set(shiftlab.train("resampled.yaml", out="new").domain) == {"campus"}
     assert len(Results.grouped([Run("resampled"), Run("new")])) == 2

@@ -66,7 +66,7 @@ def run_on_tune(schedule: Schedule, dataset: Dataset, max_jobs: int, cluster: st
         if cluster or request != ResourceRequest(1, gpu=0):
             where = f"On the Ray cluster at {cluster}" if cluster else "On this machine"
             note = f"{where}: {capacity()} at a time, each with {request}"
-            output.bypass(lambda: schedule.on_note(note))
+            output.bypass(lambda: schedule.on_warning(note))
         home, digest = (None, code_digest()) if cluster else (str(Path.home()), None)
         best_of = schedule.experiment.source.best_of
         adapter = ScheduleAdapter(schedule, output, capacity, signals)
@@ -139,7 +139,7 @@ class ScheduleAdapter(tune.Stopper, tune.Callback):
             before, self._capacity, self._counted_at = self._capacity, self.count_capacity(), now
             if before and not self._capacity:
                 note = "The nodes that are left hold no job. Waiting for more"
-                self._call_schedule(lambda: self.schedule.on_note(note), None)
+                self._call_schedule(lambda: self.schedule.on_warning(note), None)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
         """Record a lost process or node. A worker that cannot start ends the whole run."""

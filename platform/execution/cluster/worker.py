@@ -89,11 +89,11 @@ class JobTrainable(tune.Trainable):
     def setup(self, config: dict[str, Any], **parameters: Any) -> None:
         shared: WorkerConfig = parameters["worker_config"]
         self._runner = shared.make_runner() if shared.request.workers == 1 else WorkerGroup(shared)
-        self._events = self._runner.work(config["job"].take())
+        self._events = self._runner.run(config["job"].take())
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._events.close()
-        self._events = self._runner.work(new_config["job"].take())
+        self._events = self._runner.run(new_config["job"].take())
         return True
 
     def step(self) -> dict[str, Any]:
@@ -112,7 +112,7 @@ class WorkerGroup:
         self._config = config
         self._channel: Any = None
 
-    def work(self, job: Job) -> Generator[Event, None, None]:
+    def run(self, job: Job) -> Generator[Event, None, None]:
         if self._channel is None:
             self._start()
         request: Request = job
@@ -153,7 +153,7 @@ def _serve(config: WorkerConfig, channel: Any) -> None:
         if request:
             if events:
                 events.close()
-            events, name = runner.work(request), str(request)
+            events, name = runner.run(request), str(request)
         assert events
         event = next(events)
         if rank == 0 or _is_fatal(event):

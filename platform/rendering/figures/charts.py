@@ -135,7 +135,9 @@ def search_chart(search: SearchResult) -> Figure:
     """Plot the trials' scores against each searched setting, and their validation curves."""
     space, trials = list(search.plan.space.items())[: MAX_PANELS - 1], search.scored
     figure, (*axes, curves) = _chart(len(space) + 1, 3 if len(space) in (4, 5) else 4, height=2.4)
-    colours = ["C3" if trial is search.winner else TRIAL_COLOURS[trial.state] for trial in trials]
+    colours = [
+        "C3" if trial is search.best_trial else TRIAL_COLOURS[trial.state] for trial in trials
+    ]
     for panel, (key, span) in zip(axes, space, strict=True):
         values = [trial.settings[key] for trial in trials]
         if isinstance(span, list):
@@ -150,7 +152,9 @@ def search_chart(search: SearchResult) -> Figure:
         panel.scatter(values, [trial.score or 0 for trial in trials], c=colours, s=22, alpha=0.85)
         panel.set(xlabel=key)
     for trial, colour in zip(trials, colours, strict=True):
-        if (won := trial is search.winner) or trial.number % (1 + len(trials) // MAX_CURVES) == 0:
+        if (won := trial is search.best_trial) or trial.number % (
+            1 + len(trials) // MAX_CURVES
+        ) == 0:
             checks = range(1, len(trial.curve) + 1)
             curves.plot(checks, trial.curve, color=colour, lw=1, zorder=2 + won)
     curves.set(xlabel="validations so far")

@@ -75,5 +75,5 @@ def _training(plan: ModelPlan, seeds: int, planned: int) -> str:
     length = f"{settings.epochs:,} epochs" if settings.epochs else f"{settings.steps:,} steps"
     length = "A searched length" if {"steps", "epochs"} & plan.space.keys() else length
     what = f"Settings, in {trials} trials, and weights" if trials else "No search. Weights"
-    code = f" Code: {plan.kind}." * bool(plan.origin())
+    code = f" Code: {plan.kind}." * bool(plan.code_reference())
     return f"{length}, seeds: {seeds}. {what} chosen by {plan.rule.description}.{code}{unfinished}"

@@ -83,7 +83,10 @@ def _running(schedule: Schedule) -> list[RenderableType]:
     heading = f"Running ({len(schedule.running)})"
     table = _wide_table(heading, "done", "val. score", "val. curve", "loss")
     for job, progress in list(schedule.running.items())[:RUNNING_ROWS]:
-        scores, losses = [c.score for c in progress.checks], [c.loss for c in progress.checks]
+        scores, losses = (
+            [c.score for c in progress.validations],
+            [c.loss for c in progress.validations],
+        )
         table.add_row(
             line(str(job)),
             f"{progress.share:4.0%}",
@@ -146,10 +149,10 @@ def _best_trials(log: TrialLog) -> list[RenderableType]:
 
 
 def _failures(log: TrialLog, others: Sequence[str] = ()) -> list[RenderableType]:
-    latest = log.broken[-FAILURE_ROWS:]
+    latest = log.failures[-FAILURE_ROWS:]
     causes = [f"{t.model} trial {t.number} {t.state}: {t.cause}" for t in latest]
     shown = [line(cause, "red") for cause in [*causes, *others][-FAILURE_ROWS:]]
-    count = len(log.broken) + len(others)
+    count = len(log.failures) + len(others)
     return ["", line(f"Failures ({count})", "bold"), *shown] if count else []
 
 

@@ -19,7 +19,7 @@ from shiftlab.metrics.registry import METRICS
 from shiftlab.metrics.scorer import Sampler, Scorer
 from shiftlab.rendering.terminal.console import line, say, show_table
 from shiftlab.rendering.terminal.plots import show_plot
-from shiftlab.storage.migrations import OLD, OLD_SCORES, retraining
+from shiftlab.storage.migrations import OLD, OLD_SCORES, retraining_advice
 from shiftlab.storage.run import Run
 from shiftlab.storage.splits import MEAN
 
@@ -60,7 +60,7 @@ def show_summary(console: Console, run: Run) -> None:
     if ends := run.manifest.get("ends"):
         say(console, f"Tested on the end of the training tracks, after a gap: {', '.join(ends)}")
     if results.sweep_domains[0].endswith(OLD):
-        say(console, f"{OLD_SCORES} {retraining(run)}", "yellow")
+        say(console, f"{OLD_SCORES} {retraining_advice(run)}", "yellow")
     say(console, f"Saved in {run}", "dim")
 
 

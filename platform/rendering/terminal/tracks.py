@@ -21,8 +21,8 @@ _DOTS = np.array([[1, 8], [2, 16], [4, 32], [64, 128]])
 
 
 def show_tracks(console: Console, summary: DataSummary) -> None:
-    files, recordings, standard = summary.files, summary.recordings, summary.standard
-    windows, left_out, counts = summary.windows, summary.left_out, summary.counts()
+    files, recordings, units = summary.files, summary.recordings, summary.units
+    windows, left_out, counts = summary.windows, summary.windows.left_out, summary.counts()
 
     def distinct(describe: Callable[[Recording], str]) -> str:
         texts = list(dict.fromkeys(map(describe, recordings)))
@@ -35,13 +35,13 @@ def show_tracks(console: Console, summary: DataSummary) -> None:
     facts = {
         "Columns": distinct(_columns) + "".join(f", feature {f}" for f in files.features),
         "Read": f"{rows:,} rows of {agents:,} agents" + f" in {parts:,} recordings" * (parts > 1),
-        "Step": distinct(lambda r: _step(r, standard.step)),
+        "Step": distinct(lambda r: _step(r, units.step)),
     }
     if len(tracks.frame):
         known = files.unit or any(r.unit or r.scale for r in recordings)
         ends = np.array([tracks.positions.min(0), tracks.positions.max(0)])
-        facts["Extent"] = _extent(ends, standard.unit) + " (assumed: set unit=...)" * (not known)
-        if standard.unit != METRE and (metres := metres_in(standard.unit)):
+        facts["Extent"] = _extent(ends, units.unit) + " (assumed: set unit=...)" * (not known)
+        if units.unit != METRE and (metres := metres_in(units.unit)):
             facts["In m"] = _extent(ends * metres, METRE)
         if any(r.unit == DEGREE for r in recordings):
             facts["Extent"] += ", projected from degrees"

@@ -14,8 +14,7 @@ import numpy as np
 from shiftlab.core.errors import DamagedRun
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.scenes import Scenes
-from shiftlab.envs.tracks.known import Known
-from shiftlab.envs.tracks.overlap import MOST_MARKS, Fingerprint
+from shiftlab.envs.tracks.overlap import MAX_HASHES, Fingerprint, TrackSummary
 from shiftlab.envs.tracks.timeline import Timeline
 
 FINGERPRINT = "fingerprint.npz"
@@ -27,11 +26,11 @@ SCENES_VERSION = 2
 """Incremented whenever the same files and settings may give different scenes."""
 
 
-def data_metadata(dataset: Dataset, summary: Known) -> dict[str, Any]:
+def data_metadata(dataset: Dataset, summary: TrackSummary) -> dict[str, Any]:
     """Return the manifest's entries about the data."""
     example = next(iter(dataset.train.values()))
     moves = [
-        np.diff(each.thinned(PACE_AGENTS).positions, axis=1) for each in dataset.train.values()
+        np.diff(each.subsample(PACE_AGENTS).positions, axis=1) for each in dataset.train.values()
     ]
     return {
         "unit": example.unit,
@@ -52,16 +51,18 @@ def data_metadata(dataset: Dataset, summary: Known) -> dict[str, Any]:
         "magnitude": asdict(summary.magnitude),
         "sketches": {
             name: Fingerprint.of(each.timelines, summary.fingerprint.cell).sketch()
-            for name, each in dataset.splits.maker.recorded.items()
+            for name, each in dataset.splits.recorded.items()
         },
     }
 
 
-def summary_of(dataset: Dataset) -> Known:
+def summary_of(dataset: Dataset) -> TrackSummary:
     """Summarise the training tracks. For simulated data, a subsample of the scenes is used."""
     parts = [*dataset.splits.train.values(), *dataset.splits.validation.values()]
-    agents = MOST_MARKS // len(parts) // (parts[0].observe + parts[0].predict) + 1
-    return dataset.splits.known or Known.of([Timeline.of_scenes(p.thinned(agents)) for p in parts])
+    agents = MAX_HASHES // len(parts) // (parts[0].observe + parts[0].predict) + 1
+    return dataset.splits.summary or TrackSummary.of(
+        [Timeline.of_scenes(p.subsample(agents)) for p in parts]
+    )
 
 
 def futures_digest(scenes: Scenes) -> str:
@@ -72,7 +73,7 @@ def futures_digest(scenes: Scenes) -> str:
 
 def dump_fingerprint(fingerprint: Fingerprint) -> bytes:
     buffer, limit = io.BytesIO(), np.uint64(fingerprint.limit)
-    np.savez(buffer, marks=fingerprint.marks, cell=fingerprint.cell, limit=limit)
+    np.savez(buffer, marks=fingerprint.hashes, cell=fingerprint.cell, limit=limit)
     return buffer.getvalue()
 
 

@@ -26,7 +26,7 @@ class ForecastOrigins:
 
 
 @dataclass(frozen=True)
-class Pasts:
+class Histories:
     """The observed steps of A agents, ordered by the moment that they are forecast from."""
 
     moments: ForecastOrigins
@@ -48,7 +48,7 @@ class Pasts:
     """Agents that are not present at any moment, by reason."""
 
 
-def live_pasts(recording: Recording, timeline: Timeline, observe: int, predict: int) -> Pasts:
+def histories_of(recording: Recording, timeline: Timeline, observe: int, predict: int) -> Histories:
     """Return the last `observe` steps of each agent that is present when a forecast starts.
 
     Only samples since the agent's last gap are used. A shorter history is extrapolated.
@@ -83,18 +83,18 @@ def live_pasts(recording: Recording, timeline: Timeline, observe: int, predict: 
     short = int((wanted & (stretch[0] - times[:, 0] > step / 2)).sum())
     skipped = {reason: np.unique(agents) for reason, agents in skipped.items() if len(agents)}
     agent = tracks.agent[row]
-    return Pasts(moments, moment, agent, wanted, positions, features, short, skipped, absent)
+    return Histories(moments, moment, agent, wanted, positions, features, short, skipped, absent)
 
 
 def _absence_reason(recording: Recording) -> str:
-    if recording.listed:
+    if recording.trajnet_scenes:
         return "not there when a scene's forecast begins"
     return "no ? for its future" if recording.hidden.any() else "not seen at the last frame"
 
 
 def _moments(recording: Recording, timeline: Timeline, horizon: float) -> ForecastOrigins:
     """Return each scene's last frame, unless `?` rows or TrajNet++ scenes say where to start."""
-    if recording.listed:
+    if recording.trajnet_scenes:
         return _trajnet_moments(recording, timeline.rows, horizon)
     names, scene, frame = recording.scene_names, np.unique(recording.scene_of), timeline.bounds[1]
     if recording.hidden.any():
@@ -110,15 +110,15 @@ def _trajnet_moments(recording: Recording, rows: Ints, horizon: float) -> Foreca
     """Return the start of each TrajNet++ scene's future, which the file may or may not hold."""
     agents = {str(name): index for index, name in enumerate(recording.agent_names.to_pylist())}
     frames, ends = recording.tracks.frame, []
-    for scene in recording.listed:
+    for scene in recording.trajnet_scenes:
         end = scene.last - horizon if scene.last - horizon > scene.first else scene.last
         if (agent := agents.get(str(scene.primary))) is not None:
             own = frames[rows[agent] : rows[agent + 1]]
             end = min(end, own[(own >= scene.first) & (own <= scene.last)].max(initial=own[0]))
         ends.append(end)
-    ids = [scene.id for scene in recording.listed]
+    ids = [scene.id for scene in recording.trajnet_scenes]
     names = pa.array(ids if all(type(name) is int for name in ids) else list(map(str, ids)))
-    earliest = np.array([scene.first for scene in recording.listed], np.float64)
+    earliest = np.array([scene.first for scene in recording.trajnet_scenes], np.float64)
     scene_of = np.zeros(len(ids), np.int64)
     return ForecastOrigins(names, scene_of, np.array(ends, np.float64), earliest)
 

@@ -28,7 +28,7 @@ MAX_CONNECTIONS = 16
 _RUN_FILES = {MANIFEST, "settings.yaml"}
 _CONFLICTS = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 LOCK = ".lock"
-SECONDS = 60.0
+LEASE_SECONDS = 60.0
 """A lease expires if it is not renewed for this long."""
 
 
@@ -127,7 +127,7 @@ class Lease:
         if self._other_holder_of(found) or not self._claim(found):
             raise busy_error(self.other_holder())
         stop = threading.Event()
-        renewer = threading.Thread(target=self._keep, args=(stop,), daemon=True)
+        renewer = threading.Thread(target=self._renew_periodically, args=(stop,), daemon=True)
         renewer.start()
         try:
             yield
@@ -140,11 +140,11 @@ class Lease:
 
     def check(self) -> None:
         """Raise if another command took the lease while this process was suspended."""
-        if time.time() - self._renewed_at > SECONDS / 2:
+        if time.time() - self._renewed_at > LEASE_SECONDS / 2:
             self._renew()
 
-    def _keep(self, stop: threading.Event) -> None:
-        while not stop.wait(SECONDS / 4):
+    def _renew_periodically(self, stop: threading.Event) -> None:
+        while not stop.wait(LEASE_SECONDS / 4):
             with suppress(ShiftlabError):  # the next write raises it again
                 self._renew()
 
@@ -164,7 +164,7 @@ class Lease:
         return claimed
 
     def _other_holder_of(self, found: S3Object | None) -> str | None:
-        if not found or found.age > SECONDS or found.content.startswith(self._owner):
+        if not found or found.age > LEASE_SECONDS or found.content.startswith(self._owner):
             return None
         return found.content.decode(errors="replace").split(" ", 2)[-1]
 

@@ -1,5 +1,0 @@
-"""Moved to `conversion`."""
-
-from shiftlab.envs.readers.conversion import Standard
-
-__all__ = ["Standard"]

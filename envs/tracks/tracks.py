@@ -1,5 +1,0 @@
-"""Moved to `timeline`."""
-
-from shiftlab.envs.tracks.timeline import Tracks
-
-__all__ = ["Tracks"]
