@@ -1,7 +1,5 @@
 """Shifts that apply to the scenes of any source."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Extract from a recording the observed histories that `predict` forecasts from."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Join files that are parts of one recording, split by agent, by kind of agent or in time."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace

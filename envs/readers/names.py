@@ -1,7 +1,5 @@
 """Recognise a column's role, unit and agent from its name."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """Read basketball plays: text tables, arrays and SportVU logs, loose or in a tar archive."""
 
-from __future__ import annotations
-
 import io
 import lzma
 import re

@@ -1,7 +1,5 @@
 """Read the rate and the unit from the comments and titles above a table's rows."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Read the files of published data sets: plain tables of tracks, and NBA SportVU logs."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import replace
 from pathlib import Path, PurePath

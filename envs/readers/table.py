@@ -1,7 +1,5 @@
 """The common form of all formats: named columns that are loaded on demand."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Read text tables: detect the first row, the separator and the column names."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

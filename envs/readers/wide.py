@@ -1,7 +1,5 @@
 """Read wide tables, which have a row per frame and a pair of columns per agent."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

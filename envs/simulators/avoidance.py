@@ -5,8 +5,6 @@ velocity v to a half-plane dot(normal, v) >= bound, and the agent takes the allo
 is nearest to its preferred one.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -4,8 +4,6 @@ The system is chaotic. Only operations that IEEE 754 defines exactly are used, i
 that every processor simulates the same scenes.
 """
 
-from __future__ import annotations
-
 import math
 from concurrent.futures import ThreadPoolExecutor
 

@@ -1,7 +1,5 @@
 """The base class of data sources: the `data` section of a sweep file."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Mapping
 from itertools import cycle, product

@@ -1,7 +1,5 @@
 """Simulated charged particles, whose true relations are known."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar

@@ -1,7 +1,5 @@
 """The built-in source: simulated people who walk, turn, stop and avoid each other."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self, get_args
 

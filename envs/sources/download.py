@@ -1,7 +1,5 @@
 """Find real data on this machine, or download it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Pedestrians of ETH (Pellegrini et al., 2009) and UCY (Lerner et al., 2007)."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Basketball: the ball and ten players, as tracked by the NBA's SportVU cameras."""
 
-from __future__ import annotations
-
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping

@@ -1,7 +1,5 @@
 """Circle crossing (Liu et al., CVPR 2022). Domains differ in the distance that agents keep."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar

@@ -1,7 +1,5 @@
 """The base class of sources whose domains are settings of a simulator."""
 
-from __future__ import annotations
-
 import hashlib
 import inspect
 from abc import abstractmethod

@@ -1,7 +1,5 @@
 """Cut new scenes from a place's recordings, for a shift or for adaptation."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 

@@ -4,8 +4,6 @@ Every window, for training or for a forecast, gets its positions from `Segments.
 is interpolated only from samples up to the last observed moment, so the future cannot leak into it.
 """
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

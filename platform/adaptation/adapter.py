@@ -1,7 +1,5 @@
 """Fine-tune a copy of a model on a few scenes of a new domain."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Test error against the number of scenes that a model is adapted on."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from contextlib import nullcontext

@@ -1,7 +1,5 @@
 """Comparisons between models, and between domains."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace

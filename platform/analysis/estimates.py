@@ -1,7 +1,5 @@
 """Means over seeds, with their standard errors."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The scenes that a model forecasts best and worst."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What each model relies on, from the rows of `probes.csv`."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import pandas as pd

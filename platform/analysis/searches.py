@@ -1,7 +1,5 @@
 """The trials of a run's searches, and the importance of each setting."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib.util import find_spec

@@ -1,7 +1,5 @@
 """The verdict: which model to use, whether its lead is significant, and where it fails."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

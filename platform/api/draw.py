@@ -1,7 +1,5 @@
 """`shiftlab.draw`: pictures of a run's forecasts."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path

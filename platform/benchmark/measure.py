@@ -1,7 +1,5 @@
 """Measures the time, memory and floating-point operations of a call."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 import re

@@ -1,7 +1,5 @@
 """Benchmark cases that run models. They need only torch and numpy."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial

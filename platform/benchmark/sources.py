@@ -1,7 +1,5 @@
 """Benchmark cases that make scenes: the simulators, and the reader of each format."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterator
 from functools import partial

@@ -1,7 +1,5 @@
 """The benchmark case for the overhead of a search."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from contextlib import chdir

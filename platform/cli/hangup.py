@@ -1,7 +1,5 @@
 """Keeps a command working when its terminal goes away, as with a lost SSH connection."""
 
-from __future__ import annotations
-
 import io
 import signal
 import sys

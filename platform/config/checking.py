@@ -1,7 +1,5 @@
 """Validation of settings, with errors that name the key and the cause."""
 
-from __future__ import annotations
-
 from dataclasses import MISSING, fields
 from functools import cache
 from types import NoneType

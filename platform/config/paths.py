@@ -1,7 +1,5 @@
 """The paths in a sweep file: those of its data, and of users' models."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Mapping

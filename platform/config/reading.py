@@ -1,7 +1,5 @@
 """Finding and parsing sweep files, and applying dotted overrides."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from importlib.resources import files

@@ -1,7 +1,5 @@
 """Torch's device, and its random state."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

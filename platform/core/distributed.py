@@ -1,7 +1,5 @@
 """Collectives for data-parallel training. Each rank holds all the data, and works on a shard."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar

@@ -1,7 +1,5 @@
 """Atomic writes, safe file names, checksums and the cache folder."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re

@@ -1,7 +1,5 @@
 """Computes all test metrics of a model in one domain."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Probes of what a model relies on: each disturbs one input and measures the rise in error."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial

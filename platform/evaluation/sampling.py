@@ -1,7 +1,5 @@
 """Forecasts for any number of scenes, made in slices to bound the memory."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import fields
 

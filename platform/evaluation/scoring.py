@@ -1,7 +1,5 @@
 """A model's metrics on some scenes: for each agent, and as means."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 import torch

@@ -1,7 +1,5 @@
 """The latest checkpoint of each job that has not ended."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import time

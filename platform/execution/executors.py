@@ -1,7 +1,5 @@
 """Executors run a schedule's jobs. Importing this module loads neither Ray nor torch."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from contextlib import closing
 from dataclasses import dataclass

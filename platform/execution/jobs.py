@@ -1,7 +1,5 @@
 """Jobs and the events that they report. They are sent between processes, and need no torch."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any, Literal
 

@@ -1,7 +1,5 @@
 """Progress of an experiment as log lines."""
 
-from __future__ import annotations
-
 import time
 from datetime import timedelta
 from typing import Self

@@ -1,7 +1,5 @@
 """The Optuna study of a search: sampling settings and pruning trials."""
 
-from __future__ import annotations
-
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing

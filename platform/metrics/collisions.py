@@ -1,7 +1,5 @@
 """Collisions between agents, as TrajNet++ defines them (Kothari et al., 2021)."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor

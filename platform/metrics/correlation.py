@@ -1,7 +1,5 @@
 """Mean correlation coefficients (MCC) between two latents [N, D] of the same N samples, and R²."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 

@@ -1,7 +1,5 @@
 """Conditional MMD² between the distributions of (past, forecast) and (past, truth)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Checks of the types and shapes that a model returns."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

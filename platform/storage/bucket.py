@@ -1,7 +1,5 @@
 """Runs in an S3 bucket: access to the objects, a lock, and a store with a local copy."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 import secrets

@@ -1,7 +1,5 @@
 """Choosing the run folder when a command is given none."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from itertools import count

@@ -1,7 +1,5 @@
 """The files of a run folder. `docs/runs.md` describes its format."""
 
-from __future__ import annotations
-
 import json
 import os
 from contextlib import suppress

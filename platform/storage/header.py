@@ -1,7 +1,5 @@
 """The header of a weights file: the model's kind, settings and shape."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """What a run records about its data, so that later commands work without loading it."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 from dataclasses import asdict

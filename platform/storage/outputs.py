@@ -1,7 +1,5 @@
 """Protects input data and the files of runs from being overwritten by a command's output."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from pathlib import Path

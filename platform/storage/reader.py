@@ -1,7 +1,5 @@
 """ReadOptions new files with the options, units and time step of an existing run."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property

@@ -1,7 +1,5 @@
 """A run's `settings.yaml`. Edits are rejected, because they would invalidate the results."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Writing and locking a run folder. Every change to a run's files goes through its store."""
 
-from __future__ import annotations
-
 import os
 import socket
 from collections.abc import Iterator

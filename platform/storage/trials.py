@@ -1,7 +1,5 @@
 """The stored trials of a search: one JSON file for each."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json

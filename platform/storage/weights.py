@@ -1,7 +1,5 @@
 """Saving and loading a model as one safetensors file."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict
 from pathlib import Path

@@ -15,8 +15,6 @@ The penalties are ramped up. At full weight from the start, IRM's would keep a m
 no motion, where g is zero too.
 """
 
-from __future__ import annotations
-
 import math
 
 import torch

@@ -4,8 +4,6 @@ The class `torch.optim.AdamW` gives the same weights. But it makes a training st
 imports torch's compiler, which costs each process 0.7 s and 75 MB.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import torch

@@ -1,7 +1,5 @@
 """The one training loop, for trials, final models, worker groups and adaptation."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

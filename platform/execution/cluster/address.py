@@ -1,7 +1,5 @@
 """Finds the Ray cluster that a command joins, if any, without importing Ray."""
 
-from __future__ import annotations
-
 import os
 import socket
 import sys

@@ -1,7 +1,5 @@
 """Checks a cluster file for `ray up`, without contacting any machine."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from pathlib import Path

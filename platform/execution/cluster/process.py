@@ -1,7 +1,5 @@
 """Temporary changes to this process: its environment, output streams and signal handlers."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys

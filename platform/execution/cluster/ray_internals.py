@@ -4,8 +4,6 @@ Each is needed for correctness, or to keep a private Ray on loopback. After an u
 `test_ray_internals.py` names what has changed. Ray and torch are imported only where they are used.
 """
 
-from __future__ import annotations
-
 import os
 import secrets
 import site

@@ -4,8 +4,6 @@ Ray's agents outlive a killed driver by a minute. They are recognised by the ran
 temporary folder, on their command lines or among their open files.
 """
 
-from __future__ import annotations
-
 import os
 import shutil
 import subprocess

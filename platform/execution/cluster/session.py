@@ -1,7 +1,5 @@
 """Starts a private Ray or joins a cluster, and lists the nodes."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Creates and saves figures, and draws a scene."""
 
-from __future__ import annotations
-
 import io
 import math
 import warnings

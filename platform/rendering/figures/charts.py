@@ -1,7 +1,5 @@
 """Charts of a run's results. A model has the same colour and marker in all of them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest

@@ -1,7 +1,5 @@
 """Pictures of one model: its forecasts, latents and relations."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

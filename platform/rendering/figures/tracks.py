@@ -1,7 +1,5 @@
 """A picture of each domain's tracks, which marks the parts that no window uses."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Writes tables in Markdown and LaTeX, with all names escaped."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence

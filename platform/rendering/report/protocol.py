@@ -1,7 +1,5 @@
 """Describes a run's experimental protocol: its task, data, metrics and training."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 

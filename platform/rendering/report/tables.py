@@ -1,7 +1,5 @@
 """The tables of a report, independent of any markup."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The lines of the table of `shiftlab bench`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any

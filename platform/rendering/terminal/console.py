@@ -1,7 +1,5 @@
 """The console, and how lines and tables are printed on it. Names are never read as markup."""
 
-from __future__ import annotations
-
 import logging
 import sys
 from collections.abc import Iterator, Mapping, Sequence

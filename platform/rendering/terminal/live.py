@@ -1,7 +1,5 @@
 """A run's progress: the live dashboard, and the status that `report` prints."""
 
-from __future__ import annotations
-
 import heapq
 import time
 from collections import Counter

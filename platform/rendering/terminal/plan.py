@@ -1,7 +1,5 @@
 """Prints the plan and the data of an experiment, for `--dry-run`."""
 
-from __future__ import annotations
-
 from rich.console import Console
 
 from shiftlab.config.experiment import Experiment

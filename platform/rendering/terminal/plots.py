@@ -1,7 +1,5 @@
 """A scatter plot of estimates, drawn with characters."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from itertools import cycle

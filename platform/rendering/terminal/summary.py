@@ -1,7 +1,5 @@
 """Prints results as tables and findings: test scores, adaptation, latents and the verdict."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import replace
 

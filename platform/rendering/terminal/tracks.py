@@ -1,7 +1,5 @@
 """Prints a summary of a file of tracks, for the command `data`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
