@@ -168,10 +168,10 @@ class Dataset:
         """Return the training, validation and unshifted test scenes, each by name."""
         return {"train": self.train, "validation": self.validation, "test": self.splits.test}
 
-    def digests(self) -> dict[str, str]:
+    def digests(self, digest: Callable[[Scenes], str] = Scenes.digest) -> dict[str, str]:
         """Return a hash for each part of the data."""
         return {
-            f"{part}/{name}": scenes.digest()
+            f"{part}/{name}": digest(scenes)
             for part, domains in self.parts().items()
             for name, scenes in domains.items()
         }

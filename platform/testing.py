@@ -6,13 +6,11 @@ def test_my_model():
     check_model(MyModel, hidden=16)
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -46,7 +44,7 @@ class ModelUnderTest:
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, model: type[Forecaster] | str, **settings: Any) -> ModelUnderTest:
+    def of(cls, model: type[Forecaster] | str, **settings: Any) -> Self:
         """Take a class, `my_file.py:MyModel`, or the name of a built-in model."""
         if not isinstance(model, str):
             return cls(entry_for(model), settings)

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shiftlab.core.errors import DataError
-from shiftlab.core.formulas import FORMULA
+from shiftlab.core.text import FORMULA
 from shiftlab.envs.readers.options import natural_key
 from shiftlab.envs.readers.table import Column, Table
 from shiftlab.envs.scenes import Flags, Floats, Ints, offsets_of

@@ -1,11 +1,10 @@
 """Turn a table of any format into a recording: validated, sorted tracks and their metadata."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -82,7 +81,7 @@ class Recording:
         """Its step in seconds, if its rate is known."""
         return self.rate and float(f"{self.step / self.rate:.6g}")
 
-    def at_rate(self, rate: float) -> Recording:
+    def at_rate(self, rate: float) -> Self:
         return replace(self, clock=replace(self.clock, rate=rate))
 
     def timeline(self, seconds: float | None) -> Timeline:

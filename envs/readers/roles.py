@@ -1,10 +1,9 @@
 """Detect which columns of a table hold the frame, the agent, the position and so on."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -42,7 +41,7 @@ class Roles:
     unused_size: bool
 
     @classmethod
-    def of(cls, table: Table, options: ReadOptions) -> Roles:
+    def of(cls, table: Table, options: ReadOptions) -> Self:
         columns = _Columns(table, options)
         given = columns.given
         frame = () if given.get("time") and "frame" not in given else columns.role("frame")

@@ -1,9 +1,8 @@
 """Cut a recording into sliding windows of observed and predicted steps."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -42,11 +41,11 @@ class Windows:
         last_observed = self.moment // (int(step) if step % 1 == 0 else step)
         return last_observed.astype(np.int64) - (self.observe - 1)
 
-    def where(self, keep: Flags) -> Windows:
+    def where(self, keep: Flags) -> Self:
         rows = self.rows[np.repeat(keep, self.sizes)]
         return replace(self, rows=rows, sizes=self.sizes[keep], moment=self.moment[keep])
 
-    def without(self, scenes: Flags, reason: str) -> Windows:
+    def without(self, scenes: Flags, reason: str) -> Self:
         """Drop the masked scenes, and count their agents in `left_out` under `reason`."""
         lost = Counter({reason: int(self.sizes[scenes].sum())})
         return replace(self.where(~scenes), left_out=self.left_out + lost)

@@ -1,22 +1,18 @@
 """The options and the results of an adaptation. This module does not import torch."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from shiftlab.core.errors import ShiftlabError
+from shiftlab.core.tables import Data
 from shiftlab.envs.domain import Domain
 from shiftlab.storage.run import Run
 from shiftlab.storage.tables import Row
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from shiftlab.storage.reader import Data
 
 DEFAULT_SHOTS = (16, 64, 256)
 

@@ -1,12 +1,12 @@
 """`shiftlab.adapt`: few-shot adaptation of a run's models."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from shiftlab.adaptation.records import AdaptationRequest, AdaptationResult
 from shiftlab.api.experiment import run_experiment
@@ -15,17 +15,13 @@ from shiftlab.config.experiment import Experiment
 from shiftlab.config.reading import shipped_sweeps
 from shiftlab.core.errors import USER_ERRORS, ShiftlabError
 from shiftlab.core.logging import log
+from shiftlab.core.tables import Data
 from shiftlab.core.text import as_list
 from shiftlab.envs.dataset import Dataset
 from shiftlab.storage.added import AddedDomain
 from shiftlab.storage.finding import latest_run
 from shiftlab.storage.run import Run
 from shiftlab.storage.splits import RunSplits
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from shiftlab.storage.reader import Data
 
 
 def adapt(
@@ -79,9 +75,7 @@ def default_experiment(run: str | Path | None, request: AdaptationRequest) -> Ex
         return None
     experiment = Experiment.load(shipped_sweeps()["ood"], search=False)
     dataset = experiment.load_data()
-    dataset.adaptation_scenes(
-        dataset.target(request.domain)
-    )  # refuses a bad domain before any training
+    dataset.adaptation_scenes(dataset.target(request.domain))  # refuses a bad domain at once
     log.info("There is no run here yet, so the default one is trained first.")
     return experiment
 

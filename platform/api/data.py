@@ -6,20 +6,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
 from shiftlab.analysis.data import DataSummary
 from shiftlab.config.checking import check
 from shiftlab.config.paths import with_absolute_paths
 from shiftlab.config.reading import override, read_yaml
 from shiftlab.core.errors import ShiftlabError
+from shiftlab.core.tables import Data, as_tables
 from shiftlab.envs.readers.options import DomainFiles
 from shiftlab.envs.sources.files import Files
 from shiftlab.envs.tracks.timesplit import Key
+from shiftlab.storage.outputs import check_output
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from shiftlab.envs.readers.recording import Recording
-    from shiftlab.storage.reader import Data
 
 
 def data(file: Data, *settings: str, plot: str | Path | None = None) -> pd.DataFrame:
@@ -37,8 +38,6 @@ def data(file: Data, *settings: str, plot: str | Path | None = None) -> pd.DataF
         ShiftlabError: A setting is invalid, or `plot` would replace data.
         DataError: The table cannot be read, or is ambiguous.
     """
-    import pandas as pd
-
     counts = [each.counts() for each in describe_data(file, settings, plot)]
     return pd.DataFrame(counts).fillna(0).convert_dtypes()
 
@@ -50,8 +49,6 @@ def describe_data(
     if plot is not None:
         if Path(plot).suffix.lower() not in (".png", ".pdf", ".svg"):
             raise ShiftlabError(f"--plot: {plot} should end in .png, .pdf or .svg")
-        from shiftlab.storage.outputs import check_output
-
         check_output(Path(plot), "--plot", inputs=[file] if isinstance(file, str | Path) else [])
     files, read = _read(file, [text.removeprefix("data.") for text in settings])
     if files.train:
@@ -76,8 +73,7 @@ def _read(file: Data, settings: list[str]) -> tuple[Files, dict[Key, list[Record
         if isinstance(file, str | Path):
             place = own.model_copy(update={"path": (str(Path(file).expanduser()),)})
             return files, files.recordings({("train", str(file)): place})
-        tables = file if isinstance(file, list | tuple) else [file]
-        found = [files.read(open_table(each), own) for each in tables]
+        found = [files.read(open_table(each), own) for each in as_tables(file)]
         return files, {("train", "data"): files.joined(found, own)}
     path = Path(file).expanduser()
     values = with_absolute_paths(read_yaml(path), path.parent).get("data")

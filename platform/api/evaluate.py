@@ -1,13 +1,14 @@
 """`shiftlab.evaluate`: test scores of a run's stored models."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from shiftlab.api.opening import add_domain, check_read, choose_models, open_run, stored_models
 from shiftlab.core.errors import DataError
+from shiftlab.core.tables import Data
 from shiftlab.core.text import as_list
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.domain import Domain
@@ -16,11 +17,6 @@ from shiftlab.storage.metadata import load_fingerprint
 from shiftlab.storage.run import Run
 from shiftlab.storage.scores import store_scores
 from shiftlab.storage.splits import RunSplits
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from shiftlab.storage.reader import Data
 
 
 def evaluate(

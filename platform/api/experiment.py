@@ -1,12 +1,11 @@
 """`shiftlab.sweep` and `shiftlab.train`: start or resume an experiment."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from shiftlab.config.experiment import Experiment, Sweep
 from shiftlab.core.errors import ShiftlabError
@@ -18,9 +17,6 @@ from shiftlab.execution.schedule import Schedule
 from shiftlab.storage.finding import folder_for, record_as_latest
 from shiftlab.storage.run import Run
 from shiftlab.storage.splits import RunSplits
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def sweep(

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
 from shiftlab.api.opening import choose_models, open_run
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.core.logging import log
@@ -14,7 +16,6 @@ from shiftlab.storage.splits import RunSplits
 from shiftlab.storage.tables import Row
 
 if TYPE_CHECKING:
-    import pandas as pd
     import torch
 
     from shiftlab.models.forecaster import LatentForecaster

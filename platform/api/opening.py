@@ -1,23 +1,19 @@
 """Helpers of the API: open a run, choose its models, and add a file as a domain."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from shiftlab.config.paths import model_name
 from shiftlab.core.errors import ShiftlabError, unknown
 from shiftlab.core.logging import log
+from shiftlab.core.tables import Data
 from shiftlab.core.text import as_list
 from shiftlab.envs.dataset import LEFT_OUT
 from shiftlab.storage.added import AddedDomain
 from shiftlab.storage.finding import latest_run
 from shiftlab.storage.migrations import OLD
 from shiftlab.storage.run import Run
-
-if TYPE_CHECKING:
-    from shiftlab.storage.reader import Data
 
 
 class StoredModel(NamedTuple):

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
 from shiftlab.api.opening import open_run
 from shiftlab.core.errors import DamagedRun, ModelError, ShiftlabError
 from shiftlab.core.files import write
@@ -15,8 +17,6 @@ from shiftlab.storage.run import Run
 from shiftlab.storage.splits import RunSplits
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from shiftlab.rendering.report.page import Report
 
 
@@ -47,8 +47,6 @@ def report(
     save_reports(runs, out, reports)
     if len(runs) == 1:
         return runs[0].results.read()
-    import pandas as pd
-
     return pd.concat([r.results.read().assign(run=str(r)) for r in runs], ignore_index=True)
 
 

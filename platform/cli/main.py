@@ -32,38 +32,36 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-File = Annotated[str, typer.Argument(metavar="FILE", help="A sweep file, or a shipped sweep: ood")]
-Overrides = Annotated[
-    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="As in search.trials=4 seeds=1")
-]
-Out = Annotated[
-    str | None, typer.Option(metavar="DIR", help="A folder or an s3:// URI.  [default: runs/NAME]")
-]
+
+def _argument(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help)
+
+
+def _option(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help)
+
+
+Words = list[str] | None
+File = Annotated[str, _argument("FILE", "A sweep file, or a shipped sweep: ood")]
+Overrides = Annotated[Words, _argument("[KEY=VALUE]...", "As in search.trials=4 seeds=1")]
+Out = Annotated[str | None, _option("DIR", "A folder or an s3:// URI.  [default: runs/NAME]")]
 Address = Annotated[
     str | None,
-    typer.Option(
-        metavar="RAY",
-        help="A Ray cluster: HOST:PORT, auto or local.  [default: yours on this machine, or local]",
+    _option(
+        "RAY",
+        "A Ray cluster: HOST:PORT, auto or local.  [default: yours on this machine, or local]",
     ),
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and the data, and stop.")]
 RunFolder = Annotated[
-    str | None,
-    typer.Option(metavar="DIR", help="A folder or an s3:// URI.  [default: the latest run]"),
+    str | None, _option("DIR", "A folder or an s3:// URI.  [default: the latest run]")
 ]
-Models = Annotated[
-    list[str] | None, typer.Option(metavar="NAME", help="Only this model. May be repeated.")
-]
-DataFile = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A table of tracks, as a new domain.")
-]
+Models = Annotated[Words, _option("NAME", "Only this model. May be repeated.")]
+DataFile = Annotated[Path | None, _option("FILE", "A table of tracks, as a new domain.")]
 Read = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="How to read the table: rate=30 columns.x=east"),
+    Words, _argument("[KEY=VALUE]...", "How to read the table: rate=30 columns.x=east")
 ]
-Adapted = Annotated[
-    str | None, typer.Option(metavar="DOMAIN", help="Use the models that were adapted to this.")
-]
+Adapted = Annotated[str | None, _option("DOMAIN", "Use the models that were adapted to this.")]
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Run the code of models that came with the run.")
 ]
@@ -71,14 +69,11 @@ TrustCode = Annotated[
 
 @app.command()
 def data(
-    file: Annotated[
-        str, typer.Argument(metavar="FILE", help="A table of tracks, a glob, or a sweep file")
-    ],
+    file: Annotated[str, _argument("FILE", "A table of tracks, a glob, or a sweep file")],
     settings: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="As in step=0.4 rate=30 columns.x=east"),
+        Words, _argument("[KEY=VALUE]...", "As in step=0.4 rate=30 columns.x=east")
     ] = None,
-    plot: Annotated[Path | None, typer.Option(metavar="PNG", help="Also save a picture.")] = None,
+    plot: Annotated[Path | None, _option("PNG", "Also save a picture.")] = None,
 ) -> None:
     """Show what is read from a file of tracks, and what is left out."""
     from shiftlab.api.data import describe_data
@@ -125,25 +120,18 @@ def adapt(
     read: Read = None,
     domain: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME", help="The new domain, as in alpha=64, radius=0.6,noise=0.01 or hotel."
-        ),
+        _option("NAME", "The new domain, as in alpha=64, radius=0.6,noise=0.01 or hotel."),
     ] = None,
     data: DataFile = None,
     run: RunFolder = None,
     shots: Annotated[
         list[int] | None,
-        typer.Option(
-            metavar="N", help="Scenes to adapt on. May be repeated.  [default: 16, 64 and 256]"
-        ),
+        _option("N", "Scenes to adapt on. May be repeated.  [default: 16, 64 and 256]"),
     ] = None,
     model: Models = None,
     method: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME",
-            help="default, mixture, weights+s, all, full or scratch. May be repeated.",
-        ),
+        Words,
+        _option("NAME", "default, mixture, weights+s, all, full or scratch. May be repeated."),
     ] = None,
     compare: Annotated[bool, typer.Option("--compare", help="Try every method.")] = False,
     trust_code: TrustCode = False,
@@ -170,11 +158,8 @@ def evaluate(
     read: Read = None,
     run: RunFolder = None,
     domain: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME",
-            help="As in alpha=100. May be repeated.  [default: the run's test domains]",
-        ),
+        Words,
+        _option("NAME", "As in alpha=100. May be repeated.  [default: the run's test domains]"),
     ] = None,
     model: Models = None,
     data: DataFile = None,
@@ -197,23 +182,18 @@ def evaluate(
 
 @app.command()
 def predict(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A table of tracks, or a folder")],
-    out: Annotated[
-        Path, typer.Option(metavar="FILE", help="A .csv, a .parquet, or for TrajNet++ an .ndjson.")
-    ],
+    file: Annotated[Path, _argument("FILE", "A table of tracks, or a folder")],
+    out: Annotated[Path, _option("FILE", "A .csv, a .parquet, or for TrajNet++ an .ndjson.")],
     read: Read = None,
     run: RunFolder = None,
-    model: Annotated[
-        str | None, typer.Option(metavar="NAME", help="[default: the sweep's first]")
-    ] = None,
+    model: Annotated[str | None, _option("NAME", "[default: the sweep's first]")] = None,
     samples: Annotated[
-        int | None,
-        typer.Option(metavar="K", help="Futures for each agent.  [default: the run's K]"),
+        int | None, _option("K", "Futures for each agent.  [default: the run's K]")
     ] = None,
     independent: Annotated[
         bool, typer.Option("--independent", help="Draw them at random, not as a diverse set.")
     ] = False,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="The model of this seed.")] = None,
+    seed: Annotated[int | None, _option("N", "The model of this seed.")] = None,
     adapted: Adapted = None,
     trust_code: TrustCode = False,
 ) -> None:
@@ -234,12 +214,9 @@ def predict(
 @app.command()
 def report(
     run: Annotated[
-        list[str] | None,
-        typer.Option(metavar="DIR", help="May be repeated, to compare.  [default: the latest run]"),
+        Words, _option("DIR", "May be repeated, to compare.  [default: the latest run]")
     ] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="[default: report/ in the run folder]")
-    ] = None,
+    out: Annotated[Path | None, _option("DIR", "[default: report/ in the run folder]")] = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Show how far a run is, and write its page and tables."""
@@ -263,11 +240,9 @@ def report(
 @app.command()
 def draw(
     run: RunFolder = None,
-    domain: Annotated[
-        str | None, typer.Option(metavar="NAME", help="[default: the run's first test domain]")
-    ] = None,
+    domain: Annotated[str | None, _option("NAME", "[default: the run's first test domain]")] = None,
     model: Models = None,
-    scene: Annotated[int, typer.Option(metavar="N", help="The test scene to show.")] = 0,
+    scene: Annotated[int, _option("N", "The test scene to show.")] = 0,
     trust_code: TrustCode = False,
 ) -> None:
     """Draw forecasts against the truth, and GRIN's relations and latents."""
@@ -293,18 +268,17 @@ def identify(run: RunFolder = None, model: Models = None, trust_code: TrustCode 
 @app.command()
 def bench(
     parts: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[PART]...",
-            help="simulate, read, train, sample, metrics, adapt or trials.  [default: all]",
+        Words,
+        _argument(
+            "[PART]...", "simulate, read, train, sample, metrics, adapt or trials.  [default: all]"
         ),
     ] = None,
     model: Models = None,
-    agents: Annotated[int, typer.Option(metavar="N", help="Agents in a scene.")] = 5,
-    observe: Annotated[int, typer.Option(metavar="N", help="Steps that are seen.")] = 8,
-    predict: Annotated[int, typer.Option(metavar="N", help="Steps that are forecast.")] = 12,
+    agents: Annotated[int, _option("N", "Agents in a scene.")] = 5,
+    observe: Annotated[int, _option("N", "Steps that are seen.")] = 8,
+    predict: Annotated[int, _option("N", "Steps that are forecast.")] = 12,
     json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Also save the JSON.")] = None,
+    out: Annotated[Path | None, _option("FILE", "Also save the JSON.")] = None,
 ) -> None:
     """Time each part of Shiftlab on this machine, at two sizes."""
     from shiftlab.benchmark.run import run_benchmark
@@ -324,7 +298,7 @@ def bench(
 
 
 @app.command()
-def cluster(file: Annotated[Path, typer.Argument(metavar="FILE", help="As cluster.yaml")]) -> None:
+def cluster(file: Annotated[Path, _argument("FILE", "As cluster.yaml")]) -> None:
     """Check a cluster file before `ray up`. No machine is contacted."""
     from shiftlab.execution.cluster.launch import check_cluster_file
 

@@ -83,9 +83,8 @@ class Experiment:
         else:
             path = find_sweep(file)
             values = with_absolute_paths({"name": path.stem[:60], **read_yaml(path)}, path.parent)
-        values, tables = extract_tables(
-            with_absolute_paths(override(values, overrides), Path.cwd())
-        )
+        values = with_absolute_paths(override(values, overrides), Path.cwd())
+        values, tables = extract_tables(values)
         experiment = cls.of(values, search)
         if isinstance(experiment.source, Files):
             experiment.source.add_in_memory_files(tables)
@@ -165,11 +164,7 @@ class Experiment:
     def with_choices(self, chosen: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
         """Return the sweep file as it was given, with searched settings fixed as `chosen`."""
         values = self.file.model_dump(mode="json", exclude_unset=True)
-        custom = {
-            name: model.code_reference()
-            for name, model in self.models.items()
-            if model.code_reference()
-        }
+        custom = {n: found for n, model in self.models.items() if (found := model.code_reference())}
         for name, settings in (*chosen.items(), *custom.items()):
             values["models"][name] = {**(values["models"].get(name) or {}), **settings}
         return values

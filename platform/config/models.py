@@ -1,13 +1,11 @@
 """One model's entry in a sweep file: fixed settings, and settings to search."""
 
-from __future__ import annotations
-
 import re
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import MISSING, asdict, dataclass, fields, replace
 from functools import cached_property
 from keyword import iskeyword
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
@@ -43,9 +41,7 @@ class ModelPlan:
     """The source of a user's model. None if the plan was read from a run."""
 
     @classmethod
-    def of(
-        cls, name: str, own: Values, shared: Values, trials: int, stored: bool = False
-    ) -> ModelPlan:
+    def of(cls, name: str, own: Values, shared: Values, trials: int, stored: bool = False) -> Self:
         """Resolve a model's `own` entry on top of the `shared` section `training`.
 
         If the entry was `stored` in a run, no user code runs to validate it.

@@ -1,6 +1,10 @@
-"""Formatting of user-supplied names and values."""
+"""Users' names and values as text that stays text in a terminal or a spreadsheet."""
 
+import re
 from collections.abc import Mapping, Sequence
+
+FORMULA = r"'*[-=+@\t\r]"
+_NUMBER = re.compile(r"[-+]\d+(\.\d*)?")
 
 
 def printable(text: str) -> str:
@@ -23,3 +27,16 @@ def format_settings(settings: Mapping[str, object]) -> str:
 def as_list(names: str | Sequence[str]) -> list[str]:
     """Return one name or several as a list without duplicates."""
     return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+def escape_formula(text: str) -> str:
+    """Put an apostrophe before text that looks like a formula.
+
+    >>> escape_formula("=1+1"), escape_formula("-1"), escape_formula("P1")
+    ("'=1+1", '-1', 'P1')
+    """
+    return f"'{text}" if re.match(FORMULA, text) and not _NUMBER.fullmatch(text) else text
+
+
+def unescape_formula(text: str) -> str:
+    return text.removeprefix("'") if re.match(FORMULA, text) else text

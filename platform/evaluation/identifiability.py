@@ -1,11 +1,10 @@
 """Identifiability: whether seeds learn the same latents, and what each latent encodes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
+from typing import Self
 
 import numpy as np
 import torch
@@ -61,7 +60,7 @@ class Latents:
     """[A * DRAWS, D]"""
 
     @classmethod
-    def of(cls, model: LatentForecaster, agents: LabelledAgents, seed: int = 0) -> Latents:
+    def of(cls, model: LatentForecaster, agents: LabelledAgents, seed: int = 0) -> Self:
         means: dict[str, list[Tensor]] = {}
         draws: dict[str, list[Tensor]] = {}
         with repeatable(seed), torch.no_grad():

@@ -1,7 +1,5 @@
 """Running jobs in this process, with checkpoints to resume them from."""
 
-from __future__ import annotations
-
 import copy
 import json
 import math
@@ -12,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import cycle
 from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
 import torch
 from safetensors.torch import load, save
@@ -59,7 +57,7 @@ class Checkpoint:
         return with_checksum(save(dict(_flatten(tree)), {"checksum": BLANK_CHECKSUM}))
 
     @classmethod
-    def load(cls, content: bytes, keys: Collection[str]) -> Checkpoint:
+    def load(cls, content: bytes, keys: Collection[str]) -> Self:
         """Read a checkpoint, and rename its weights to a model's `state_dict` keys."""
         tree: dict[str, Any] = {"others": {}}
         for name, tensor in load(content).items():
@@ -99,9 +97,8 @@ class JobRunner:
 
     @cached_property
     def _validation_scenes(self) -> list[Scenes]:
-        return [
-            each.subsample(self.dataset.validate_on) for each in self.dataset.validation.values()
-        ]
+        dataset = self.dataset
+        return [each.subsample(dataset.validate_on) for each in dataset.validation.values()]
 
     @cached_property
     def _validation(self) -> list[Batch]:

@@ -1,27 +1,23 @@
 """Forecasts with the ids, frames and unit of their input table, in each output format."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shiftlab.core.errors import ShiftlabError
-from shiftlab.core.formulas import escape_formula
+from shiftlab.core.text import escape_formula
 from shiftlab.envs.readers.histories import Histories
 from shiftlab.envs.readers.recording import Recording
 from shiftlab.envs.readers.table import Column
 from shiftlab.envs.scenes import Floats, Ints
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -57,8 +53,6 @@ class Forecasts:
         return [f"{name} in scene {scene}" for name, scene in zip(names, scenes, strict=True)]
 
     def table(self) -> pd.DataFrame:
-        import pandas as pd
-
         def to_pandas(values: Any) -> Any:
             if _is_text(values):
                 return pd.array(values, dtype="str")

@@ -1,18 +1,18 @@
 """A stored model that is ready to forecast."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 
 from shiftlab.core.devices import repeatable
 from shiftlab.core.errors import DataError, ShiftlabError
+from shiftlab.core.tables import Data
 from shiftlab.envs.readers.conversion import Conversion
 from shiftlab.envs.readers.histories import Histories, histories_of
 from shiftlab.envs.readers.recording import Recording
@@ -23,11 +23,7 @@ from shiftlab.evaluation.sampling import forecast
 from shiftlab.forecasting.forecasts import Forecasts
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Forecaster
-from shiftlab.storage.reader import Data
 from shiftlab.storage.run import Run
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MAX_POINTS = 50_000_000
 

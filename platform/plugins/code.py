@@ -4,8 +4,6 @@ Code stored in a run is trusted if this user has trained the same code into the 
 is recorded in the user's cache, so a run folder from elsewhere cannot mark its own code as trusted.
 """
 
-from __future__ import annotations
-
 import ast
 import hashlib
 import os
@@ -15,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.core.files import cache_folder, write
@@ -34,7 +33,7 @@ class Code:
     """The file, and the modules and packages beside it that it imports, by relative path."""
 
     @classmethod
-    def read(cls, reference: object) -> Code:
+    def read(cls, reference: object) -> Self:
         """Read `FILE.py:CLASS` and the local modules that it imports."""
         if not (parts := isinstance(reference, str) and REFERENCE.fullmatch(reference)):
             raise ShiftlabError(f"{reference!r:.80} should be like my_file.py:MyModel")

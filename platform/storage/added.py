@@ -1,14 +1,13 @@
 """Files that `evaluate` and `adapt` have added to a run as domains."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
+from shiftlab.core.tables import Data, as_tables
 from shiftlab.envs.dataset import LATE, Dataset
 from shiftlab.envs.domain import Domain
 from shiftlab.envs.scenes import Scenes
@@ -18,9 +17,6 @@ from shiftlab.envs.tracks.timeline import Timeline
 from shiftlab.storage import migrations
 from shiftlab.storage.metadata import FINGERPRINT, futures_digest, load_fingerprint
 from shiftlab.storage.run import Run
-
-if TYPE_CHECKING:
-    from shiftlab.storage.reader import Data
 
 
 @dataclass(frozen=True)
@@ -34,10 +30,8 @@ class AddedDomain:
     """Its entry in `added.json`."""
 
     @classmethod
-    def of(cls, run: Run, data: Data, read: Mapping[str, Any] | None) -> AddedDomain:
+    def of(cls, run: Run, data: Data, read: Mapping[str, Any] | None) -> Self:
         """Read the data and name the domain after the file, with a number if that is taken."""
-        from shiftlab.storage.reader import as_tables
-
         reader = run.reader()
         recordings = reader.read(data, read)
         paths = [str(each) for each in as_tables(data) if isinstance(each, str | Path)]

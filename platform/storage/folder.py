@@ -4,6 +4,7 @@ import json
 import os
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -117,15 +118,11 @@ class RunFolder:
         """Return the seeds of each model that has been trained and tested."""
         experiment = self.experiment
         tested = set(self.results.read()[["model", "seed"]].itertuples(index=False, name=None))
-        seeds = {
-            name: [
-                seed
-                for seed in range(experiment.file.seeds)
-                if (name, seed) in tested and self.model_path(name, seed).is_file()
-            ]
-            for name in experiment.models
-        }
-        return {name: done for name, done in seeds.items() if done}
+        seeds: dict[str, list[int]] = {}
+        for name, seed in product(experiment.models, range(experiment.file.seeds)):
+            if (name, seed) in tested and self.model_path(name, seed).is_file():
+                seeds.setdefault(name, []).append(seed)
+        return seeds
 
     def _invalidate(self, *properties: str) -> None:
         """Clear cached properties, so that their files are read again."""

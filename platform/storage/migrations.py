@@ -11,6 +11,7 @@ import os
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -138,12 +139,7 @@ def upgrade(run: RunFolder) -> None:
 
 def changed_data(run: RunFolder, dataset: Dataset) -> list[str]:
     """Return the parts of the data whose hashes differ from those that the run has stored."""
-    digests = {
-        f"{part}/{name}": _digest(run, scenes)
-        for part, domains in dataset.parts().items()
-        for name, scenes in domains.items()
-    }
-    return differences(run.manifest["data"], digests)
+    return differences(run.manifest["data"], dataset.digests(partial(_digest, run)))
 
 
 def same_scenes(run: RunFolder, digest: str, scenes: Scenes) -> bool:

@@ -1,13 +1,14 @@
-"""ReadOptions new files with the options, units and time step of an existing run."""
+"""Reading new files with the options, units and time step of an existing run."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 from shiftlab.config.checking import check
 from shiftlab.core.errors import ShiftlabError
+from shiftlab.core.tables import Data, OneTable, as_tables
 from shiftlab.envs.readers.conversion import RunUnits
 from shiftlab.envs.readers.formats import open_table
 from shiftlab.envs.readers.names import known_names
@@ -22,13 +23,6 @@ from shiftlab.envs.tracks.magnitude import Magnitude
 from shiftlab.models.forecaster import Shape
 from shiftlab.storage.folder import RunFolder
 from shiftlab.storage.header import read_header
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from numpy.typing import NDArray
-
-OneTable: TypeAlias = "str | Path | pd.DataFrame | NDArray[Any]"
-Data: TypeAlias = "OneTable | Sequence[OneTable]"
 
 
 class RunReader:
@@ -100,11 +94,8 @@ class RunReader:
             key: getattr(asked, key) or getattr(for_file, key) for key in ("rate", "unit", "scale")
         }
         given["where"] = asked.where if "where" in asked.model_fields_set else applicable
-        reading = (
-            asked.with_defaults(for_file)
-            .with_defaults(ReadOptions(columns=columns))
-            .model_copy(update=given)
-        )
+        reading = asked.with_defaults(for_file).with_defaults(ReadOptions(columns=columns))
+        reading = reading.model_copy(update=given)
         recording = self.files.read(table, reading)
         if isinstance(self.source, Nba) and not recording.rate and recording.step == TABLE_STEP:
             return recording.at_rate(TABLE_RATE)
@@ -126,10 +117,6 @@ class RunReader:
                     if each in (str(path), str(path.parent)) or ("*" in each and path.match(each)):
                         return place
         return ReadOptions()
-
-
-def as_tables(data: Data) -> list[OneTable]:
-    return list(data) if isinstance(data, list | tuple) else [data]  # type: ignore[list-item]
 
 
 def _applies_to(column: ColumnRef, table: Table) -> bool:

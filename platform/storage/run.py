@@ -13,8 +13,7 @@ from shiftlab.config.experiment import Experiment
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.envs.dataset import Dataset
 from shiftlab.plugins.code import trust
-from shiftlab.storage import metadata as fingerprints
-from shiftlab.storage import migrations
+from shiftlab.storage import metadata, migrations
 from shiftlab.storage.folder import FORMAT, RunFolder
 from shiftlab.storage.settings import SETTINGS, as_yaml, change_paths, changed_settings
 
@@ -84,14 +83,14 @@ class Run(RunFolder):
             if self.experiment.resolved() != settings:  # more trials or seeds
                 self.write_settings(settings, self.manifest)
         elif dataset:
-            summary = fingerprints.summary_of(dataset)
-            self._create(settings, fingerprints.data_metadata(dataset, summary))
+            summary = metadata.summary_of(dataset)
+            self._create(settings, metadata.data_metadata(dataset, summary))
         else:
             self._create(settings, {"splits": experiment.source.holdouts()})
-        path = self.path / fingerprints.FINGERPRINT
+        path = self.path / metadata.FINGERPRINT
         if dataset and not path.is_file() and not migrations.is_old(self):
-            summary = summary or fingerprints.summary_of(dataset)
-            self.store.write(path, fingerprints.dump_fingerprint(summary.fingerprint))
+            summary = summary or metadata.summary_of(dataset)
+            self.store.write(path, metadata.dump_fingerprint(summary.fingerprint))
         files = dict(experiment.source.in_memory_files())
         for code in (model.code for model in experiment.models.values() if model.code):
             files |= {f"{code.folder}/{name}": source for name, source in code.sources}
@@ -111,13 +110,13 @@ class Run(RunFolder):
             advice = migrations.retraining_advice(self)
         raise ShiftlabError(f"{what}, so new results would not match the stored ones. {advice}")
 
-    def _create(self, settings: dict[str, Any], metadata: dict[str, Any]) -> None:
+    def _create(self, settings: dict[str, Any], of_data: dict[str, Any]) -> None:
         installed = {package.name: package.version for package in distributions()}
         versions = {name: installed.get(name) for name in PACKAGES}
         manifest = {
             "format": FORMAT,
             "versions": {"python": sys.version.split()[0], **versions},
             "folder": str(self.path),
-            "scenes_version": fingerprints.SCENES_VERSION,
+            "scenes_version": metadata.SCENES_VERSION,
         }
-        self.write_settings(settings, manifest | metadata)
+        self.write_settings(settings, manifest | of_data)

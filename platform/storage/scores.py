@@ -1,17 +1,13 @@
 """Adding a model's results to a run, and archiving them when a search finds better settings."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from shiftlab.metrics.significance import relative_mmd_p_value
 from shiftlab.storage.run import Run
 from shiftlab.storage.tables import Row
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 KEY = ["model", "seed", "domain"]
 

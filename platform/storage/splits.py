@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
+
+import pandas as pd
 
 from shiftlab.config.experiment import Experiment
 from shiftlab.core.errors import ShiftlabError, unknown
@@ -13,9 +15,6 @@ from shiftlab.core.logging import log
 from shiftlab.envs.domain import Domain
 from shiftlab.storage import migrations
 from shiftlab.storage.run import Run
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MEAN = "mean"
 """The place name of the rows that hold the mean over the splits."""
@@ -94,8 +93,6 @@ class RunSplits:
         """Write the joined tables. The caller holds the parent's lock."""
         if not self.holdouts:
             return
-        import pandas as pd
-
         parent, runs = self.parent, self.runs
         if migrations.is_old(parent) and not all(map(migrations.is_old, self.started().values())):
             migrations.upgrade(parent)  # or the new scores of a split would be read as old
@@ -120,15 +117,11 @@ class RunSplits:
 
     def stacked(self, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
         """Stack the splits' tables, with a column `holdout` if the run has several."""
-        import pandas as pd
-
         parts = (each.assign(holdout=place) if place else each for place, each in tables.items())
         return pd.concat(parts, ignore_index=True)
 
     def joined(self, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
         """Stack the splits' tables, with each domain under its `joined_name`."""
-        import pandas as pd
-
         parts = (
             each.assign(domain=_renamed(each.domain, partial(joined_name, place)))
             for place, each in tables.items()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shiftlab.core.errors import ShiftlabError
-from shiftlab.core.formulas import escape_formula, unescape_formula
+from shiftlab.core.text import escape_formula, unescape_formula
 from shiftlab.storage.store import Store
 
 if TYPE_CHECKING:

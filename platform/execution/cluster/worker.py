@@ -62,9 +62,8 @@ class WorkerConfig:
 
 def code_digest() -> str:
     """Return a hash of the code that a job runs."""
-    paths = [Path(str(files("shiftlab") / "testing.py"))]  # checks the outputs of users' models
-    for package in JOB_PACKAGES.split():
-        paths += sorted(Path(str(files(f"shiftlab.{package}"))).rglob("*.py"))
+    folders = (Path(str(files(f"shiftlab.{package}"))) for package in JOB_PACKAGES.split())
+    paths = (path for folder in folders for path in sorted(folder.rglob("*.py")))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
@@ -104,7 +103,7 @@ class WorkerGroup:
     """Ray Train workers that run one job after another together, like a single `JobRunner`.
 
     Starting a trainer takes ten seconds, so it is kept for the next job. After each event the ranks
-    wait for a request, so a trial can be stopped without killing them. If a process is lost, `work`
+    wait for a request, so a trial can be stopped without killing them. If a process is lost, `run`
     raises, and Tune replaces the trial's actor.
     """
 

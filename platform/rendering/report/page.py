@@ -1,11 +1,10 @@
 """Assembles a report, and renders its files."""
 
-from __future__ import annotations
-
 import base64
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
+from typing import Self
 
 import jinja2
 import pandas as pd
@@ -46,7 +45,7 @@ class Picture:
     caption: str
 
     @classmethod
-    def of(cls, figure: Figure, caption: str) -> Picture:
+    def of(cls, figure: Figure, caption: str) -> Self:
         content = base64.b64encode(to_bytes(figure, "svg")).decode()
         return cls(f"data:image/svg+xml;base64,{content}", caption)
 
@@ -69,7 +68,7 @@ class Report:
     """Why forecasts could not be drawn. It may contain paths, so it is not put on the page."""
 
     @classmethod
-    def of(cls, results: Results) -> Report:
+    def of(cls, results: Results) -> Self:
         verdict, extremes, drawing_error = verdict_on(results), [], None
         with style.context(["default", _SVG_STYLE]):
             try:

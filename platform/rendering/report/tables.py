@@ -92,10 +92,8 @@ def reliance_tables(results: Results) -> list[ReportTable]:
 def search_table(search: SearchResult) -> ReportTable:
     trials, shares, rows = search.scored, search.importance(), []
     for key in sorted(search.plan.space, key=lambda key: -shares.get(key, 0)):
-        searched, chosen = (
-            _range(search.plan.space[key]),
-            format_value(search.best_trial.settings[key]),
-        )
+        searched = _range(search.plan.space[key])
+        chosen = format_value(search.best_trial.settings[key])
         importance = f"{shares[key]:.0%}" if shares else ""
         rows.append((key, [Cell(searched), Cell(chosen), Cell(importance)]))
     states = ", ".join(f"{count} {state}" for state, count in search.history.states.items())

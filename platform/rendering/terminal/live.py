@@ -81,10 +81,8 @@ def _running(schedule: Schedule) -> list[RenderableType]:
     heading = f"Running ({len(schedule.running)})"
     table = _wide_table(heading, "done", "val. score", "val. curve", "loss")
     for job, progress in list(schedule.running.items())[:RUNNING_ROWS]:
-        scores, losses = (
-            [c.score for c in progress.validations],
-            [c.loss for c in progress.validations],
-        )
+        scores = [each.score for each in progress.validations]
+        losses = [each.loss for each in progress.validations]
         table.add_row(
             line(str(job)),
             f"{progress.share:4.0%}",

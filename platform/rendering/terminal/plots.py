@@ -11,17 +11,8 @@ from shiftlab.analysis.comparisons import shift_series
 from shiftlab.analysis.estimates import MISSING, Estimates
 from shiftlab.core.text import printable
 
-MARKS = (
-    ("o", "green"),
-    ("x", "red"),
-    ("+", "cyan"),
-    ("*", "yellow"),
-    ("#", "magenta"),
-    ("@", "blue"),
-    ("%", "white"),
-    ("&", "bright_red"),
-    ("^", "bright_green"),
-)
+COLOURS = "green red cyan yellow magenta blue white bright_red bright_green"
+MARKS = tuple(zip("ox+*#@%&^", COLOURS.split(), strict=True))
 HEIGHT = 4
 AXIS_WIDTH = 8
 """Columns for the labels of the vertical axis."""
