@@ -1,21 +1,18 @@
 """The training, validation and test domains of one experiment."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 from shiftlab.core.errors import DataError
-from shiftlab.envs.domain import Domain
+from shiftlab.envs.domain import LATE, Domain
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.shifts import CHANNELS, SHIFTS
 from shiftlab.envs.tracks.overlap import Fingerprint, TrackSummary
 from shiftlab.envs.tracks.recorded import RecordedPlace
 
 VALIDATION_AGENTS = 6000
-LATE = "-late"
-"""Suffix of a recorded place's name that selects its later half."""
 LEFT_OUT = {
     "filtered": "rows that `where` does not select",
     "totals": "row of totals",
@@ -135,7 +132,7 @@ class Dataset:
         recorded = self.splits.recorded.get(target.place)
         return TrackSummary.of(recorded.part("early")).fingerprint if recorded else None
 
-    def excluding(self, adapted_on: Fingerprint, domain: Domain) -> tuple[Dataset, Domain]:
+    def excluding(self, adapted_on: Fingerprint, domain: Domain) -> tuple[Self, Domain]:
         """Return a dataset and a domain in it whose test scenes exclude the tracks `adapted_on`."""
         recorded = dict(self.splits.recorded)
         place = self._recording(domain) if recorded else ""

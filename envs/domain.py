@@ -1,19 +1,18 @@
-"""A domain's name says where its scenes are from, and how they are shifted."""
-
-from __future__ import annotations
+"""Domains and their names: where scenes are from, and how they are shifted."""
 
 import math
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from shiftlab.core.errors import DataError
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.shifts import ALPHA, CHANNELS, CUE, SHIFTS
 
 LATE = "-late"
-"""After the name of a recorded place, this stands for its later half."""
+"""Suffix of a recorded place's name that selects its later half."""
 MAX_SHIFT = 1e9
 """Larger values would overflow the single precision that models compute in."""
 RANGES = {
@@ -41,8 +40,8 @@ class Domain:
     @classmethod
     def parse(
         cls, text: str, valid: Collection[str] = SHIFTS, places: Collection[str] = ()
-    ) -> Domain:
-        """A name among `places`, in small letters, is a place, whatever it looks like."""
+    ) -> Self:
+        """Parse a user's name of a domain. One in `places` (lower case) is never read as shifts."""
         if "=" not in text or text.strip().lower() in places:
             return cls(text.strip())
         place, _, settings = text.rpartition("/")
@@ -51,7 +50,7 @@ class Domain:
             name, _, value = (part.strip() for part in setting.lower().partition("="))
             name = name.replace("α", ALPHA)
             if name not in valid:
-                raise DataError(f"{_why_not(name)}. Valid shifts: {', '.join(sorted(valid))}")
+                raise DataError(f"{_invalid_shift(name)}. Valid shifts: {', '.join(sorted(valid))}")
             if name in shifts:
                 raise DataError(f"The shift {name} is given twice in {text!r}")
             shifts[name] = _amount(name, value)
@@ -63,8 +62,8 @@ class Domain:
         return (text.rpartition("/")[0] if "=" in text else text).strip()
 
     @classmethod
-    def named(cls, name: str) -> Domain:
-        """Return the domain that has this name in a table. What is no valid shift is a place.
+    def named(cls, name: str) -> Self:
+        """Parse a name from a stored table. Text that is no valid shift is taken as a place.
 
         >>> Domain.named("eth/hotel-late/force=2").places, Domain.named("a=b").shifts
         (('eth', 'hotel'), ())
@@ -85,7 +84,7 @@ class Domain:
 
     @property
     def params(self) -> dict[str, float]:
-        """The shifts that the source has to make."""
+        """The shifts that need a new simulation or new windows."""
         return {name: amount for name, amount in self.shifts if name not in SHIFTS}
 
     @property
@@ -93,8 +92,8 @@ class Domain:
         """The shifts that add a channel which is made from the future."""
         return [name for name, _ in self.shifts if name in CHANNELS]
 
-    def with_shift(self, name: str, amount: float) -> Domain:
-        return Domain(self.place, tuple(sorted([*self.shifts, (name, amount)])))
+    def with_shift(self, name: str, amount: float) -> Self:
+        return replace(self, shifts=tuple(sorted([*self.shifts, (name, amount)])))
 
     def apply(self, scenes: Scenes) -> Scenes:
         """Apply the shifts that need no new simulation."""
@@ -105,7 +104,7 @@ class Domain:
         return scenes
 
 
-def _why_not(name: str) -> str:
+def _invalid_shift(name: str) -> str:
     if name in CHANNELS:
         return (
             f"The shift {name} means nothing here: it sets a feature channel, "

@@ -1,10 +1,8 @@
 """Scenes as NumPy arrays, which is the form that every source yields."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,7 +69,7 @@ class Scenes(Record):
     """[A]: agents attract where their product is negative. For analysis; no model sees them."""
 
     @classmethod
-    def episodes(cls, positions: Floats, sizes: Ints, observe: int, name: str) -> Scenes:
+    def episodes(cls, positions: Floats, sizes: Ints, observe: int, name: str) -> Self:
         """Wrap scenes that do not overlap in time, such as separate simulations."""
         return cls(
             positions=positions,
@@ -82,7 +80,7 @@ class Scenes(Record):
         )
 
     @classmethod
-    def concatenate(cls, parts: Sequence[Scenes]) -> Scenes:
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
         """Join scenes that agree in horizon, channels, step and unit."""
         if len({part._layout() for part in parts}) != 1:
             raise DataError("Scenes that differ in horizon, channels, step or unit cannot be mixed")
@@ -103,25 +101,25 @@ class Scenes(Record):
     def predict(self) -> int:
         return int(self.positions.shape[1]) - self.observe
 
-    def select(self, chosen: Ints) -> Scenes:
+    def select(self, chosen: Ints) -> Self:
         """Return the scenes with these indices, in this order."""
         return self.take(rows_of(self.sizes, chosen), chosen)
 
-    def subsample(self, agents: int) -> Scenes:
+    def subsample(self, agents: int) -> Self:
         """Return evenly spaced scenes that hold at most about this many agents."""
         if self.agents <= agents:
             return self
         count = max(1, len(self) * agents // self.agents)
         return self.select(np.arange(count) * len(self) // count)
 
-    def with_channel(self, name: str, values: Floats) -> Scenes:
+    def with_channel(self, name: str, values: Floats) -> Self:
         """Add a feature channel with values [A, observe]."""
         if name in self.channels:
             raise DataError(f"The scenes already have a feature channel named {name!r}")
         features = np.concatenate([self.features, values[..., None]], axis=-1)
         return replace(self, features=features, channels=(*self.channels, name))
 
-    def overlaps(self, other: Scenes) -> Flags:
+    def overlaps(self, other: Self) -> Flags:
         """Tell for each scene whether it shares a step of its recording with one of `other`."""
         length = self.observe + self.predict
         _, recording = np.unique(np.append(self.recording, other.recording), return_inverse=True)

@@ -1,8 +1,7 @@
 """What a model predicts for some agents."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 from torch import Tensor
 
@@ -22,6 +21,6 @@ class Forecast:
     scales: Tensor | None = None
 
     @classmethod
-    def of(cls, result: Forecast | Tensor) -> Forecast:
+    def of(cls, result: Self | Tensor) -> Self:
         """Return the result of `sample` or `diverse` as a `Forecast`. A tensor is its paths."""
         return result if isinstance(result, Forecast) else cls(result)

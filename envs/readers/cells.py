@@ -1,12 +1,10 @@
 """Convert a table's cells to numbers and labels. Errors name the line of the faulty cell."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -48,7 +46,7 @@ class Cells:
     _groups: dict[int, tuple[Ints, Ints]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, table: Table, indices: Iterable[int]) -> Cells:
+    def of(cls, table: Table, indices: Iterable[int]) -> Self:
         columns = {}
         for index, column in table.columns(indices).items():
             if pa.types.is_dictionary(column.type):
@@ -59,25 +57,25 @@ class Cells:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def where(self, keep: Flags) -> Cells:
+    def where(self, keep: Flags) -> Self:
         if keep.all():
             return self
         columns = {index: column.filter(keep) for index, column in self.columns.items()}
-        return Cells(self.table, columns, self.rows[keep])
+        return type(self)(self.table, columns, self.rows[keep])
 
-    def take(self, rows: Ints) -> Cells:
+    def take(self, rows: Ints) -> Self:
         for index, column in self.columns.items():  # combine the chunks once, not in every call
             if isinstance(column, pa.ChunkedArray) and column.nbytes < 2**30:
                 self.columns[index] = column.combine_chunks()
         columns = {index: column.take(rows) for index, column in self.columns.items()}
-        return Cells(self.table, columns, self.rows[rows])
+        return type(self)(self.table, columns, self.rows[rows])
 
-    def with_columns(self, indices: Iterable[int]) -> Cells:
+    def with_columns(self, indices: Iterable[int]) -> Self:
         """Return the same rows with these columns added."""
         if not (missing := [index for index in indices if index not in self.columns]):
             return self
         more = Cells.of(self.table, missing).take(self.rows)
-        return Cells(self.table, self.columns | more.columns, self.rows, self._distinct)
+        return type(self)(self.table, self.columns | more.columns, self.rows, self._distinct)
 
     def locate(self, row: int) -> str:
         return self.table.locate(int(self.rows[row]))

@@ -1,12 +1,10 @@
 """The settings of `source: files`: which files make up each domain, and how to read them."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
@@ -64,7 +62,7 @@ class ReadOptions(BaseModel):
                 raise ValueError(f"{role} is one column. Only agent and scene may have several")
         return columns
 
-    def with_defaults(self, defaults: ReadOptions) -> ReadOptions:
+    def with_defaults(self, defaults: Self) -> Self:
         """Fill in the unset options from `defaults`, except for the rate, unit and scale."""
         unset = (k for k in ("box", "dayfirst", "untracked", "join") if getattr(self, k) is None)
         merged: dict[str, Any] = {key: getattr(defaults, key) for key in unset}

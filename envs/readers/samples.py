@@ -1,11 +1,10 @@
 """Select the rows of a table that are samples, and read their frames, agents and positions."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -42,7 +41,7 @@ class Samples:
     @classmethod
     def of(
         cls, cells: Cells, roles: Roles, options: ReadOptions, channels: Sequence[FeatureColumn]
-    ) -> Samples:
+    ) -> Self:
         positions = np.column_stack([_centre(cells, c, roles.sized) for c in (roles.x, roles.y)])
         frame, clock = read_clock(cells, roles, options)
         features = np.empty((len(cells), len(channels)))
@@ -90,7 +89,7 @@ class Samples:
         is_ball = any(kinds.isin(index, ["ball"])[rows].all() for index in self.roles.kinds)
         return None if is_ball or _is_a_track(self.tracks, rows) else rows
 
-    def disambiguated(self) -> Samples:
+    def disambiguated(self) -> Self:
         """Add the kind to the agent key, if agents of different kinds share ids."""
         for index in self.roles.kinds if self.conflict else ():
             cells, key = self.cells.with_columns([index]), (index, *self.roles.agent)

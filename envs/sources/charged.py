@@ -63,10 +63,8 @@ class Charged(Simulated):
 
         from shiftlab.envs.simulators import particles as physics
 
-        frames = self.observe + self.predict
-        record = self._run(
-            count * particles**2, physics.integrate, start, charges, strength, frames
-        )
+        pairs, frames = count * particles**2, self.observe + self.predict
+        record = self._run(pairs, physics.integrate, start, charges, strength, frames)
         positions, velocities = record.reshape(2, -1, frames, 2)
         return replace(
             Scenes.episodes(positions, np.full(count, particles), self.observe, name),

@@ -75,9 +75,8 @@ class Nba(Source):
         adaptation, tested = (RecordedPlace(timelines[p], spec, self._scenes) for p in PARTS[1:])
         generate = partial(_generate, {"adaptation": adaptation, "test": tested})
         train, validation, test = scenes
-        return DataSplits(
-            train, validation, test, generate, {}, dict(left_out), summary, ("speed",)
-        )
+        counts, params = dict(left_out), ("speed",)
+        return DataSplits(train, validation, test, generate, {}, counts, summary, params)
 
     def _scenes(self, windows: Windows) -> Scenes:
         return replace(windows.scenes((BALL,)), step=self.step, unit="ft", anchored=True)

@@ -1,1 +1,1 @@
-"""RecordedPlace tracks: resampling, windows, splits in time, and detection of copies."""
+"""Recorded tracks: resampling, windows, splits in time, and detection of copies."""

@@ -1,9 +1,8 @@
 """The typical distances in a set of tracks, used to detect a wrong unit."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -27,7 +26,7 @@ class Magnitude:
     """The median distance between the tracks of two agents."""
 
     @classmethod
-    def of(cls, timeline: Timeline) -> Magnitude:
+    def of(cls, timeline: Timeline) -> Self:
         tracks, bounds = timeline.tracks, timeline.rows
         rows = _spread(len(tracks.frame))
         agent = tracks.agent[rows]
@@ -54,7 +53,7 @@ class Magnitude:
         """The width of the grid on which such tracks are fingerprinted: an eighth of a move."""
         return self.move / 8 or 1.0
 
-    def suspect_factor(self, usual: Magnitude) -> float | None:
+    def suspect_factor(self, usual: Self) -> float | None:
         """Return the factor by which moves and distances differ, if it suggests a wrong unit."""
         if not (self.move and usual.move):
             return None

@@ -5,11 +5,10 @@ come from positions on a coarse grid, and so survive rounding. Its lower bits co
 positions. Run folders store these hashes, so the way they are computed must never change.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,7 +42,7 @@ class Fingerprint:
     """All of the tracks' hashes up to this value are included."""
 
     @classmethod
-    def of(cls, timelines: Iterable[Timeline], cell: float, whole: bool = False) -> Fingerprint:
+    def of(cls, timelines: Iterable[Timeline], cell: float, whole: bool = False) -> Self:
         """Hash some tracks. Large ones are subsampled, unless `whole` is set."""
         parts = []
         for timeline in timelines:
@@ -52,7 +51,7 @@ class Fingerprint:
         return cls.union(parts, whole)
 
     @classmethod
-    def union(cls, parts: Sequence[Fingerprint], whole: bool = False) -> Fingerprint:
+    def union(cls, parts: Sequence[Self], whole: bool = False) -> Self:
         if len(parts) == 1:
             return parts[0]
         hashes = np.sort(np.concatenate([part.hashes for part in parts]))
@@ -61,7 +60,7 @@ class Fingerprint:
             limit = min(limit, int(hashes[MAX_HASHES] | ~_FIRST))
         return cls(hashes, parts[0].cell)._up_to(limit)
 
-    def curved(self) -> Fingerprint:
+    def curved(self) -> Self:
         """Drop the hashes of uniform motion, which can recur by chance and cannot be memorised."""
         return replace(self, hashes=self.hashes[self.hashes & _CURVED > 0])
 
@@ -69,7 +68,7 @@ class Fingerprint:
         """Return the smallest few hashes (MinHash). Nearly equal tracks share most of them."""
         return list(map(int, np.unique(self._coarse[: 100 * SKETCH_SIZE])[:SKETCH_SIZE]))
 
-    def overlaps(self, other: Fingerprint) -> bool:
+    def overlaps(self, other: Self) -> bool:
         """Return whether the two share more hashes than the repeats within each would explain."""
         limit = min(self.limit, other.limit)
         few, many = sorted((self._up_to(limit), other._up_to(limit)), key=lambda f: len(f.hashes))
@@ -96,11 +95,11 @@ class Fingerprint:
         np.maximum.at(end, scene[last[found]], frame[last[found]])
         return np.asarray((frame >= begin[scene]) & (frame <= end[scene]))
 
-    def _up_to(self, limit: int) -> Fingerprint:
+    def _up_to(self, limit: int) -> Self:
         if limit >= self.limit:
             return self
         count = np.searchsorted(self.hashes, np.uint64(limit), "right")
-        return Fingerprint(self.hashes[:count], self.cell, limit)
+        return type(self)(self.hashes[:count], self.cell, limit)
 
     @cached_property
     def _coarse(self) -> Hashes:
@@ -119,7 +118,7 @@ class TrackSummary:
     fingerprint: Fingerprint
 
     @classmethod
-    def of(cls, timelines: Sequence[Timeline]) -> TrackSummary:
+    def of(cls, timelines: Sequence[Timeline]) -> Self:
         magnitude = Magnitude.of(max(timelines, key=lambda each: len(each.tracks.frame)))
         return cls(magnitude, Fingerprint.of(timelines, magnitude.cell))
 

@@ -1,10 +1,9 @@
 """The samples of a recording, and the step at which windows are cut from them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -33,12 +32,12 @@ class Tracks:
     features: Floats | None = None
     """[N, C], with NaN for a missing value."""
 
-    def where(self, keep: Flags | Ints) -> Tracks:
+    def where(self, keep: Flags | Ints) -> Self:
         """Return the rows that a mask or an array of indices selects."""
         rows = np.flatnonzero(keep) if keep.dtype == bool else keep
         features = None if self.features is None else self.features.take(rows, 0)
         positions = self.positions.take(rows, 0)
-        return Tracks(self.name, self.frame[rows], self.agent[rows], positions, features)
+        return type(self)(self.name, self.frame[rows], self.agent[rows], positions, features)
 
     def order(self) -> Ints:
         """Return the indices that sort the rows by agent, and then by frame."""
@@ -49,7 +48,7 @@ class Tracks:
             return np.lexsort((self.frame, self.agent))
         return np.argsort(self.agent * span + (self.frame - self.frame.min()), kind="stable")
 
-    def sorted(self) -> Tracks:
+    def sorted(self) -> Self:
         return self if self._is_sorted() else self.where(self.order())
 
     def complete(self) -> Flags:
@@ -89,7 +88,7 @@ class Timeline:
     """Whether its scenes are overlapping cuts of one recording, and so must keep their frames."""
 
     @classmethod
-    def of(cls, tracks: Tracks, step: float | None = None) -> Timeline:
+    def of(cls, tracks: Tracks, step: float | None = None) -> Self:
         """Wrap one scene whose agents share a sampling interval, which is the default step."""
         tracks = tracks.sorted()
         interval = tracks.frame_step()
@@ -99,7 +98,7 @@ class Timeline:
         return cls(replace(tracks, agent=agent), step or interval, intervals, scene)
 
     @classmethod
-    def of_scenes(cls, scenes: Scenes) -> Timeline:
+    def of_scenes(cls, scenes: Scenes) -> Self:
         """Treat each agent's window as a separate track."""
         agent, frame = np.indices(scenes.positions.shape[:2]).reshape(2, -1)
         tracks = Tracks("", frame, agent, scenes.positions.reshape(-1, 2))
@@ -107,7 +106,7 @@ class Timeline:
         return cls(tracks, 1, np.ones(scenes.agents), scene)
 
     @classmethod
-    def concatenate(cls, name: str, parts: Sequence[Timeline], period: int = 1) -> Timeline:
+    def concatenate(cls, name: str, parts: Sequence[Self], period: int = 1) -> Self:
         """Join all scenes in time, with gaps. Each starts on a multiple of `period` steps."""
         frames, agents, scenes = [], [], []
         steps = agent_count = scene_count = 0
@@ -135,7 +134,7 @@ class Timeline:
         interval = np.concatenate([part.interval / part.step * STEP for part in parts])
         return cls(tracks, STEP, interval, np.concatenate(scenes))
 
-    def where(self, keep: Flags) -> Timeline:
+    def where(self, keep: Flags) -> Self:
         return self if keep.all() else replace(self, tracks=self.tracks.where(keep))
 
     @cached_property

@@ -1,12 +1,11 @@
 """Split recorded domains in time, into parts that share no sample."""
 
-from __future__ import annotations
-
 import hashlib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -57,9 +56,7 @@ class TimeSplit:
     """Of the training and validation tracks."""
 
     @classmethod
-    def of(
-        cls, domains: Mapping[Key, Windows], cell: float, share: float, gap: int | None
-    ) -> TimeSplit:
+    def of(cls, domains: Mapping[Key, Windows], cell: float, share: float, gap: int | None) -> Self:
         """Split the last `share` off each training domain, for validation.
 
         Training domains must come first in `domains`. A test domain with the same windows as a

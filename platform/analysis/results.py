@@ -12,8 +12,7 @@ import pandas as pd
 
 from shiftlab.analysis.estimates import Estimates, estimates, worst_domain
 from shiftlab.config.models import ModelPlan
-from shiftlab.envs.dataset import LATE
-from shiftlab.envs.domain import Domain
+from shiftlab.envs.domain import LATE, Domain
 from shiftlab.metrics.scorer import Scorer
 from shiftlab.storage.added import repeated_places
 from shiftlab.storage.migrations import OLD

@@ -79,10 +79,8 @@ def _read(file: Data, settings: list[str]) -> tuple[Files, dict[Key, list[Record
     values = with_absolute_paths(read_yaml(path), path.parent).get("data")
     if not isinstance(values, dict) or str(values.get("source")).lower() != "files":
         raise ShiftlabError(f"{path} has no `source: files`. See its data with `sweep --dry-run`")
-    files = check(
-        Files, with_absolute_paths({"data": override(values, settings)}, Path.cwd())["data"], "data"
-    )
+    values = with_absolute_paths({"data": override(values, settings)}, Path.cwd())["data"]
+    files = check(Files, values, "data")
     parts = {"train": files.train, "test": files.test}
-    return files, files.recordings(
-        {(p, n): each for p, own in parts.items() for n, each in own.items()}
-    )
+    domains = {(part, name): each for part, own in parts.items() for name, each in own.items()}
+    return files, files.recordings(domains)

@@ -32,9 +32,7 @@ def train(setup: Setup) -> Iterator[Case]:
         trainer = Trainer(model.train(), batch, model.settings)
 
         def step() -> None:
-            trainer.training_step(
-                batch.shard(0, count), progress=0.5
-            )  # a new batch, with no caches
+            trainer.training_step(batch.shard(0, count), progress=0.5)  # a copy without caches
 
         return replace(timed(step, setup.device), flops=flops_of(step))
 

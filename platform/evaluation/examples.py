@@ -1,7 +1,5 @@
 """Example forecasts for figures, in the scenes' coordinates and with the error of each future."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Self
 
@@ -36,10 +34,10 @@ class Examples:
         moves = (paths - batch.past.positions[:, -1:]).numpy()
         return cls(scenes, moves + scenes.positions[:, scenes.observe - 1, None], errors.numpy())
 
-    def __getitem__(self, index: int) -> Examples:
+    def __getitem__(self, index: int) -> Self:
         """Return the forecasts of one scene."""
         rows = rows_of(self.scenes.sizes, one := np.array([index]))
-        return Examples(self.scenes.select(one), self.paths[:, rows], self.errors[:, one])
+        return type(self)(self.scenes.select(one), self.paths[:, rows], self.errors[:, one])
 
     @property
     def best(self) -> Floats:

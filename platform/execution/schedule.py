@@ -223,9 +223,7 @@ class Schedule:
         improved = old and rank(trial) < rank(old) and trial.settings != old.settings
         if old and improved and (folder := archive_results(self.run, trial.model, old.number)):
             self._seeds_left[trial.model] = deque(range(self.experiment.file.seeds))
-            self.on_warning(
-                f"{trial.model} has better settings. Its earlier results are in {folder}"
-            )
+            self.on_warning(f"{old.model} has better settings. Its earlier results are in {folder}")
 
     def _store_final(self, progress: Progress, event: Finished) -> None:
         job = progress.job

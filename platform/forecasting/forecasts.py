@@ -146,9 +146,9 @@ class Forecasts:
 
 def _escaped(names: Column) -> Column:
     """Escape the names that a spreadsheet would read as formulas."""
-    return (
-        pa.array(map(escape_formula, names.to_pylist()), pa.string()) if _is_text(names) else names
-    )
+    if not _is_text(names):
+        return names
+    return pa.array(map(escape_formula, names.to_pylist()), pa.string())
 
 
 def _is_text(values: Any) -> bool:

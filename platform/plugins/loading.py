@@ -4,8 +4,6 @@ The wrappers pass copies of the inputs, so the model cannot change what other mo
 Any exception, including `SystemExit`, becomes a `ModelError` with the user's file and line.
 """
 
-from __future__ import annotations
-
 import inspect
 import sys
 import traceback

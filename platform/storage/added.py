@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from shiftlab.core.tables import Data, as_tables
-from shiftlab.envs.dataset import LATE, Dataset
-from shiftlab.envs.domain import Domain
+from shiftlab.envs.dataset import Dataset
+from shiftlab.envs.domain import LATE, Domain
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.sources.files import Files
 from shiftlab.envs.tracks.overlap import Fingerprint, nearly_same

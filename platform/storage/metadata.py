@@ -27,9 +27,8 @@ SCENES_VERSION = 2
 def data_metadata(dataset: Dataset, summary: TrackSummary) -> dict[str, Any]:
     """Return the manifest's entries about the data."""
     example = next(iter(dataset.train.values()))
-    moves = [
-        np.diff(each.subsample(PACE_AGENTS).positions, axis=1) for each in dataset.train.values()
-    ]
+    samples = (each.subsample(PACE_AGENTS) for each in dataset.train.values())
+    moves = [np.diff(each.positions, axis=1) for each in samples]
     return {
         "unit": example.unit,
         "channels": example.channels,
@@ -58,9 +57,8 @@ def summary_of(dataset: Dataset) -> TrackSummary:
     """Summarise the training tracks. For simulated data, a subsample of the scenes is used."""
     parts = [*dataset.splits.train.values(), *dataset.splits.validation.values()]
     agents = MAX_HASHES // len(parts) // (parts[0].observe + parts[0].predict) + 1
-    return dataset.splits.summary or TrackSummary.of(
-        [Timeline.of_scenes(p.subsample(agents)) for p in parts]
-    )
+    timelines = (Timeline.of_scenes(part.subsample(agents)) for part in parts)
+    return dataset.splits.summary or TrackSummary.of(list(timelines))
 
 
 def futures_digest(scenes: Scenes) -> str:

@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from shiftlab.core.errors import USER_ERRORS, DataError, MissingData
-from shiftlab.envs.dataset import LATE, Dataset
-from shiftlab.envs.domain import Domain
+from shiftlab.envs.dataset import Dataset
+from shiftlab.envs.domain import LATE, Domain
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.sources.files import Files
 from shiftlab.envs.tracks.magnitude import Magnitude

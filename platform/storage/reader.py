@@ -70,9 +70,8 @@ class RunReader:
         """Read a table, a folder, a glob or a list of these."""
         asked, sources = check(ReadOptions, dict(read or {})), list[OneTable]()
         for each in as_tables(data):
-            sources += (
-                files_at(os.path.expanduser(each)) if isinstance(each, str | Path) else [each]
-            )
+            is_path = isinstance(each, str | Path)
+            sources += files_at(os.path.expanduser(str(each))) if is_path else [each]
         if not sources:
             raise ShiftlabError("The list of tables is empty")
         first = asked.with_defaults(self._options_for(as_tables(data)[0]))
@@ -90,9 +89,8 @@ class RunReader:
         }
         where = candidates[0].where.items() if candidates else ()
         applicable = {key: rule for key, rule in where if _applies_to(key, table)}
-        given = {
-            key: getattr(asked, key) or getattr(for_file, key) for key in ("rate", "unit", "scale")
-        }
+        keys = "rate", "unit", "scale"
+        given = {key: getattr(asked, key) or getattr(for_file, key) for key in keys}
         given["where"] = asked.where if "where" in asked.model_fields_set else applicable
         reading = asked.with_defaults(for_file).with_defaults(ReadOptions(columns=columns))
         reading = reading.model_copy(update=given)

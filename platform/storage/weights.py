@@ -26,9 +26,8 @@ def dump_model(model: Forecaster, kind: str) -> bytes:
         migrations.stored_key(key) if kind in MODELS else key: tensor.cpu().contiguous().clone()
         for key, tensor in model.state_dict().items()
     }
-    return with_checksum(
-        save(tensors, {"shiftlab": json.dumps({"checksum": BLANK_CHECKSUM, **header})})
-    )
+    metadata = {"shiftlab": json.dumps({"checksum": BLANK_CHECKSUM, **header})}
+    return with_checksum(save(tensors, metadata))
 
 
 def load_model(

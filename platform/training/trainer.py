@@ -89,9 +89,8 @@ class Trainer:
             self.distributed.broadcast(self.model.buffers())  # such as running means
             self.step = steps.stop
             if self.objective.has_full_penalty(self.step / total):
-                yield Stage(
-                    self.step / total, self.distributed.all_reduce(loss_sum).item() / len(steps)
-                )
+                loss = self.distributed.all_reduce(loss_sum).item() / len(steps)
+                yield Stage(self.step / total, loss)
 
     def state(self) -> dict[str, Any]:
         """Return all that is needed to resume after a stage. Checkpoints store these keys."""

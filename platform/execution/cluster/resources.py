@@ -1,14 +1,12 @@
 """The resources that each job requests, and how many jobs fit on a cluster."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from shiftlab.core.errors import ShiftlabError
 
@@ -25,11 +23,11 @@ class Nodes:
     count: int = 1
 
     @classmethod
-    def of(cls, resources: Mapping[str, float], count: int = 1) -> Nodes:
+    def of(cls, resources: Mapping[str, float], count: int = 1) -> Self:
         return cls(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), count)
 
     @classmethod
-    def scaled_up(cls, config: Mapping[str, Any]) -> list[Nodes]:
+    def scaled_up(cls, config: Mapping[str, Any]) -> list[Self]:
         """Return each node type of a cluster file at its maximum count."""
         types, limit = config["available_node_types"], config.get("max_workers", 0)
         counts = {name: min(each.get("max_workers", limit), limit) for name, each in types.items()}
@@ -45,7 +43,7 @@ class ResourceRequest:
     gpu: float
 
     @classmethod
-    def on(cls, cluster: Sequence[Nodes], workers: int, jobs: int) -> ResourceRequest:
+    def on(cls, cluster: Sequence[Nodes], workers: int, jobs: int) -> Self:
         """Spread up to `jobs` evenly over the GPUs, if there are any. NCCL cannot share one.
 
         >>> ResourceRequest.on([Nodes(cpus=16, gpus=2)], workers=1, jobs=6)

@@ -133,9 +133,7 @@ def search_chart(search: SearchResult) -> Figure:
     """Plot the trials' scores against each searched setting, and their validation curves."""
     space, trials = list(search.plan.space.items())[: MAX_PANELS - 1], search.scored
     figure, (*axes, curves) = _chart(len(space) + 1, 3 if len(space) in (4, 5) else 4, height=2.4)
-    colours = [
-        "C3" if trial is search.best_trial else TRIAL_COLOURS[trial.state] for trial in trials
-    ]
+    colours = ["C3" if t is search.best_trial else TRIAL_COLOURS[t.state] for t in trials]
     for panel, (key, span) in zip(axes, space, strict=True):
         values = [trial.settings[key] for trial in trials]
         if isinstance(span, list):
