@@ -52,7 +52,8 @@ def bench(
     """Time parts of Shiftlab on this machine, at a small size and at ten times that.
 
     Args:
-        *parts: Of `PARTS`. By default all, or with `model` those that run models.
+        *parts: Of simulate, read, train, sample, metrics, adapt and trials. By default all, or
+            with `model` those that run models.
         model: The built-in models to time. By default, all.
         agents: Agents in each scene that the models get.
         observe: Steps that they see.

@@ -11,6 +11,7 @@ GRID = (AXIS[:, None] + 1j * AXIS).ravel()
 DISC = GRID[abs(GRID) <= 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(30))
 def test_the_chosen_velocity_is_as_good_as_any_on_a_grid(seed):
     rng = np.random.default_rng(seed)
@@ -47,6 +48,7 @@ def test_obstacle_edge_finds_the_nearest_edge_of_the_velocity_obstacle(seed):
     assert not collides(np.complex128(closing + (depth + 1e-3) * normal))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("radius", [0.1, 0.5])
 def test_two_agents_swap_places_without_touching(radius):
     starts = np.array([-4 + 0.05j, 4])

@@ -123,6 +123,7 @@ def test_the_coupled_loss_does_not_underflow(kind):
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dim", "components", "learned"),
     [(2, 1, False), (2, 3, False), pytest.param(3, 4, True, marks=pytest.mark.slow)],

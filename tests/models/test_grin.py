@@ -123,6 +123,7 @@ def test_every_segment_of_a_refreshed_model_is_trained(kind):
     assert batch.future.grad.abs().sum((0, 2)).gt(0).all()
 
 
+@pytest.mark.slow
 @both_presets
 def test_the_work_on_a_sparse_graph_grows_with_the_agents(kind):
     def operations(agents):

@@ -84,7 +84,7 @@ def test_each_method_tunes_its_own_parts(kind, method, parts, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("kind", "frozen"), [("grin", {"law", "plan"}), ("grin-paper", {"decoder"})]
+    ("kind", "frozen"), [("grin", {"dynamics", "plan"}), ("grin-paper", {"decoder"})]
 )
 def test_grin_keeps_its_mechanism(kind, frozen, monkeypatch):
     shorten_tuning(monkeypatch)

@@ -23,7 +23,7 @@ def test_a_public_function_documents_its_arguments_result_and_errors(function):
         name for name in signature.parameters if name != "self"
     ]
     assert "Raises:" in text
-    assert ("Returns:" in text) == (signature.return_annotation != "None")
+    assert ("Returns:" in text) == (signature.return_annotation is not None)
 
 
 def test_importing_a_commands_module_leaves_the_function():

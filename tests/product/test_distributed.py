@@ -79,6 +79,7 @@ def test_two_workers_give_the_update_and_the_validation_of_one(tmp_path, monkeyp
             assert ours == pytest.approx(theirs, rel=1e-6), case
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gcrl", "grin", "dnri", "social-gan"])
 def test_a_batch_in_micro_batches_gives_the_update_of_the_whole(kind, monkeypatch):
     whole = outcomes(SINGLE_PROCESS, [(kind, {})])[0]

@@ -25,6 +25,7 @@ def python(code, **options):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
 
 
+@pytest.mark.slow
 def test_the_three_spellings_are_one_command_and_a_dry_run_writes_nothing(tmp_path):
     arguments = "sweeps/ood.yaml", "data.scenes=8", "--dry-run", "--out", tmp_path / "run"
     outputs = {
@@ -42,6 +43,7 @@ def test_the_standard_platform_module_works_in_a_checkout():
     assert done.stdout.strip() == sys.version.split()[0]
 
 
+@pytest.mark.slow
 def test_a_wheel_has_every_file_under_one_name_and_runs(tmp_path):
     for name in (*FOLDERS, "pyproject.toml", "README.md", "LICENSE"):
         if (CHECKOUT / name).is_dir():
@@ -59,6 +61,7 @@ def test_a_wheel_has_every_file_under_one_name_and_runs(tmp_path):
     assert Path(found.stdout.strip()) == tmp_path / "site/shiftlab/sweeps/ood.yaml"
 
 
+@pytest.mark.slow
 def test_training_and_adaptation_need_no_ray_optuna_or_dgl():
     done = python(
         "import sys; sys.modules.update(ray=None, optuna=None, dgl=None); import shiftlab\n"

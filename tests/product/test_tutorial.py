@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 from support import CHECKOUT
 
 
+@pytest.mark.slow
 def test_the_tutorial_goes_from_a_csv_to_a_report():
     shutil.copytree(CHECKOUT / "examples", "examples")
     text = (CHECKOUT / "docs" / "tutorial.md").read_text(encoding="utf-8")

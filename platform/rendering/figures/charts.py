@@ -147,10 +147,9 @@ def search_chart(search: SearchResult) -> Figure:
             panel.set_xticks([], minor=True)
         panel.scatter(values, [trial.score or 0 for trial in trials], c=colours, s=22, alpha=0.85)
         panel.set(xlabel=key)
+    every = 1 + len(trials) // MAX_CURVES
     for trial, colour in zip(trials, colours, strict=True):
-        if (won := trial is search.best_trial) or trial.number % (
-            1 + len(trials) // MAX_CURVES
-        ) == 0:
+        if (won := trial is search.best_trial) or trial.number % every == 0:
             checks = range(1, len(trial.curve) + 1)
             curves.plot(checks, trial.curve, color=colour, lw=1, zorder=2 + won)
     curves.set(xlabel="validations so far")

@@ -24,8 +24,8 @@ def protocol_of(run: Run) -> Iterator[tuple[str, str]]:
         f"Means over agents, of the best of {source.best_of} diverse forecasts. A joint error "
         "takes one forecast for a whole scene, and a marginal one each agent's own best."
     )
-    selection = f"Models are selected by the {experiment.scorer.describe(source.best_of)}."
-    yield "Errors", f"{errors} {selection}"
+    yield "Errors", errors
+    yield "Selection", f"By the {experiment.scorer.describe(source.best_of)}."
     if distance := source.collision_in(unit):
         rule = f"An agent's single forecast comes within {distance:.3g} {unit} of another's"
         yield "Collisions", f"{rule}, at a step or halfway between two."
