@@ -63,7 +63,7 @@ def command(line):
 
 def twins():
     """Return the seconds of each call, in a process that has already imported Shiftlab."""
-    for module in ("training.workbench", "reporting.page", "pictures.figures", "commands.data"):
+    for module in ("execution.runner", "rendering.report.page", "rendering.figures.model"):
         import_module(f"shiftlab.{module}")
     times = []
     for twin in VERBS.values():

@@ -17,7 +17,6 @@ from shiftlab.core.tables import Data, as_tables
 from shiftlab.envs.readers.options import DomainFiles
 from shiftlab.envs.sources.files import Files
 from shiftlab.envs.tracks.timesplit import Key
-from shiftlab.storage.outputs import check_output
 
 if TYPE_CHECKING:
     from shiftlab.envs.readers.recording import Recording
@@ -49,6 +48,8 @@ def describe_data(
     if plot is not None:
         if Path(plot).suffix.lower() not in (".png", ".pdf", ".svg"):
             raise ShiftlabError(f"--plot: {plot} should end in .png, .pdf or .svg")
+        from shiftlab.storage.outputs import check_output
+
         check_output(Path(plot), "--plot", inputs=[file] if isinstance(file, str | Path) else [])
     files, read = _read(file, [text.removeprefix("data.") for text in settings])
     if files.train:
