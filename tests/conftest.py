@@ -7,14 +7,11 @@ import sys
 from contextlib import chdir
 from pathlib import Path
 
-import boto3
 import numpy as np
 import pytest
-import requests
 import torch
 from filelock import FileLock
 from hypothesis import settings
-from moto.server import ThreadedMotoServer
 from support import SMALL, tracks_table
 from threadpoolctl import threadpool_limits
 
@@ -84,6 +81,10 @@ def hungry():
 @pytest.fixture
 def aws(monkeypatch, caplog):
     """A stand-in for AWS on loopback. Nothing of the user's configuration is read."""
+    import boto3  # not at the top, so that the models' tests run where these are missing
+    import requests
+    from moto.server import ThreadedMotoServer
+
     caplog.set_level("ERROR", "werkzeug")
     server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
     server.start()
