@@ -13,6 +13,7 @@ from shiftlab.core.fields import Record, by_agent, by_scene, shared
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+Names = NDArray[np.str_]
 
 
 def offsets_of(sizes: Ints) -> Ints:
@@ -53,7 +54,7 @@ class Scenes(Record):
     """[A, observe, C]: one channel for each name in `channels`."""
     sizes: Ints = by_scene()
     """[S]: agents in each scene."""
-    recording: NDArray[np.str_] = by_scene(hashed=False)
+    recording: Names = by_scene(hashed=False)
     """[S]: the recording that each scene comes from."""
     start: Ints = by_scene(hashed=False)
     """[S]: each scene's first step within its recording."""
@@ -67,6 +68,12 @@ class Scenes(Record):
     """[A, observe + predict, 2], in units per step, if the source measures them."""
     charges: Ints | None = by_agent(default=None, hashed=False)
     """[A]: agents attract where their product is negative. For analysis; no model sees them."""
+    kind: Names | None = by_agent(default=None)
+    """[A]: such as `pedestrian` or `car`, or "" if it is unknown."""
+    mask: Flags | None = by_agent(default=None, timed=True)
+    """[A, observe + predict]: where each agent was seen. Its other positions are filled in."""
+    scored: Flags | None = by_agent(default=None)
+    """[A]: who has a whole window, as someone in each scene does. The others are context."""
 
     @classmethod
     def episodes(cls, positions: Floats, sizes: Ints, observe: int, name: str) -> Self:
@@ -82,6 +89,8 @@ class Scenes(Record):
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         """Join scenes that agree in horizon, channels, step and unit."""
+        if any(part.kind is not None for part in parts):
+            parts = [p if p.kind is not None else p.of_kind("") for p in parts]
         if len({part._layout() for part in parts}) != 1:
             raise DataError("Scenes that differ in horizon, channels, step or unit cannot be mixed")
         return parts[0] if len(parts) == 1 else cls.join(parts)
@@ -101,15 +110,35 @@ class Scenes(Record):
     def predict(self) -> int:
         return int(self.positions.shape[1]) - self.observe
 
+    @property
+    def scored_agents(self) -> int:
+        return self.agents if self.scored is None else int(self.scored.sum())
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """The known kinds of agents, in alphabetical order."""
+        return () if self.kind is None else tuple(sorted(set(self.kind.tolist()) - {""}))
+
+    def of_kind(self, kind: str) -> Self:
+        """Give every agent this kind."""
+        return replace(self, kind=np.full(self.agents, kind))
+
+    def whole(self) -> Self:
+        """Return the scenes with only the agents that have a whole window, and no mask."""
+        if self.scored is None:
+            return self
+        sizes = np.bincount(members_of(self.sizes)[0][self.scored], minlength=len(self))
+        return replace(self.take(self.scored, slice(None)), sizes=sizes, mask=None, scored=None)
+
     def select(self, chosen: Ints) -> Self:
         """Return the scenes with these indices, in this order."""
         return self.take(rows_of(self.sizes, chosen), chosen)
 
     def subsample(self, agents: int) -> Self:
-        """Return evenly spaced scenes that hold at most about this many agents."""
-        if self.agents <= agents:
+        """Return evenly spaced scenes that hold at most about this many scored agents."""
+        if self.scored_agents <= agents:
             return self
-        count = max(1, len(self) * agents // self.agents)
+        count = max(1, len(self) * agents // self.scored_agents)
         return self.select(np.arange(count) * len(self) // count)
 
     def with_channel(self, name: str, values: Floats) -> Self:

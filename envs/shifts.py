@@ -36,7 +36,10 @@ def cue_shift(scenes: Scenes, link: float) -> Scenes:
     (dx, dy), (x, y) = (here - scenes.positions[:, last - 1]).T, (scenes.positions[:, -1] - here).T
     left = (dx * y - dy * x) / np.maximum(np.sqrt(dx * dx + dy * dy), 1e-9)
     order = np.lexsort((rng.random(len(left)), left.round(9)))  # ties are broken at random
-    score = ndtri((np.argsort(order) + 0.5) / len(left))
+    ended = np.zeros(len(left), bool) if scenes.mask is None else ~scenes.mask[:, -1]
+    order, score = order[~ended[order]], np.empty(len(left))
+    score[order] = ndtri((np.arange(len(order)) + 0.5) / len(order))
+    score[ended] = rng.normal(size=ended.sum())  # their turn is unknown
     values = link * score + np.sqrt(1 - link**2) * rng.normal(size=len(left))
     return scenes.with_channel(CUE, np.repeat(values[:, None], scenes.observe, axis=1))
 

@@ -45,6 +45,15 @@ class Past(Record):
     """[A, 2]: where that centre lies in the arena. It is zero unless the scenes are anchored."""
     measured: Tensor | None = by_agent()
     """[A, O, 2]: velocities per step, if the source measures them."""
+    mask: Tensor = by_agent()
+    """[A, O]: where each agent was seen, as it always was at the last step.
+
+    Its other positions are interpolated, or continue its track backwards in a straight line.
+    """
+    kind: Tensor = by_agent()
+    """[A]: indices into `kinds`."""
+    kinds: tuple[str, ...] = shared(default=("",))
+    """The kinds of agents in these scenes. "" is unknown."""
     shard_rows: tuple[ShardRows, ShardRows] | None = shared(default=None)
     """Of the agents and of the scenes, if this is a shard of a batch."""
 
@@ -69,6 +78,11 @@ class Past(Record):
     def counts(self) -> Tensor:
         """[S, 1]: `sizes` on the device."""
         return self.from_host(self.sizes)[:, None]
+
+    def kind_among(self, kinds: tuple[str, ...]) -> Tensor:
+        """Return each agent's index [A] in `kinds`, such as `Shape.kinds`, or else `len(kinds)`."""
+        indices = [kinds.index(name) if name in kinds else len(kinds) for name in self.kinds]
+        return self.from_host(np.array(indices))[self.kind]
 
     def from_host(self, array: NDArray[np.generic]) -> Tensor:
         return to_device(array, self.positions.device)
@@ -113,6 +127,10 @@ class Batch(Record):
     """[A]: the index of each agent's domain."""
     measured: Tensor | None = by_agent()
     """[A, T, 2]: future velocities, if the source measures them."""
+    mask: Tensor = by_agent()
+    """[A, T]: where each agent was seen. Its other positions are filled in, and are no truth."""
+    scored: Tensor = by_agent()
+    """[A]: who has a whole window, as someone in each scene does. The others are context."""
 
     @classmethod
     def of(cls, domains: Sequence[Scenes], device: torch.device | str = "cpu") -> Self:
@@ -136,7 +154,12 @@ class Batch(Record):
         centre = np.repeat(totals / sizes[:, None], sizes, axis=0)
         positions = np.empty(scenes.positions.shape, np.float32)
         np.subtract(scenes.positions, centre[:, None], out=positions)
-        scenes = replace(scenes, positions=positions)
+        mask = np.ones(positions.shape[:2], bool) if scenes.mask is None else scenes.mask
+        scored = np.ones(scenes.agents, bool) if scenes.scored is None else scenes.scored
+        scenes = replace(scenes, positions=positions, mask=mask, scored=scored)
+        kinds, kind = ("", *scenes.kinds), np.zeros(scenes.agents, np.int64)
+        if scenes.kind is not None:
+            kind = np.searchsorted(kinds, scenes.kind)
 
         def tensor(array: NDArray[Any]) -> Tensor:
             dtype = torch.float32 if array.dtype.kind == "f" else None
@@ -154,7 +177,8 @@ class Batch(Record):
 
         neighbours = nearest(torch.from_numpy(last - centre), sizes, NEIGHBOURS).to(device)
         origin, measured = tensor(centre * scenes.anchored), copied("velocities", before)
-        past = build(Past, before, neighbours=neighbours, origin=origin, measured=measured)
+        computed = {"neighbours": neighbours, "origin": origin, "measured": measured}
+        past = build(Past, before, **computed, kind=tensor(kind), kinds=kinds)
         domain = tensor(np.repeat(np.arange(len(domains)), [part.agents for part in domains]))
         future, measured = copied("positions", after), copied("velocities", after)
         batch: Self = build(cls, after, past=past, future=future, domain=domain, measured=measured)
@@ -166,6 +190,24 @@ class Batch(Record):
         if self.measured is not None:
             return self.measured
         return self.future.diff(dim=1, prepend=self.past.positions[:, -1:])
+
+    @cached_property
+    def whole(self) -> Self:
+        """The scenes with only the agents that have a whole window."""
+        if (batch := self.only(self.scored)) is self:
+            return self
+        past = batch.past
+        neighbours = nearest(past.positions[:, -1], past.sizes, NEIGHBOURS)
+        return replace(batch, past=replace(past, neighbours=neighbours))
+
+    def only(self, agents: Tensor) -> Self:
+        """Keep the flagged agents [A] and their scenes, for scoring. They lose their neighbours."""
+        if agents.all():
+            return self
+        sizes = self.past.scene[agents].bincount(minlength=len(self)).cpu().numpy()
+        batch = self.take(agents.nonzero()[:, 0], np.flatnonzero(sizes))
+        past = replace(batch.past, sizes=sizes[sizes > 0], neighbours=0 * batch.past.neighbours)
+        return replace(batch, past=past)
 
     def __len__(self) -> int:
         return len(self.past.sizes)

@@ -1,6 +1,6 @@
 """What a model predicts for some agents."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Self
 
 from torch import Tensor
@@ -24,3 +24,14 @@ class Forecast:
     def of(cls, result: Self | Tensor) -> Self:
         """Return the result of `sample` or `diverse` as a `Forecast`. A tensor is its paths."""
         return result if isinstance(result, Forecast) else cls(result)
+
+    def arrays(self) -> dict[str, Tensor]:
+        """Return the attributes that are given, by name."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def only(self, agents: Tensor) -> Self:
+        """Return the futures of the flagged agents [A]."""
+        if agents.all():
+            return self
+        return type(self)(**{name: values[:, agents] for name, values in self.arrays().items()})

@@ -30,11 +30,16 @@ class Shape:
     """Seconds between two positions."""
     anchored: bool = False
     """Whether all scenes share one arena."""
+    kinds: tuple[str, ...] = ()
+    """The kinds of agents in the training scenes."""
+    partial: bool = False
+    """Whether those scenes are cut from recordings, with partial tracks."""
 
     @classmethod
     def of(cls, domains: Sequence[Scenes]) -> Self:
-        one = domains[0]
-        return cls(one.observe, one.predict, one.channels, len(domains), one.step, one.anchored)
+        one, kinds = domains[0], tuple(sorted({kind for each in domains for kind in each.kinds}))
+        sizes = one.observe, one.predict, one.channels, len(domains)
+        return cls(*sizes, one.step, one.anchored, kinds, one.mask is not None)
 
 
 @dataclass(frozen=True)
@@ -175,6 +180,14 @@ class Forecaster(nn.Module, ABC):
         """As `sample`, but the k futures are chosen to cover the likely ones together."""
         return self.sample(past, k)
 
+    def diverse_by_agent(self, past: Past, k: int) -> Tensor | Forecast:
+        """As `diverse`, but each agent's k futures cover its own, and need not form k scenes."""
+        return self.diverse(past, k)
+
+    def trains_on_partial_tracks(self) -> bool:
+        """Tell whether `loss` heeds `batch.mask`. If not, it gets only whole windows."""
+        return False
+
     def has_diverse_sets(self) -> bool:
         """Tell whether `diverse` is anything but `sample`."""
         return type(self).diverse is not Forecaster.diverse
@@ -192,7 +205,7 @@ class Forecaster(nn.Module, ABC):
         return {}
 
     def prepare(self, train: Batch) -> None:
-        """Fit statistics to `train`, the batch of all training scenes, before the first step."""
+        """Fit statistics to `train`, the whole windows of all training scenes, before training."""
         for part in self._statistics():
             part.fit(train)
 

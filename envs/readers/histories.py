@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from shiftlab.envs.readers.recording import Recording
 from shiftlab.envs.readers.table import Column
-from shiftlab.envs.scenes import Flags, Floats, Ints, members_of, offsets_of
-from shiftlab.envs.tracks.segments import JITTER, Segments
+from shiftlab.envs.scenes import Flags, Floats, Ints, Names
+from shiftlab.envs.tracks.partial import PartialTracks, present
 from shiftlab.envs.tracks.timeline import Timeline
 
 
@@ -38,6 +38,10 @@ class Histories:
     """[A, observe, 2]"""
     features: Floats
     """[A, observe, C]"""
+    mask: Flags
+    """[A, observe]"""
+    kind: Names | None
+    """[A]"""
     short: int
     """How many agents to forecast have fewer than `observe` steps of history."""
     skipped: dict[str, Ints]
@@ -49,15 +53,16 @@ class Histories:
 def histories_of(recording: Recording, timeline: Timeline, observe: int, predict: int) -> Histories:
     """Return the last `observe` steps of each agent that is present when a forecast starts.
 
-    Only samples since the agent's last gap are used. A shorter history is extrapolated.
+    Steps that an agent lacks are filled in and masked. One with a single sample is only context.
     """
     tracks, step = timeline.tracks, timeline.step
     moments = _moments(recording, timeline, predict * step)
-    moment, row = _present(timeline, moments)
+    moment, row = present(timeline, moments.scene, moments.frame)
     complete = tracks.complete()
-    segments = Segments(timeline, complete)
-    axis, first = segments.axis, segments.offsets[segments.of(row)]
-    known = np.minimum(axis[row] - axis[first], tracks.frame[row] - moments.earliest[moment])
+    usable, rank = complete[row], (np.cumsum(complete) - 1)[row]
+    partial, known = PartialTracks(timeline.where(complete), observe), np.zeros(len(row))
+    since = tracks.frame[row] - moments.earliest[moment]
+    known[usable] = np.minimum(partial.known(rank[usable]), since[usable]).clip(min=0)
 
     wanted = np.ones(len(row), bool)
     if recording.hidden.any():
@@ -71,17 +76,15 @@ def histories_of(recording: Recording, timeline: Timeline, observe: int, predict
         "lacks a feature's value": tracks.agent[row[wanted & ~complete[row]]],
         "seen for a single step": tracks.agent[row[wanted & complete[row] & (known <= 0)]],
     }
-    usable = known > 0
-    moment, row, wanted, known = moment[usable], row[usable], wanted[usable], known[usable]
-
-    now = axis[row] + moments.frame[moment] - tracks.frame[row]
-    times = now[:, None] - step * np.arange(observe)[::-1]
-    stretch = axis[row] - known, axis[row]
-    positions, features = segments.positions(times, *stretch), segments.features(times, *stretch)
-    short = int((wanted & (stretch[0] - times[:, 0] > step / 2)).sum())
     skipped = {reason: np.unique(agents) for reason, agents in skipped.items() if len(agents)}
-    agent = tracks.agent[row]
-    return Histories(moments, moment, agent, wanted, positions, features, short, skipped, absent)
+    moment, agent, wanted = (
+        moment[usable],
+        tracks.agent[row[usable]],
+        (wanted & (known > 0))[usable],
+    )
+    past = partial.past(rank[usable], moments.frame[moment], known[usable])
+    short, kind = int((wanted & ~past.mask.all(1)).sum()), timeline.kinds_of(agent)
+    return Histories(moments, moment, agent, wanted, *past, kind, short, skipped, absent)
 
 
 def _absence_reason(recording: Recording) -> str:
@@ -119,21 +122,3 @@ def _trajnet_moments(recording: Recording, rows: Ints, horizon: float) -> Foreca
     earliest = np.array([scene.first for scene in recording.trajnet_scenes], np.float64)
     scene_of = np.zeros(len(ids), np.int64)
     return ForecastOrigins(names, scene_of, np.array(ends, np.float64), earliest)
-
-
-def _present(timeline: Timeline, moments: ForecastOrigins) -> tuple[Ints, Ints]:
-    """Return pairs of a moment and an agent's latest row, if no step is missing since that row."""
-    tracks, max_age = timeline.tracks, np.maximum(timeline.interval, timeline.step)
-    time, step = timeline.disjoint_frames(), max_age.max()
-    order = np.argsort(time, kind="stable")
-    example = timeline.rows[offsets_of(np.bincount(timeline.scene))[moments.scene]]
-    now = moments.frame + (time - tracks.frame)[example]
-    begin, end = np.searchsorted(time[order], [now - step, now], "right")
-    moment, rank = members_of(end - begin)
-    row = order[begin[moment] + rank]
-    following = np.minimum(row + 1, len(time) - 1)
-    same = (tracks.agent[following] == tracks.agent[row]) & (following > row)
-    fresh = now[moment] - time[row] < (1 - JITTER) * max_age[tracks.agent[row]]
-    latest = np.flatnonzero(fresh & ~(same & (time[following] <= now[moment])))
-    latest = latest[np.lexsort((row[latest], moment[latest]))]
-    return moment[latest], row[latest]

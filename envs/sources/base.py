@@ -62,6 +62,8 @@ class Source(BaseModel):
     """Each domain's validation scenes are subsampled to about this many agents."""
     collision: float | None = Field(None, gt=0)
     """Agents that come this close collide. By default 0.2 m, if the unit is a length."""
+    partial: bool = True
+    """Whether scenes of recordings also hold the agents that lack a whole window, as context."""
     alpha: Alpha | None = None
     """Adds the α channel to every scene."""
     cue: Cue | None = None

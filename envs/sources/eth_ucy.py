@@ -84,7 +84,7 @@ class EthUcy(Source):
     def splits(self) -> DataSplits:
         if self.holdouts():
             raise DataError("data.holdout names several splits, and one is loaded at a time")
-        spec = WindowSpec(self.observe, self.predict, self.min_agents)
+        spec = WindowSpec(self.observe, self.predict, self.min_agents, partial=self.partial)
         found: dict[str, dict[str, list[Windows]]] = defaultdict(lambda: defaultdict(list))
         left_out: Counter[str] = Counter()
         for part, place, timeline in self._timelines():

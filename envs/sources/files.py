@@ -102,7 +102,7 @@ class Files(ReadOptions, Source):
         recorded = {name: self._recorded([each], units) for name, each in parts.test.items()}
         adaptation = self._recorded(parts.validation.values(), units)
         train, validation, test = (
-            {name: self._scenes(units, part.pop(name).windows) for name in list(part)}
+            {name: self._scenes(units, part.pop(name).confined()) for name in list(part)}
             for part in (parts.train, parts.validation, parts.test)
         )
         return DataSplits(
@@ -231,7 +231,7 @@ class Files(ReadOptions, Source):
 
     @property
     def spec(self) -> WindowSpec:
-        return WindowSpec(self.observe, self.predict, self.min_agents, self.stride)
+        return WindowSpec(self.observe, self.predict, self.min_agents, self.stride, self.partial)
 
     def thinned(self, windows: Windows) -> Windows:
         """Subsample the scenes evenly, so that they hold at most about `MAX_POINTS` positions."""

@@ -66,7 +66,7 @@ class Nba(Source):
                 "would be too good. Give each play once"
             )
         scenes, left_out = [], Counter[str]()
-        spec = WindowSpec(self.observe, self.predict, self.min_agents, self.predict)
+        spec = WindowSpec(self.observe, self.predict, self.min_agents, self.predict, self.partial)
         for part, own in timelines.items():
             cut = replace(spec, stride=self.stride) if part == "train" else spec
             found = [cut.windows(each) for each in own]

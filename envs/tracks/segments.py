@@ -20,16 +20,15 @@ ROUNDING = 1e-5
 class Segments:
     """Tracks split into segments: runs of one agent's samples in which no step is missing."""
 
-    def __init__(self, timeline: Timeline, usable: Flags | None = None) -> None:
-        """Samples that are not `usable` each form a segment of their own."""
+    def __init__(self, timeline: Timeline, bridged: int = 0) -> None:
+        """A gap of up to `bridged` missing steps does not end a segment."""
         self.timeline, self.tracks, self.step = timeline, timeline.tracks, timeline.step
         interval, agent = timeline.interval, self.tracks.agent
         reach = np.maximum(GAP_INTERVALS * interval, self.step + (1 - JITTER) * interval)
+        reach += bridged * self.step
         self.gaps = np.diff(self.tracks.frame)
         self.joined = (agent[1:] == agent[:-1]) & (self.gaps < reach[agent[1:]])
         """[N - 1]: whether the next row is in the same segment."""
-        if usable is not None:
-            self.joined &= usable[1:] & usable[:-1]
         self.offsets = np.unique(np.r_[0, np.flatnonzero(~self.joined) + 1, len(agent)])
         """The first row of each segment, and one past the last row."""
 
@@ -49,6 +48,25 @@ class Segments:
             return np.searchsorted(self.offsets, rows, "right") - 1
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))[rows]
 
+    def covers(
+        self, rows: Ints, moments: Floats | Ints, before: int, after: int
+    ) -> tuple[Flags, Flags]:
+        """Tell whether each row's segment has so many steps before its moment, and after it."""
+        segment, frame = self.of(rows), self.tracks.frame
+        first, last = self.offsets[:-1][segment], self.offsets[1:][segment] - 1
+        if not len(self.off_step):
+            return rows - first >= before, last - rows >= after
+        interval, waited = self.timeline.interval[self.tracks.agent[rows]], moments - frame[rows]
+
+        def reaches(frames: Floats | Ints, nominal: Floats, steps: int) -> Flags:
+            """Accept a span with enough samples if jitter shortened it by under one interval."""
+            span = np.maximum(frames, np.minimum(nominal, frames + (1 - JITTER) * interval))
+            return np.asarray(span >= (steps - ROUNDING) * self.step)
+
+        past = reaches(moments - frame[first], (rows - first) * interval + waited, before)
+        future = reaches(frame[last] - moments, (last - rows) * interval - waited, after)
+        return past & (rows > first), future
+
     def around(self, times: Floats, segment: Ints) -> tuple[Ints, Ints]:
         """For times [A, 2] on the axis, return the first and last rows that they depend on."""
         slack = ROUNDING * self.step
@@ -63,6 +81,8 @@ class Segments:
         Only samples from `earliest` to `latest`, [A], are read. Later positions are extrapolated at
         the last step's velocity, and earlier ones at the mean velocity.
         """
+        if not len(times):
+            return np.zeros((*times.shape, 2))
         inside = times.clip(earliest[:, None], latest[:, None])
         points = np.interp(inside, self.axis, self._points)
         if len(late := np.flatnonzero(times[:, -1] > latest)):
@@ -77,7 +97,7 @@ class Segments:
         """Return features [A, T, C] likewise. They are extrapolated as constants."""
         inside = times.clip(earliest[:, None], latest[:, None])
         found = np.empty((*times.shape, len(self._channels)))
-        for index, values in enumerate(self._channels):
+        for index, values in enumerate(self._channels if len(times) else ()):
             found[..., index] = np.interp(inside, self.axis, values)
         return found
 

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from shiftlab.core.errors import DataError
-from shiftlab.envs.scenes import Flags, Floats, Ints, Scenes, offsets_of
+from shiftlab.envs.scenes import Flags, Floats, Ints, Names, Scenes, offsets_of
 
 STEP = 2**20
 """Frames per step in a concatenated timeline, whatever the rates of its recordings."""
@@ -86,6 +86,8 @@ class Timeline:
     """[G], ascending: each agent's scene. Agents of different scenes are never in one window."""
     shared_clock: bool = False
     """Whether its scenes are overlapping cuts of one recording, and so must keep their frames."""
+    kinds: Names | None = None
+    """[G]: each agent's kind, such as `car`, or "" if it is unknown."""
 
     @classmethod
     def of(cls, tracks: Tracks, step: float | None = None) -> Self:
@@ -132,7 +134,14 @@ class Timeline:
         features = _joined(present) if present else None
         tracks = Tracks(name, _joined(frames), _joined(agents), positions, features)
         interval = np.concatenate([part.interval / part.step * STEP for part in parts])
-        return cls(tracks, STEP, interval, np.concatenate(scenes))
+        kinds = None
+        if any(part.kinds is not None for part in parts):
+            each = [np.full(len(p.scene), "") if p.kinds is None else p.kinds for p in parts]
+            kinds = np.concatenate(each)
+        return cls(tracks, STEP, interval, np.concatenate(scenes), kinds=kinds)
+
+    def kinds_of(self, agents: Ints) -> Names | None:
+        return None if self.kinds is None else self.kinds[agents]
 
     def where(self, keep: Flags) -> Self:
         return self if keep.all() else replace(self, tracks=self.tracks.where(keep))

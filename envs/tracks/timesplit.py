@@ -41,6 +41,10 @@ class SplitPart:
     def timeline(self) -> Timeline:
         return self.windows.timeline.where(self.inside)
 
+    def confined(self) -> Windows:
+        """Return the windows, with context from this part's samples alone."""
+        return replace(self.windows, context=self.windows.context and self.timeline)
+
 
 @dataclass
 class TimeSplit:

@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 
 from shiftlab.envs.scenes import Flags, Floats, Ints, Scenes, members_of, offsets_of
-from shiftlab.envs.tracks.segments import JITTER, ROUNDING, Segments
+from shiftlab.envs.tracks.partial import PartialTracks, present
+from shiftlab.envs.tracks.segments import Segments
 from shiftlab.envs.tracks.timeline import Timeline
 
 CHUNK_POINTS = 500_000
@@ -29,6 +30,8 @@ class Windows:
     observe: int
     predict: int
     left_out: Counter[str]
+    context: Timeline | None = None
+    """The samples from which `scenes` adds the agents that lack a whole window."""
 
     @property
     def timeline(self) -> Timeline:
@@ -74,7 +77,41 @@ class Windows:
             if channels and tracks.features is not None:
                 features = tracks.features.astype(np.float32).take(rows[:, :observe], 0)
         names = np.full(len(self.sizes), tracks.name)
-        return Scenes(positions, features, self.sizes, names, self.start, channels)
+        whole = Scenes(positions, features, self.sizes, names, self.start, channels)
+        whole = replace(whole, kind=self.timeline.kinds_of(tracks.agent[self.rows]))
+        return self._with_context(whole, self.context) if self.context else whole
+
+    def _with_context(self, whole: Scenes, context: Timeline) -> Scenes:
+        """Add everyone else who is present at the last observed step, in the order of all ids."""
+        length, observe = self.observe + self.predict, self.observe
+        scored, mask = np.ones(whole.agents, bool), np.ones((whole.agents, length), bool)
+        whole = replace(whole, mask=mask, scored=scored)
+        if not whole.agents:
+            return whole
+        context = context.where(context.tracks.complete())
+        agents, own = len(context.scene), self.timeline.tracks.agent[self.rows]
+        scene, rows = present(context, context.scene[own[offsets_of(self.sizes)[:-1]]], self.moment)
+        keys, known = (
+            scene * agents + context.tracks.agent[rows],
+            members_of(self.sizes)[0] * agents,
+        )
+        others = np.flatnonzero(~np.isin(keys, known := known + own, assume_unique=True))
+        order = np.argsort(np.append(known, keys[others]), kind="stable")
+        sizes = self.sizes + np.bincount(scene[others], minlength=len(self.sizes))
+        # Whole windows stand in for the others at first, which saves joining large arrays.
+        scenes = replace(whole.take(order.clip(max=whole.agents - 1), slice(None)), sizes=sizes)
+        assert scenes.mask is not None
+        tracks, slots = PartialTracks(context, observe), np.flatnonzero(order >= whole.agents)
+        by_row = np.argsort(rows[others], kind="stable")  # interpolation is fastest in this order
+        for part in np.array_split(by_row, 1 + len(others) * length // CHUNK_POINTS):
+            at, row, frame = slots[part], rows[others[part]], self.moment[scene[others[part]]]
+            past = tracks.past(row, frame, tracks.known(row))
+            future, seen = tracks.future(row, frame, self.predict)
+            scenes.positions[at] = np.concatenate([past.positions, future], axis=1)
+            scenes.mask[at] = np.concatenate([past.mask, seen], axis=1)
+            scenes.features[at] = past.features[..., : len(whole.channels)]
+        kind = context.kinds_of(np.append(own, context.tracks.agent[rows[others]])[order])
+        return replace(scenes, scored=order < whole.agents, kind=kind)
 
     def _now(self) -> Floats:
         """[A]: the last observed moment, on the segments' axis."""
@@ -102,13 +139,15 @@ class WindowSpec:
     predict: int
     min_agents: int = 1
     stride: int = 1
+    partial: bool = False
+    """Whether scenes also hold the agents that lack a whole window."""
 
     def windows(self, timeline: Timeline) -> Windows:
         """Start a scene every `stride` steps, with the agents that are present throughout."""
         segments, left_out = Segments(timeline), Counter[str]()
         rows, moments = _moments(segments, self.stride, self.observe - 1)
         segment = segments.of(rows)
-        has_past, has_future = self._covered(segments, rows, moments, segment)
+        has_past, has_future = segments.covers(rows, moments, self.observe - 1, self.predict)
         whole = np.flatnonzero(has_past & has_future)
         left_out["incomplete"] = int(has_past.sum()) - len(whole)
         per_segment = np.bincount(segment[whole], minlength=len(segments.offsets) - 1)
@@ -126,27 +165,8 @@ class WindowSpec:
         edges = np.unique(np.r_[0, changes, len(rows)])
         sizes, moment = np.diff(edges), moments[edges[:-1]]
         found = Windows(segments, rows, sizes, moment, self.observe, self.predict, left_out)
+        found = replace(found, context=timeline if self.partial else None)
         return found.without(sizes < self.min_agents, "lone")
-
-    def _covered(
-        self, segments: Segments, rows: Ints, moments: Ints, segment: Ints
-    ) -> tuple[Flags, Flags]:
-        """Return whether each segment covers the observed steps, and the predicted steps."""
-        first, last = segments.offsets[:-1][segment], segments.offsets[1:][segment] - 1
-        if not len(segments.off_step):
-            return rows - first >= self.observe - 1, last - rows >= self.predict
-        timeline, frame = segments.timeline, segments.tracks.frame
-        interval = timeline.interval[segments.tracks.agent[rows]]
-        waited = moments - frame[rows]
-
-        def reaches(frames: Ints, nominal: Floats, steps: int) -> Flags:
-            """Accept a span with enough samples if jitter shortened it by under one interval."""
-            span = np.maximum(frames, np.minimum(nominal, frames + (1 - JITTER) * interval))
-            return np.asarray(span >= (steps - ROUNDING) * timeline.step)
-
-        past = reaches(moments - frame[first], (rows - first) * interval + waited, self.observe - 1)
-        future = reaches(frame[last] - moments, (last - rows) * interval - waited, self.predict)
-        return past & (rows > first), future
 
     def _have_features(self, segments: Segments, rows: Ints, moments: Ints, segment: Ints) -> Flags:
         axis, incomplete = segments.axis, (~segments.tracks.complete()).astype(np.float64)

@@ -101,9 +101,11 @@ class Grin(LatentForecaster):
     def _segments(self, batch: Batch) -> Iterator[Batch]:
         """Yield each segment of the future, with the true past before it."""
         past = batch.past
-        parts = batch.future.split(self.segment, dim=1), batch.velocities.split(self.segment, dim=1)
-        for future, velocities in zip(*parts, strict=True):
-            yield replace(batch, past=past, future=future, measured=velocities)
+        parts = (
+            each.split(self.segment, 1) for each in (batch.future, batch.velocities, batch.mask)
+        )
+        for future, velocities, mask in zip(*parts, strict=True):
+            yield replace(batch, past=past, future=future, measured=velocities, mask=mask)
             past = _slide(past, future, velocities)
 
 
@@ -114,4 +116,5 @@ def _slide(past: Past, positions: Tensor, velocities: Tensor) -> Past:
         return torch.cat([old, new], dim=1)[:, -old.shape[1] :].contiguous()
 
     measured = None if past.measured is None else window(past.measured, velocities)
-    return replace(past, positions=window(past.positions, positions), measured=measured)
+    mask = window(past.mask, past.mask[:, -1:].expand(positions.shape[:2]))
+    return replace(past, positions=window(past.positions, positions), measured=measured, mask=mask)

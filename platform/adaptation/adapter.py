@@ -59,11 +59,11 @@ class Adapter:
         with repeatable(self.seed):
             if method == "scratch":
                 model = type(source)(trained, replace(source.shape, domains=1)).to(self.device)
-                model.prepare(batch)
+                model.prepare(batch.whole)
             else:
                 model = copy.deepcopy(source)
             if calibrate:
-                model.calibrate(batch)
+                model.calibrate(batch.whole)
             batch = replace(batch, domain=torch.full_like(batch.domain, NEW_DOMAIN))
             fit(model, batch, settings, model.adaptable().get(method))
         return model

@@ -56,9 +56,9 @@ def adaptation_curves(
         run.store.write(run.adaptation_fingerprint_path(str(target)), dump_fingerprint(tracks))
 
     def measure(model: Forecaster, seed: int) -> dict[str, float]:
-        sample, k = scorer.sampler.method(model), scorer.sampler.count(best_of)
+        sample, k = scorer.method(model), scorer.sampler.count(best_of)
         by_domain = {name: score(sample, each, k, seed) for name, each in training.items()}
-        found = score_samplers(model, test, best_of, seed)
+        found = score_samplers(model, test, best_of, seed, groups=False)
         for each in scorer.family() if training else ():
             errors = {name: scores[each.metric.name] for name, scores in by_domain.items()}
             found[f"{each}@source"] = fmean(errors.values())

@@ -40,7 +40,7 @@ def extreme_scenes(results: Results, model: str) -> Extremes:
     forecaster, dataset = open_model(run, name, run.model_path(name, seed)), run.load_data()
     tested = dataset.test(next(each for each in dataset.test_domains if str(each) == domain))
     scenes = tested.subsample(CANDIDATE_AGENTS)
-    sample, k = scorer.sampler.method(forecaster), scorer.sampler.count(results.best_of)
+    sample, k = scorer.method(forecaster), scorer.sampler.count(results.best_of)
     examples = Examples.of(sample, scenes, k, scorer.metric)
     moves = scenes.positions[:, -1] - scenes.positions[:, scenes.observe - 1]
     motion = examples.scene_mean(np.linalg.norm(moves, axis=1))

@@ -10,8 +10,9 @@ from shiftlab.core.devices import repeatable
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.domain import Domain
 from shiftlab.evaluation.sampling import forecast, slices
-from shiftlab.evaluation.scoring import score_samplers
+from shiftlab.evaluation.scoring import groups_of, score_samplers
 from shiftlab.metrics.collisions import collision_rate
+from shiftlab.metrics.groups import EVERYONE, KIND
 from shiftlab.metrics.mmd import ConditionalMmd, MmdEstimate
 from shiftlab.metrics.registry import Outcome
 from shiftlab.models.batch import Batch
@@ -33,7 +34,8 @@ class Evaluator:
         self.domain, self.best_of, self.device = str(domain), best_of, device
         self._collision, scenes = dataset.collision, dataset.test(domain)
         self._scenes, self._batch = scenes, Batch.of([scenes], device)
-        self._by_scene = bool(np.ptp(scenes.sizes) == 0)
+        self._sizes = self._batch.whole.past.sizes
+        self._by_scene = bool(np.ptp(self._sizes) == 0)
 
     def evaluate(self, model: Forecaster, name: str, seed: int) -> tuple[list[Row], list[Row]]:
         """Return the model's rows of `results.csv` and of `influences.csv`."""
@@ -52,7 +54,7 @@ class Evaluator:
     def _likelihood(self, model: Forecaster) -> dict[str, float]:
         """Return the negative ELBO of a scene: its mean and deviation over the draws."""
         totals = []
-        for part in slices(self._batch, ELBO_DRAWS):
+        for part in slices(self._batch.whole, ELBO_DRAWS):
             if (bounds := model.negative_elbo(part, ELBO_DRAWS)) is None:
                 return {}
             totals.append(bounds.double().sum(0))
@@ -80,32 +82,35 @@ class Evaluator:
             return {}
         metric, batch = collision_rate(distance), self._batch
         forecasts = {"": forecast(model.diverse, batch, 1), "@truth": Forecast(batch.future[None])}
-        return {
-            metric.name + suffix: metric.by_agent(Outcome(each, batch)).double().mean().item()
-            for suffix, each in forecasts.items()
-        }
+        kinds = {g: own[batch.scored] for g, own in groups_of(batch).items() if g.by == KIND}
+        scores = {}
+        for suffix, each in forecasts.items():
+            values = metric.by_agent(Outcome(each, batch).only(batch.scored)).double()
+            for group, agents in ({EVERYONE: slice(None)} | kinds).items():
+                scores[group.name(metric.name + suffix)] = values[agents].mean().item()
+        return scores
 
     def _estimate_mmd(self, model: Forecaster) -> MmdEstimate | None:
         batch = self._mmd_batch
-        if len(batch if self._by_scene else batch.future) < 4:
+        if len(batch if self._by_scene else batch.whole.future) < 4:
             return None
-        drawn = forecast(model.sample, batch, 1).paths[0]
+        drawn = forecast(model.sample, batch, 1).only(batch.scored).paths[0]
         return self._mmd(self._mmd_samples(drawn)[self._mmd.half :])
 
     @cached_property
     def _mmd_batch(self) -> Batch:
-        agents_per_sample = self._scenes.sizes[0] if self._by_scene else 1
+        agents_per_sample = self._sizes[0] if self._by_scene else 1
         scenes = self._scenes.subsample(MMD_SAMPLES * agents_per_sample)
         return self._batch if scenes is self._scenes else Batch.of([scenes], self.device)
 
     @cached_property
     def _mmd(self) -> ConditionalMmd:
-        pasts, futures = self._mmd_batch.past.positions, self._mmd_batch.future
+        pasts, futures = self._mmd_batch.whole.past.positions, self._mmd_batch.whole.future
         return ConditionalMmd(self._mmd_samples(pasts), self._mmd_samples(futures))
 
     def _mmd_samples(self, points: Tensor) -> Tensor:
         """Flatten [A, N, 2] to a row per scene, or per agent relative to its last position."""
-        past = self._mmd_batch.past
+        past = self._mmd_batch.whole.past
         if self._by_scene:
             return (points + past.origin[:, None]).view(len(past.sizes), -1)
         return (points - past.positions[:, -1:]).flatten(1)

@@ -1,7 +1,6 @@
 """Forecasts for any number of scenes, made in slices to bound the memory."""
 
 from collections.abc import Iterator
-from dataclasses import fields
 
 import torch
 
@@ -24,6 +23,5 @@ def slices(batch: Batch, k: int) -> Iterator[Batch]:
 @torch.no_grad()
 def forecast(sample: Sample, batch: Batch, k: int) -> Forecast:
     """Return k futures for all agents. Noise comes from torch's global generator."""
-    parts = [Forecast.of(sample(part.past, k)) for part in slices(batch, k)]
-    given = [each.name for each in fields(Forecast) if getattr(parts[0], each.name) is not None]
-    return Forecast(**{name: torch.cat([getattr(p, name) for p in parts], 1) for name in given})
+    parts = [Forecast.of(sample(part.past, k)).arrays() for part in slices(batch, k)]
+    return Forecast(**{name: torch.cat([part[name] for part in parts], 1) for name in parts[0]})

@@ -146,9 +146,9 @@ class JobRunner:
         trainers = []
         for scenes, batch in trainings:
             model = entry.build(job.settings, Shape.of(scenes)).to(self.device).eval()
-            model.prepare(batch)
+            model.prepare(batch.whole)
             if job.code:
-                check_outputs(copy.deepcopy(model), next(batch.split(3)))
+                check_outputs(copy.deepcopy(model), next(batch.whole.split(3)))
             if isinstance(model.settings, Training):
                 trainers.append(Trainer(model, batch, model.settings, distributed=self.distributed))
         if trainers:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
@@ -144,10 +145,9 @@ class Predictor:
         unknown = len(shape.channels) - pasts.features.shape[-1]  # the shifts' channels come last
         features = np.pad(pasts.features, ((0, 0), (0, 0), (0, unknown)), constant_values=np.nan)
         positions = np.pad(pasts.positions, ((0, 0), (0, shape.predict), (0, 0)))
-        zeros = np.zeros(len(sizes), np.int64)
-        scenes = Scenes(
-            positions, features, sizes, zeros.astype(str), zeros, anchored=shape.anchored
-        )
+        mask, zeros = np.pad(pasts.mask, ((0, 0), (0, shape.predict))), np.zeros_like(sizes)
+        scenes = Scenes(positions, features, sizes, zeros.astype(str), zeros)
+        scenes = replace(scenes, anchored=shape.anchored, kind=pasts.kind, mask=mask)
         sampler = self.model.sample if independent else self.model.diverse
         with repeatable(seed), torch.inference_mode():
             batch = Batch.of([scenes], self._device)

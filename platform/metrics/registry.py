@@ -28,6 +28,10 @@ class Outcome:
     forecast: Forecast
     batch: Batch
 
+    def only(self, agents: Tensor) -> Outcome:
+        """Return the outcome of the flagged agents [A], such as `batch.scored`."""
+        return Outcome(self.forecast.only(agents), self.batch.only(agents))
+
     @cached_property
     def distances(self) -> Tensor:
         """[K, A, T]: from each forecast point to the true one."""
@@ -35,9 +39,10 @@ class Outcome:
         return (x * x + y * y).sqrt()
 
     def joint_best(self, errors: Tensor) -> Tensor:
-        """Reduce errors [K, A] to [A]: each agent gets the least mean error of its scene."""
+        """Reduce errors [K, A] to [A]: each agent's error in the best future of its scene."""
         past = self.batch.past
-        return past.scene_mean(errors.T.double()).amin(1)[past.scene]
+        best = past.scene_mean(errors.T.double()).argmin(1)[past.scene]
+        return errors.gather(0, best[None])[0]
 
 
 @dataclass(frozen=True)

@@ -29,9 +29,6 @@ class Sampler(Enum):
     INDEPENDENT = "@iid"
     SINGLE = "@1"
 
-    def method(self, model: Forecaster) -> Sample:
-        return model.sample if self is Sampler.INDEPENDENT else model.diverse
-
     def count(self, best_of: int) -> int:
         return 1 if self is Sampler.SINGLE else best_of
 
@@ -60,6 +57,13 @@ class Scorer:
 
     def __reduce__(self) -> tuple[Callable[[str], Scorer], tuple[str]]:
         return Scorer.parse, (str(self),)
+
+    def method(self, model: Forecaster) -> Sample:
+        """Return the model's method whose forecasts are scored."""
+        if self.sampler is Sampler.INDEPENDENT:
+            return model.sample
+        by_agent = self.sampler is Sampler.DIVERSE and self.metric.best_of == "marginal"
+        return model.diverse_by_agent if by_agent else model.diverse
 
     def using(self, sampler: Sampler) -> Scorer:
         return replace(self, sampler=sampler)

@@ -15,8 +15,8 @@ from shiftlab.models.forecaster import Shape
 def read_header(path: Path) -> dict[str, Any]:
     with reading_weights(path), safe_open(path, "pt") as file:
         header: dict[str, Any] = json.loads((file.metadata() or {})["shiftlab"])
-        channels = tuple(header["shape"]["channels"])
-        return header | {"shape": Shape(**header["shape"] | {"channels": channels})}
+        shape = {k: tuple(v) if isinstance(v, list) else v for k, v in header["shape"].items()}
+        return header | {"shape": Shape(**shape)}  # type: ignore[arg-type]
 
 
 @contextmanager

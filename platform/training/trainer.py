@@ -54,7 +54,8 @@ class Trainer:
         parameters: Sequence[nn.Parameter] | None = None,
         distributed: DistributedContext = SINGLE_PROCESS,
     ) -> None:
-        self.model, self.scenes, self.settings = model, scenes, settings
+        self.model, self.settings = model, settings
+        self.scenes = scenes if model.trains_on_partial_tracks() else scenes.whole
         self.distributed = distributed
         self.parameters = list(model.parameters() if parameters is None else parameters)
         model.requires_grad_(False)
