@@ -68,7 +68,7 @@ def cut(source, name="t.csv", **settings):
     if not isinstance(source, Path):
         text = source if isinstance(source, str) else source.to_csv(index=False)
         (source := Path(name)).write_text(text, encoding="utf-8")
-    files = Files(**settings)
+    files = Files(**{"partial": False, **settings})
     read = files.recordings({("train", "t"): DomainFiles(path=str(source))})
     splits = files.added("t", read["train", "t"], files.units_for(read))
     return splits.test["t"], splits.left_out
