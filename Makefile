@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 
 # The editable install is a tree of links, so it is made again when the list of files changes.
-SOURCES := $(sort $(shell find envs models platform sweeps -name '*.py' -o -name '*.yaml' -o -name '*.html'))
+SOURCES := $(sort $(shell find envs models platform sweeps -name '*.py' -o -name '*.yaml' -o -name '*.html' -o -name '*.txt'))
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
 .PHONY: run test test-quick lint install

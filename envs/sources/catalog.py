@@ -11,6 +11,8 @@ SOURCES = {
     "charged": "charged:Charged",
     "nba": "nba:Nba",
     "orca": "orca:Orca",
+    "sites": "sites:Sites",
+    "sdd": "sdd:Sdd",
 }
 
 
