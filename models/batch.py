@@ -71,6 +71,11 @@ class Past(Record):
         return self.from_host(np.repeat(np.arange(len(self.sizes)), self.sizes))
 
     @cached_property
+    def neighbour_rows(self) -> Tensor:
+        """[A, NEIGHBOURS]: the rows of the nearest agents, or an agent's own for none."""
+        return torch.arange(len(self.kind), device=self.kind.device)[:, None] + self.neighbours
+
+    @cached_property
     def blocks(self) -> Blocks:
         return Blocks(self.sizes, self.positions.device)
 

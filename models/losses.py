@@ -15,6 +15,8 @@ Decode = Callable[[Tensor], Tensor]
 NESTED = (1, 5, 20)
 """The first 1, 5 and 20 of K forecasts are also trained as sets of their own."""
 NESTED_WEIGHT = 0.1
+FINAL_WEIGHT = 0.25
+"""The weight of the best final error in `marginal_min_of_k`, beside that of the best mean error."""
 
 
 def distance(a: Tensor, b: Tensor, floor: float = 0.0) -> Tensor:
@@ -23,8 +25,10 @@ def distance(a: Tensor, b: Tensor, floor: float = 0.0) -> Tensor:
     return (x * x + y * y + floor**2).sqrt()
 
 
-def summed_distance(a: Tensor, b: Tensor) -> Tensor:
-    return distance(a, b, floor=1e-3).sum(-1)
+def summed_distance(a: Tensor, b: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Sum the distances of tracks [A, N, T, 2] over all steps, or over those of a mask [A, T]."""
+    distances = distance(a, b, floor=1e-3)
+    return (distances if mask is None else distances * mask[:, None]).sum(-1)
 
 
 def mean_square(a: Tensor, b: Tensor) -> Tensor:
@@ -95,3 +99,21 @@ def nested_min_of_k(
     joint, marginal, best = min_of_k(candidates, target, past, error, subsets)
     errors = joint + weight * marginal
     return errors[:, 0] + guess * errors[:, 1:2].sum(1) + NESTED_WEIGHT * errors[:, 2:].sum(1), best
+
+
+def marginal_min_of_k(forecasts: Tensor, target: Tensor, mask: Tensor) -> Tensor:
+    """Return each agent's loss [A] for a set of forecasts [A, K, T, 2] that serves it alone.
+
+    It adds the least summed distance, of all K and of the `NESTED` subsets, and the least final
+    one. As in the metrics, these may belong to different forecasts.
+    """
+    count, steps = forecasts.shape[1:3]
+    subsets = [each for each in NESTED[1:] if each < count]
+    with torch.no_grad():
+        distances = distance(forecasts, target[:, None]) * mask[:, None]
+        running = distances.sum(-1).cummin(1).indices
+        chosen = [distances[..., -1].argmin(1), *(running[:, n - 1] for n in (count, *subsets))]
+    best = forecasts.take_along_dim(torch.stack(chosen, 1)[..., None, None], dim=1)
+    distances = distance(best, target[:, None], floor=1e-3) * mask[:, None]
+    final, whole, nested = distances[:, 0, -1], distances[:, 1], distances[:, 2:]
+    return FINAL_WEIGHT * steps * final + whole.sum(1) + NESTED_WEIGHT * nested.sum((1, 2))

@@ -141,6 +141,8 @@ class BackboneSettings(Training):
     """The K of the min-of-K loss."""
     guess: float = bounded(0.1, ge=0)
     """The weight of the first forecast's error in that loss. More improves the single forecast."""
+    marginal_heads: bool = True
+    """Learn a second set of K forecasts, for each agent alone. Otherwise one set serves both."""
     mirror: bool = True
     """Train on mirrored scenes too."""
     zoom: float = bounded(2.0, ge=1)

@@ -26,17 +26,22 @@ class Erm(Forecaster):
 
     def loss(self, batch: Batch) -> Loss:
         view, target = self.transform.training_view(batch)
-        forecasts = self.decoder(self._encode(view), view)
-        error = self.decoder.loss(forecasts, target, batch.past)
+        error, forecasts = self.decoder.loss(self._encode(view), view, target)
         return Loss(batch.past.scene_mean(error), forecasts, target)
 
     def sample(self, past: Past, k: int) -> Tensor:
         view = self.transform.view(past)
         return view.frame.to_scene(self.decoder.sample(self._encode(view), view, k))
 
-    def diverse(self, past: Past, k: int) -> Tensor:
+    def diverse(self, past: Past, k: int, by_agent: bool = False) -> Tensor:
         view = self.transform.view(past)
-        return view.frame.to_scene(self.decoder.diverse(self._encode(view), view, k))
+        return view.frame.to_scene(self.decoder.diverse(self._encode(view), view, k, by_agent))
+
+    def diverse_by_agent(self, past: Past, k: int) -> Tensor:
+        return self.diverse(past, k, by_agent=True)
+
+    def trains_on_partial_tracks(self) -> bool:
+        return True
 
     def _encode(self, view: View) -> Tensor:
         code: Tensor = self.encoder(view, torch.cat([view.stable, view.shifting], dim=1))

@@ -52,13 +52,13 @@ class Gcrl(LatentForecaster):
 
         if settings.objective == "coupled":
             forecasts = networks.forecast(latent, view)
-            log_likelihood = networks.log_likelihood(forecasts, target)
+            log_likelihood = networks.log_likelihood(forecasts, target, batch.mask)
             fit = log_likelihood.logsumexp(1) - math.log(settings.draws)
             objective = fit + settings.beta * (log_likelihood.softmax(1) * terms).sum(1)
         else:
             drawn, _ = posterior.draw(settings.k // networks.heads, past)
-            forecasts = networks.forecast(drawn, view)
-            objective = settings.beta * terms.mean(1) - networks.min_of_k(forecasts, target, past)
+            error, forecasts = networks.min_of_k(drawn, view, target)
+            objective = settings.beta * terms.mean(1) - error
         if self.styles is not None:
             objective = objective + settings.style * self.styles(s, batch.domain).mean(1)
         return Loss(past.scene_mean(-objective), forecasts, target)
@@ -72,6 +72,14 @@ class Gcrl(LatentForecaster):
         view = self.networks.transform.view(past)
         posteriors = {**self.networks.encode(view), **(swap or {})}
         return view.frame.to_scene(self.networks.diverse(_joined(posteriors), view, k))
+
+    def diverse_by_agent(self, past: Past, k: int) -> Tensor:
+        view = self.networks.transform.view(past)
+        posterior = _joined(self.networks.encode(view))
+        return view.frame.to_scene(self.networks.diverse(posterior, view, k, by_agent=True))
+
+    def trains_on_partial_tracks(self) -> bool:
+        return self.settings.preset != "paper"
 
     def has_diverse_sets(self) -> bool:
         return self.settings.preset != "paper"

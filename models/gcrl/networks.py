@@ -5,11 +5,11 @@ A latent [A, M, D] is M draws of z and s, side by side, for each agent.
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from shiftlab.models.batch import Past
 from shiftlab.models.forecaster import Posterior, Shape
 from shiftlab.models.gcrl.settings import GcrlSettings
 from shiftlab.models.layers.agent_frame import AgentFrameTransform, Translation, View
@@ -42,18 +42,18 @@ class Networks(nn.Module, ABC):
         """Return futures [A, M * heads, T, 2]."""
 
     @abstractmethod
-    def log_likelihood(self, forecasts: Tensor, target: Tensor) -> Tensor:
-        """Return log p(y|x, s, z), [A, M]."""
+    def log_likelihood(self, forecasts: Tensor, target: Tensor, mask: Tensor) -> Tensor:
+        """Return log p(y|x, s, z), [A, M], of the steps in the mask [A, T]."""
 
     @abstractmethod
-    def min_of_k(self, forecasts: Tensor, target: Tensor, past: Past) -> Tensor:
-        """Return the prediction loss [A] of the decoupled objective."""
+    def min_of_k(self, latent: Tensor, view: View, target: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the prediction loss [A] of the decoupled objective, and the futures."""
 
     def sample(self, posterior: Posterior, view: View, k: int) -> Tensor:
         """Return k independent futures [A, k, T, 2]."""
         return self.forecast(posterior.draw(k, view.past)[0], view)
 
-    def diverse(self, posterior: Posterior, view: View, k: int) -> Tensor:
+    def diverse(self, posterior: Posterior, view: View, k: int, by_agent: bool = False) -> Tensor:
         """Return k diverse futures [A, k, T, 2]."""
         return self.sample(posterior, view, k)
 
@@ -72,6 +72,8 @@ class DefaultNetworks(Networks):
         self.z_encoder = MotionEncoder(shape, features, hidden, 2 * settings.z_dim)
         self.s_encoder = MotionEncoder(shape, 2 * features, hidden, 2 * settings.s_dim)
         self.past_decoder = mlp(latent, hidden, 2 * shape.observe)
+        if settings.objective == "coupled":  # which trains one set of heads, as a mixture
+            settings = replace(settings, marginal_heads=False)
         self.future_decoder = Heads(settings, shape, latent)
         for encoder in (self.z_encoder, self.s_encoder):
             # Posteriors start narrow, so that the decoders learn to use the latents.
@@ -89,20 +91,21 @@ class DefaultNetworks(Networks):
         forecasts: Tensor = self.future_decoder(latent, view)
         return forecasts
 
-    def log_likelihood(self, forecasts: Tensor, target: Tensor) -> Tensor:
+    def log_likelihood(self, forecasts: Tensor, target: Tensor, mask: Tensor) -> Tensor:
         """A mixture over the heads, in which each step has the density exp(-distance) / 2π."""
-        errors = summed_distance(forecasts, target[:, None]) + target.shape[1] * math.log(math.tau)
+        normaliser = mask.sum(1, keepdim=True) * math.log(math.tau)
+        errors = summed_distance(forecasts, target[:, None], mask) + normaliser
         log_weights = self.future_decoder.head_logits.log_softmax(0)
         return (log_weights - errors.view(len(errors), -1, self.heads)).logsumexp(-1)
 
-    def min_of_k(self, forecasts: Tensor, target: Tensor, past: Past) -> Tensor:
-        return self.future_decoder.loss(forecasts, target, past)
+    def min_of_k(self, latent: Tensor, view: View, target: Tensor) -> tuple[Tensor, Tensor]:
+        return self.future_decoder.loss(latent, view, target)
 
     def sample(self, posterior: Posterior, view: View, k: int) -> Tensor:
         return self.future_decoder.sample(posterior.draw(k, view.past)[0], view, k)
 
-    def diverse(self, posterior: Posterior, view: View, k: int) -> Tensor:
-        return self.future_decoder.diverse(posterior.mean[:, None], view, k)
+    def diverse(self, posterior: Posterior, view: View, k: int, by_agent: bool = False) -> Tensor:
+        return self.future_decoder.diverse(posterior.mean[:, None], view, k, by_agent)
 
 
 def _bounded(encoded: Tensor) -> Posterior:

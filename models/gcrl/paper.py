@@ -65,10 +65,11 @@ class PaperNetworks(Networks):
         moves = decoder.moves.roll_out(decoder.start(latent.flatten(0, 1)), last, self.predict)
         return moves.cumsum(0).transpose(0, 1).view(*latent.shape[:2], -1, 2)
 
-    def log_likelihood(self, forecasts: Tensor, target: Tensor) -> Tensor:
-        """Each move is Gaussian with variance 0.5."""
+    def log_likelihood(self, forecasts: Tensor, target: Tensor, mask: Tensor) -> Tensor:
+        """Each move is Gaussian with variance 0.5. These networks train on whole windows only."""
         return -squared_moves(forecasts, target[:, None]) - self.predict * math.log(math.pi)
 
-    def min_of_k(self, forecasts: Tensor, target: Tensor, past: Past) -> Tensor:
-        joint, _, _ = min_of_k(forecasts, target, past, squared_moves)
-        return joint[:, 0]
+    def min_of_k(self, latent: Tensor, view: View, target: Tensor) -> tuple[Tensor, Tensor]:
+        forecasts = self.forecast(latent, view)
+        joint, _, _ = min_of_k(forecasts, target, view.past, squared_moves)
+        return joint[:, 0], forecasts

@@ -22,7 +22,13 @@ from shiftlab.models.grin.settings import GrinSettings
 from shiftlab.models.layers.agent_frame import AgentFrameTransform, View
 from shiftlab.models.layers.graph import Graph, connect
 from shiftlab.models.layers.mlp import mlp
-from shiftlab.models.losses import nested_min_of_k, student_t_nll, summed_distance, winners
+from shiftlab.models.losses import (
+    marginal_min_of_k,
+    nested_min_of_k,
+    student_t_nll,
+    summed_distance,
+    winners,
+)
 from shiftlab.models.ops.extrapolation import extrapolate
 
 MARGINAL_WEIGHT = 0.2
@@ -57,6 +63,8 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         self.prior = nn.Linear(hidden, 2 * za + zg)
         self.posterior = mlp(hidden + 2 * steps, hidden, 2 * (za + zg))
         self.codes = nn.Linear(hidden, (settings.k if "za" in self.random else 1) * za)
+        own_set = settings.marginal_heads and "za" in self.random
+        self.marginal_codes = nn.Linear(hidden, settings.k * za) if own_set else None
 
         self.f_d, self.f_s = nn.Parameter(torch.eye(zg)), nn.Parameter(self.relation.signs.diag())
         self.dynamics = PairDynamics()
@@ -80,7 +88,8 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         straight = extrapolate(encoded.past.positions, self.shape.predict)
         plan = self._plans(encoded, encoded.prior["za"].mean.detach()[:, None])[:, 0].detach()
         error = encoded.frame.to_local((batch.future - straight - plan) / self._unit)
-        error = (2 * torch.view_as_real(error)).asinh().flatten(1)
+        error = (2 * torch.view_as_real(error)).asinh()
+        error = (error * batch.mask[..., None]).flatten(1)
         outputs = self.posterior(torch.cat([encoded.summary, error], dim=1))
         parts = outputs.split([2 * self.settings.za_dim, 2 * self.settings.zg_dim], dim=1)
         posterior = {}
@@ -107,12 +116,12 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         origin = nn.functional.pad(encoded.past.origin, (0, 2))
         return torch.cat(rollouts, dim=1) * self._unit - origin[:, None, None]
 
-    def diverse(self, encoded: DefaultEncoded, k: int) -> Draws:
+    def diverse(self, encoded: DefaultEncoded, k: int, by_agent: bool = False) -> Draws:
         """Return the learned codes for z_A, with growing noise on z_G. The first has none.
 
         Where motion is chaotic, slightly different relations lead to quite different futures.
         """
-        z, codes = self.draw(encoded, k), self._codes(encoded)[:, :k]
+        z, codes = self.draw(encoded, k), self._codes(encoded, by_agent)[:, :k]
         z["za"] = torch.cat([codes, z["za"][:, codes.shape[1] :]], dim=1)
         if "zg" in self.random:
             rank = torch.arange(k, device=codes.device)[:, None]
@@ -121,11 +130,12 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
             z["zg"] = encoded.prior["zg"].mean[:, None] + scale * noise
         return z
 
-    def nll(self, encoded: DefaultEncoded, forecasts: Tensor, future: Tensor) -> Tensor:
+    def nll(self, encoded: DefaultEncoded, forecasts: Tensor, batch: Batch) -> Tensor:
         """Each position has Student's t density, with a learned scale for each step."""
         scale = encoded.frame.length[..., None] * self._unit * self.ramp / 2
-        squares = (forecasts - future[:, None]).square().sum(-1)
-        return student_t_nll(squares, self.log_scale + scale.log(), df=4).sum(-1)
+        squares = (forecasts - batch.future[:, None]).square().sum(-1)
+        nll = student_t_nll(squares, self.log_scale + scale.log(), df=4)
+        return (nll * batch.mask[:, None]).sum(-1)
 
     def loss(self, batch: Batch) -> Loss:
         """Add up the min-of-K distance of the codes, β times -ELBO, and the one-step loss."""
@@ -135,9 +145,9 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         z = {name: torch.cat([mean, z[name]], dim=1) for name, mean in encoded.means(1).items()}
         guess, drawn = self.decode(encoded, z)[..., :2].tensor_split([1], dim=1)
 
-        nll = self.nll(encoded, drawn, batch.future)
+        nll = self.nll(encoded, drawn, batch)
         nll = nll.gather(1, winners(nll.detach(), past)[0])[:, 0]
-        loss = self._code_loss(encoded, batch.future[:, None] - guess)
+        loss = self._code_loss(encoded, batch.future[:, None] - guess, batch.mask)
         loss = loss + self.settings.beta * (nll + self.kl_divergence(encoded, posterior))
         if self.settings.loss == "sequence" and self.shape.observe > 2:
             loss = loss + self.shape.predict * self._step_loss(encoded)
@@ -172,10 +182,11 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         prior = {"za": Posterior(za, bounded(za_width)), "zg": Posterior(zg, bounded(zg_width - 3))}
         return DefaultEncoded(past, graph, prior, frame, states, summary)
 
-    def _codes(self, encoded: DefaultEncoded) -> Tensor:
+    def _codes(self, encoded: DefaultEncoded, by_agent: bool = False) -> Tensor:
         """Return K values of z_A, [A, K, D]. The first is the prior's mean."""
         mean = encoded.prior["za"].mean[:, None]
-        offsets = self.codes(encoded.summary).view(len(mean), -1, mean.shape[2])
+        layer = self.marginal_codes if by_agent and self.marginal_codes else self.codes
+        offsets: Tensor = layer(encoded.summary).view(len(mean), -1, mean.shape[2])
         return mean + nn.functional.pad(offsets[:, 1:], (0, 0, 1, 0)) / 2
 
     def _plans(self, encoded: DefaultEncoded, za: Tensor) -> Tensor:
@@ -188,7 +199,7 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         moved: Tensor = state + drift + own + self.dynamics(graph, state, relation)
         return moved if self.arena is None else self.arena(moved)
 
-    def _code_loss(self, encoded: DefaultEncoded, residual: Tensor) -> Tensor:
+    def _code_loss(self, encoded: DefaultEncoded, residual: Tensor, mask: Tensor) -> Tensor:
         """Return the nested min-of-K distance [A] of the learned codes.
 
         `residual` [A, 1, T, 2] is the future minus the first code's rollout. The other codes are
@@ -199,9 +210,13 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         target = (residual + self._plans(encoded, codes[:, :1])) / unit
 
         def error(codes: Tensor, target: Tensor) -> Tensor:
-            return summed_distance(self._plans(encoded, codes) / unit, target)
+            return summed_distance(self._plans(encoded, codes) / unit, target, mask)
 
-        return nested_min_of_k(codes, target[:, 0], past, error, guess, MARGINAL_WEIGHT)[0]
+        loss, _ = nested_min_of_k(codes, target[:, 0], past, error, guess, MARGINAL_WEIGHT)
+        if self.marginal_codes is None:
+            return loss
+        plans = self._plans(encoded, self._codes(encoded, by_agent=True)) / unit
+        return loss + marginal_min_of_k(plans, target.detach()[:, 0], mask)
 
     def _step_loss(self, encoded: DefaultEncoded) -> Tensor:
         """Return -log p(next state | state), [A], at a few observed steps.
@@ -213,4 +228,5 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         relation = self.relations(graph, encoded.prior["zg"].mean[:, None])[..., 0]
         predicted = self._advance(graph, states[..., steps], relation.expand(-1, len(steps)), 0)
         squares = (predicted - states[..., steps + 1]).square().unflatten(1, (2, 2)).sum(2)
-        return student_t_nll(squares, 3 * self.log_step_scale - 3, df=1).mean((1, 2))
+        seen = encoded.past.mask.unfold(1, 3, 1).all(2)[:, None, steps - 1]
+        return (student_t_nll(squares, 3 * self.log_step_scale - 3, df=1) * seen).mean((1, 2))

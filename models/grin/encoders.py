@@ -13,6 +13,7 @@ from shiftlab.models.grin.dynamics import SOFTENING
 from shiftlab.models.layers.agent_frame import EDGE_WIDTH, View, edge_features
 from shiftlab.models.layers.graph import Graph
 from shiftlab.models.layers.mlp import mlp
+from shiftlab.models.layers.traits import TraitEmbedding
 from shiftlab.models.ops.blocks import gather_rows
 
 
@@ -45,7 +46,7 @@ class VectorFrame:
 
 
 class IntentionEncoder(nn.Module):
-    """Encodes an agent's latest moves, its feature channels, its position and its neighbours."""
+    """Encodes an agent's latest moves, traits, feature channels, position and neighbours."""
 
     RECENT = 10
     ROUNDS = 2
@@ -56,6 +57,7 @@ class IntentionEncoder(nn.Module):
         self.own = mlp(4 * self.recent - 4 + features + 10 * shape.anchored, hidden, hidden)
         self.rounds = nn.ModuleList(AttentionBlock(hidden) for _ in range(self.ROUNDS))
         self.norm = nn.LayerNorm(hidden)
+        self.traits = TraitEmbedding(shape, hidden)
 
     def forward(
         self, graph: Graph, view: View, frame: VectorFrame, states: Tensor, position: Tensor | None
@@ -77,6 +79,8 @@ class IntentionEncoder(nn.Module):
         edges = edge_features(frame.to_local(graph.add(-motion, motion), graph.receiver))
 
         agents = self.own(torch.cat([part.flatten(1) for part in own], dim=1))
+        if traits := self.traits(view.traits):
+            agents = agents + traits[0]
         for block in self.rounds:
             agents = block(graph, agents, edges)
         summary: Tensor = self.norm(agents)

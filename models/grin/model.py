@@ -7,6 +7,7 @@ track. Forecasts draw them from a prior that sees only the past.
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,14 @@ class Grin(LatentForecaster):
         encoded = self.networks.encode(past)
         swapped = replace(encoded, prior=encoded.prior | (swap or {}))
         return self._forecast(swapped, k, self.networks.diverse)
+
+    def diverse_by_agent(self, past: Past, k: int) -> Tensor:
+        choose = partial(self.networks.diverse, by_agent=True)
+        return self._forecast(self.networks.encode(past), k, choose)
+
+    def trains_on_partial_tracks(self) -> bool:
+        """After a refresh, an agent that has left would need a past."""
+        return self.settings.preset != "paper" and self.segment == self.shape.predict
 
     def has_diverse_sets(self) -> bool:
         return self.settings.preset != "paper"

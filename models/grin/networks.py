@@ -64,7 +64,7 @@ class Networks(nn.Module, ABC, Generic[E]):
         """Roll out positions and velocities [A, K, T, 4], in the past's frame (Eq. 6, 7, 12)."""
 
     @abstractmethod
-    def nll(self, encoded: E, forecasts: Tensor, future: Tensor) -> Tensor:
+    def nll(self, encoded: E, forecasts: Tensor, batch: Batch) -> Tensor:
         """Return -log p(future | z, past), [A, K], given positions [A, K, T, 2] (Eq. 9)."""
 
     @abstractmethod
@@ -75,7 +75,7 @@ class Networks(nn.Module, ABC, Generic[E]):
     def mechanism(self) -> list[nn.Module]:
         """Return the parts that turn latents into motion, which hold in every domain."""
 
-    def diverse(self, encoded: E, k: int) -> Draws:
+    def diverse(self, encoded: E, k: int, by_agent: bool = False) -> Draws:
         """Return k values of the latents whose futures are a diverse set."""
         return self.draw(encoded, k)
 
@@ -96,4 +96,4 @@ class Networks(nn.Module, ABC, Generic[E]):
         posterior = self.infer(encoded, batch)
         forecasts = self.decode(encoded, self.draw(encoded, k, posterior))[..., :2]
         kl = self.kl_divergence(encoded, posterior)
-        return self.nll(encoded, forecasts, batch.future) + kl[:, None]
+        return self.nll(encoded, forecasts, batch) + kl[:, None]

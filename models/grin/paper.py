@@ -71,8 +71,8 @@ class PaperNetworks(Networks[PaperEncoded]):
         positions = states[..., :2] - encoded.past.origin[:, None, None]
         return torch.cat([positions, states[..., 2:] * self.shape.step], dim=-1)
 
-    def nll(self, encoded: PaperEncoded, forecasts: Tensor, future: Tensor) -> Tensor:
-        return self._gaussian_nll(forecasts - future[:, None])
+    def nll(self, encoded: PaperEncoded, forecasts: Tensor, batch: Batch) -> Tensor:
+        return self._gaussian_nll(forecasts - batch.future[:, None])
 
     def loss(self, batch: Batch) -> Loss:
         """The K draws are rolled out without gradients, and each scene's best again with them."""

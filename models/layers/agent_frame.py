@@ -15,9 +15,13 @@ from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Shape, Statistics
 from shiftlab.models.layers.channels import Channels
 from shiftlab.models.layers.normalizer import mean_step
+from shiftlab.models.layers.traits import traits_of
+from shiftlab.models.ops.gaps import fill_gaps
 from shiftlab.models.settings import BackboneSettings, ChannelMode
 
 EDGE_WIDTH = 10
+SHORTENED, BROKEN = 0.05, 0.05
+"""The shares of recorded agents whose history training cuts short, and gives random gaps."""
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,12 @@ class View:
     """[A, W]: feature channels that any part of a network may use."""
     shifting: Tensor
     """[A, W]: feature channels that vary with the domain."""
+    traits: Tensor
+    """[A, W]: each agent's kind, and when it was seen. See `traits_of`."""
     stretch: Tensor | None = None
     """[A, 1, 2]: the factors by which augmentation has scaled x and y. A negative one mirrors."""
+    future_mask: Tensor | None = None
+    """[A, T]: in training, the steps of the future that were seen."""
 
     @cached_property
     def moves(self) -> Tensor:
@@ -70,7 +78,7 @@ class AgentFrameTransform(Statistics):
 
     def __init__(self, settings: BackboneSettings, shape: Shape, channels: ChannelMode) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.shape = settings, shape
         self.channels = Channels(shape, channels)
         self.register_buffer("step_length", torch.tensor(1.0))
 
@@ -97,8 +105,13 @@ class AgentFrameTransform(Statistics):
         positions = past.positions * stretch
         positions = positions + noise[:, None, None] * past.agent_noise(*positions.shape[1:])
         visible = torch.stack([~augmented, hide < 0.5], dim=1)
-        view = self._of(past, torch.view_as_complex(positions), batch.domain, visible)
-        return replace(view, stretch=stretch), view.frame.to_local(batch.future * stretch)
+        track = torch.view_as_complex(positions)
+        if self.shape.partial:
+            past = replace(past, mask=past.mask & _kept_steps(past))
+            track = fill_gaps(track, past.mask)
+        view = self._of(past, track, batch.domain, visible)
+        view = replace(view, stretch=stretch, future_mask=batch.mask)
+        return view, view.frame.to_local(batch.future * stretch)
 
     def _of(self, past: Past, track: Tensor, domain: Tensor | None, visible: Tensor | None) -> View:
         back = min(3, track.shape[1] - 1)
@@ -108,12 +121,16 @@ class AgentFrameTransform(Statistics):
         frame = Frame(last, heading * (self.step_length + drift.abs()) / 2)
 
         state = torch.stack([last, move, drift], dim=1)
-        others = torch.arange(len(track), device=track.device)[:, None] + past.neighbours
-        relative = (state[others] - state[:, None]) * frame.axis.reciprocal()[:, None, None]
+        relative = state[past.neighbour_rows] - state[:, None]
+        relative = relative * frame.axis.reciprocal()[:, None, None]
 
-        inputs = self.channels(past.features, torch.view_as_real(heading), domain, visible)
+        stable, shifting = self.channels(
+            past.features, torch.view_as_real(heading), domain, visible
+        )
         own = frame.to_local(torch.view_as_real(track))
-        return View(past, frame, own, edge_features(relative), *inputs)
+        return View(
+            past, frame, own, edge_features(relative), stable, shifting, traits_of(past, self.shape)
+        )
 
 
 class Translation:
@@ -122,11 +139,22 @@ class Translation:
     def view(self, past: Past) -> View:
         last = torch.view_as_complex(past.positions)[:, -1]
         frame, unused = Frame(last, torch.ones_like(last)), past.features[:, 0, :0]
-        return View(past, frame, frame.to_local(past.positions), unused, unused, unused)
+        return View(past, frame, frame.to_local(past.positions), unused, unused, unused, unused)
 
     def training_view(self, batch: Batch) -> tuple[View, Tensor]:
         view = self.view(batch.past)
         return view, view.frame.to_local(batch.future)
+
+
+def _kept_steps(past: Past) -> Tensor:
+    """Draw the observed steps [A, O] that training keeps. The last is always among them."""
+    observe = past.mask.shape[1]
+    draws = past.agent_noise(observe + 2, fill=Tensor.uniform_)
+    way, amount, each = draws.split([1, 1, observe], dim=1)
+    age = torch.arange(observe - 1, -1, -1, device=draws.device)
+    shortened = (way < SHORTENED) & (age > 1 + amount * (observe - 2))
+    dropped: Tensor = (way > 1 - BROKEN) & (each < 0.7 * amount) & (age > 0)
+    return ~dropped.logical_or(shortened)
 
 
 def edge_features(relative: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """The default network: an encoder that attends to neighbours, and a decoder with K heads."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
@@ -7,13 +9,15 @@ from shiftlab.models.batch import Past
 from shiftlab.models.forecaster import Shape
 from shiftlab.models.layers.agent_frame import EDGE_WIDTH, View
 from shiftlab.models.layers.mlp import mlp
-from shiftlab.models.losses import nested_min_of_k, summed_distance
+from shiftlab.models.layers.traits import TraitEmbedding
+from shiftlab.models.losses import marginal_min_of_k, nested_min_of_k, summed_distance
+from shiftlab.models.ops.blocks import gather_rows
 from shiftlab.models.ops.extrapolation import extrapolate
 from shiftlab.models.settings import BackboneSettings
 
 
 class MotionEncoder(nn.Module):
-    """Encodes an agent's own track, its feature channels and its neighbours as one vector."""
+    """Encodes an agent's own track, its traits, its channels and its neighbours as one vector."""
 
     HEADS = 4
 
@@ -25,14 +29,19 @@ class MotionEncoder(nn.Module):
         self.edge = nn.Linear(EDGE_WIDTH, edge)
         self.message = nn.Linear(edge, edge + self.HEADS)
         self.out = mlp(hidden + edge, hidden, out)
+        self.traits = TraitEmbedding(shape, hidden, edge)
 
     def forward(self, view: View, features: Tensor) -> Tensor:
         moves = view.moves[:, 1:]
         changes = (8 * moves.diff(dim=1)).asinh()  # small changes of velocity matter most
         own = self.own(torch.cat([moves.flatten(1), changes.flatten(1), features], dim=1))
+        edges = self.edge(view.edges)
+        if traits := self.traits(view.traits):
+            senders = gather_rows(traits[1], view.past.neighbour_rows.flatten())
+            own, edges = own + traits[0], edges + senders.view_as(edges)
         own = nn.functional.silu(own)
 
-        edges = nn.functional.silu(self.edge(view.edges) + self.query(own)[:, None])
+        edges = nn.functional.silu(edges + self.query(own)[:, None])
         messages = self.message(edges)
         scores, values = messages[..., : self.HEADS], messages[..., self.HEADS :]
         # An extra slot with no message lets an agent attend to nobody.
@@ -50,26 +59,49 @@ class Heads(nn.Module):
     heads over what may happen. The first few are also trained as sets of their own, so the first
     head is the best single guess and any first k cover the future well. How often a head wins is
     its probability in an independent draw.
+
+    The marginal heads are a second set, which need not agree between the agents of a scene. It is
+    the first head, and K - 1 departures from it that are interpolated between a few knots.
     """
 
     NOISE = 0.15
+    KNOTS = 4
+    MARGINAL_WEIGHT = 1.0
+    """The weight of the marginal error in the loss of the joint heads, if there is a second set."""
     CHUNK_WEIGHTS = 1_000_000
     """How many mixed weights a CPU computes together, so that they stay in its cache."""
+
+    basis: Tensor
+    """[2 KNOTS, 2T]"""
 
     def __init__(self, settings: BackboneSettings, shape: Shape, inputs: int) -> None:
         super().__init__()
         self.k, self.guess, self.predict = settings.k, settings.guess, shape.predict
         self.net = mlp(inputs, 2 * settings.hidden, 2 * settings.hidden, self.k * shape.predict * 2)
         self.head_logits = nn.Parameter(torch.zeros(self.k))
+        self.marginal = None
+        if settings.marginal_heads and self.k > 1:
+            basis = torch.kron(_hat_functions(self.KNOTS, shape.predict), torch.eye(2))
+            self.register_buffer("basis", basis, persistent=False)
+            self.marginal = nn.Linear(2 * settings.hidden, (self.k - 1) * len(basis))
 
     def forward(self, code: Tensor, view: View) -> Tensor:
         """Map codes [A, M, D] to futures [A, M * K, T, 2] in the agents' frames."""
         return self._futures(self.net(code), view)
 
-    def loss(self, forecasts: Tensor, target: Tensor, past: Past) -> Tensor:
-        """Return each agent's joint and marginal min-of-K error plus its best head's NLL, [A]."""
-        loss, best = nested_min_of_k(forecasts, target, past, summed_distance, self.guess)
-        return loss - self.head_logits.log_softmax(0)[best]
+    def loss(self, code: Tensor, view: View, target: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the min-of-K errors plus the best head's NLL, [A], and the joint futures."""
+        mask = view.future_mask
+        assert mask is not None
+        hidden = self._hidden(code)
+        forecasts = self._futures(self.net[-1](hidden), view)
+        weight = 1.0 if self.marginal is None else self.MARGINAL_WEIGHT
+        error = partial(summed_distance, mask=mask)
+        loss, best = nested_min_of_k(forecasts, target, view.past, error, self.guess, weight)
+        if self.marginal is not None:
+            own = self._departures(forecasts[:, :1].detach(), hidden)
+            loss = loss + marginal_min_of_k(own, target, mask)
+        return loss - self.head_logits.log_softmax(0)[best] * mask[:, -1], forecasts
 
     def sample(self, code: Tensor, view: View, k: int) -> Tensor:
         """Map one code or k codes, [A, 1 or k, D], to k independent futures [A, k, T, 2].
@@ -87,10 +119,26 @@ class Heads(nn.Module):
             return self._futures(self._mix_first(code, weights, past), view)
         return self._futures(weights[past.scene] @ self.net(code).view(len(code), self.k, -1), view)
 
-    def diverse(self, code: Tensor, view: View, k: int) -> Tensor:
+    def diverse(self, code: Tensor, view: View, k: int, by_agent: bool = False) -> Tensor:
         """Map a code [A, 1, D] to [A, k, T, 2]: the first k heads, and beyond K, samples."""
-        heads: Tensor = self(code, view)[:, :k]
+        hidden = self._hidden(code)
+        heads = self._futures(self.net[-1](hidden), view)
+        if by_agent and self.marginal is not None:
+            heads = self._departures(heads[:, :1], hidden)
+        heads = heads[:, :k]
         return heads if k <= self.k else torch.cat([heads, self.sample(code, view, k - self.k)], 1)
+
+    def _hidden(self, code: Tensor) -> Tensor:
+        for layer in list(self.net)[:-1]:
+            code = layer(code)
+        return code
+
+    def _departures(self, guess: Tensor, hidden: Tensor) -> Tensor:
+        """Return the marginal heads [A, K, T, 2], given the first head's future [A, 1, T, 2]."""
+        assert self.marginal is not None
+        knots = self.marginal(hidden).view(len(hidden), self.k - 1, -1)
+        departures = nn.functional.pad(knots, (0, 0, 1, 0)) @ self.basis
+        return guess + departures.view(len(hidden), self.k, -1, 2)
 
     def _mix_first(self, code: Tensor, weights: Tensor, past: Past) -> Tensor:
         """Decode codes [A, k, D] with heads that are mixed by weights [S, k, K], to [A, k, 2T].
@@ -100,7 +148,7 @@ class Heads(nn.Module):
         blocks, found = past.blocks, []
         matrix, bias = (each.view(self.k, -1) for each in self.net[-1].parameters())
         chunk = max(1, self.CHUNK_WEIGHTS // (code.shape[1] * matrix.shape[1]))
-        for hidden, rows in zip(blocks.pad(self.net[:-1](code)), blocks.rows, strict=True):
+        for hidden, rows in zip(blocks.pad(self._hidden(code)), blocks.rows, strict=True):
             count, parts = chunk if code.is_cpu else len(rows), []
             mixtures = weights[past.scene[rows[:, 0]]]
             for own, mixture in zip(hidden.split(count), mixtures.split(count), strict=True):
@@ -115,3 +163,10 @@ class Heads(nn.Module):
         straight = extrapolate(view.track, self.predict).flatten(1)[:, None]
         futures = torch.addcmul(straight, residuals.view(len(straight), -1, len(ramp)), ramp)
         return futures.view(len(futures), -1, self.predict, 2)
+
+
+def _hat_functions(knots: int, steps: int) -> Tensor:
+    """Return [knots, steps]: linear interpolation between knots, in proportion to the step."""
+    values = torch.eye(min(knots, steps))[None]
+    hats: Tensor = nn.functional.interpolate(values, steps, mode="linear", align_corners=True)
+    return hats[0] * torch.arange(1, steps + 1) / 4

@@ -22,7 +22,7 @@ from torch import Tensor
 
 from shiftlab.core.distributed import DistributedContext
 from shiftlab.envs.scenes import offsets_of
-from shiftlab.models.batch import Batch, Past
+from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Loss
 from shiftlab.models.losses import mean_square, winners
 from shiftlab.models.settings import Training
@@ -52,7 +52,7 @@ class Objective:
         if self.risk == "erm":
             value = loss.per_scene.mean() * share
             return value, value.detach()
-        g = _irm_g(loss, part.past) if self.risk == "irm" else torch.zeros_like(loss.per_scene)
+        g = _irm_g(loss, part) if self.risk == "irm" else torch.zeros_like(loss.per_scene)
         terms = torch.stack([torch.ones_like(g), loss.per_scene, g, g * g], 1)
         domain = part.past.scene_mean(part.domain.float()).round().long()
         sums = terms.new_zeros(len(self.state), 4).index_add(0, domain, terms * (share > 0))
@@ -108,11 +108,12 @@ class Objective:
         return mean + ramp**3 * PAPER_BATCH_SIZE * self._penalty * penalty / domains
 
 
-def _irm_g(loss: Loss, past: Past) -> Tensor:
+def _irm_g(loss: Loss, batch: Batch) -> Tensor:
     """Return g for each scene."""
     if loss.forecasts is None or loss.target is None:
         raise ValueError("risk: irm needs the model's Loss to hold its forecasts and their target")
+    past, seen = batch.past, batch.mask[:, None, :, None]
     with torch.no_grad():
-        best, _ = winners(mean_square(loss.forecasts, loss.target[:, None]), past)
-    forecast = loss.forecasts.take_along_dim(best[..., None, None], dim=1)[:, 0]
+        best, _ = winners(mean_square(loss.forecasts * seen, loss.target[:, None] * seen), past)
+    forecast = (loss.forecasts.take_along_dim(best[..., None, None], dim=1) * seen)[:, 0]
     return past.scene_mean((2 * (forecast - loss.target) * forecast).sum(-1).mean(-1))

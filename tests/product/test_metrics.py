@@ -31,10 +31,8 @@ def test_errors_match_a_direct_computation(sizes, k, seed):
     expected = []
     for gaps in np.split(np.linalg.norm(misses, axis=-1), np.cumsum(sizes)[:-1], axis=1):
         ade, fde = gaps.mean(2), gaps[..., -1]
-        expected += [
-            [ade.mean(1).min(), fde.mean(1).min(), *own]
-            for own in zip(ade.min(0), fde.min(0), strict=True)
-        ]
+        joint = ade[ade.mean(1).argmin()], fde[fde.mean(1).argmin()]
+        expected += zip(*joint, ade.min(0), fde.min(0), strict=True)
     arguments = (lambda past, k: batch.future + torch.tensor(misses)), batch, k
     np.testing.assert_allclose(np.stack([*score_by_agent(*arguments).values()], 1), expected)
     assert list(score(*arguments).values()) == pytest.approx(np.mean(expected, 0))
