@@ -1,6 +1,5 @@
 """Convert a table's cells to numbers and labels. Errors name the line of the faulty cell."""
 
-import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from shiftlab.core.errors import DataError
 from shiftlab.core.text import FORMULA
+from shiftlab.envs.readers.names import INTEGER
 from shiftlab.envs.readers.options import natural_key
 from shiftlab.envs.readers.table import Column, Table
 from shiftlab.envs.scenes import Flags, Floats, Ints, offsets_of
@@ -20,7 +20,6 @@ from shiftlab.envs.scenes import Flags, Floats, Ints, offsets_of
 HIDDEN = "?"
 MISSING = ("", HIDDEN, "-", "nan", "na", "n/a", "#n/a", "null", "none", "<na>")
 MAX_NUMBER = 1e19
-_INTEGER = re.compile(r"^(-?\d+)[.,]0*$")
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 
 
@@ -113,14 +112,14 @@ class Cells:
             self._codes[index] = codes = dict[str, list[int]]()
             for code, key in enumerate(self._keys_of(index).to_pylist()):
                 codes.setdefault(key.lower(), []).append(code)
-        wanted = {_INTEGER.sub(r"\1", str(value).strip().lower()) for value in values}
+        wanted = {INTEGER.sub(r"\1", str(value).strip().lower()) for value in values}
         return [code for key in wanted for code in self._codes[index].get(key, ())]
 
     def _keys_of(self, index: int) -> Column:
         """Return each distinct value as normalised text, for comparisons."""
         if index not in self._keys:
             text = _unescaped(trimmed(self.distinct(index)[1].cast(pa.string())).fill_null(""))
-            self._keys[index] = pc.replace_substring_regex(text, _INTEGER.pattern, r"\1")
+            self._keys[index] = pc.replace_substring_regex(text, INTEGER.pattern, r"\1")
         return self._keys[index]
 
     def is_empty(self, index: int) -> Flags:

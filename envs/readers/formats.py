@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Collection, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 
 from shiftlab.core.errors import DataError
+from shiftlab.envs.readers.names import KINDS, normalize
 from shiftlab.envs.readers.published import BALL_ID, read_sportvu
 from shiftlab.envs.readers.table import Column, Table, TrajnetScene
-from shiftlab.envs.readers.text import InputFile, text_table
+from shiftlab.envs.readers.text import HEAD_LINES, InputFile, text_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,7 +50,7 @@ def open_table(source: Any, expected: Collection[str] = ()) -> Table:
         except (ValueError, EOFError, MemoryError) as error:
             raise DataError(f"{path} is not an array of numbers: {error}") from None
     if suffix in (".ndjson", ".jsonl"):
-        return _trajnet_table(text)
+        return _trajnet_table(text, expected)
     return _sportvu_table(path) if suffix == ".json" else text_table(text, expected)
 
 
@@ -127,22 +130,23 @@ def _sportvu_table(path: Path) -> Table:
     return table_of(str(path), "SportVU", {k: pa.array(v) for k, v in columns.items()}, unit="ft")
 
 
-def _trajnet_table(text: InputFile) -> Table:
+def _trajnet_table(text: InputFile, expected: Collection[str]) -> Table:
     from pyarrow import json as arrow_json
 
-    fields = [("f", pa.float64()), ("p", pa.float64()), ("x", pa.float64()), ("y", pa.float64())]
-    schema = pa.schema([("track", pa.struct(fields))])
+    extra = _track_fields(text, {*KINDS, *map(normalize, expected)} - {*"fpxy"})
+    keys = {"frame": "f", "agent": "p", "x": "x", "y": "y"} | {key: key for key in extra}
+    schema = pa.schema([("track", pa.struct(dict.fromkeys("fpxy", pa.float64()) | extra))])
     options = arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
     try:
         with text.binary() as file:
             tracks = arrow_json.read_json(file, parse_options=options)["track"].drop_null()
-        frame, agent, x, y = tracks.flatten()
-        columns = {"frame": frame, "agent": agent.cast(pa.int64()), "x": x, "y": y}
+        columns = dict(zip(keys, tracks.flatten(), strict=True))
+        columns["agent"] = columns["agent"].cast(pa.int64())
     except pa.ArrowInvalid:  # quoted numbers, ids that are words, or an error to locate
         rows = [row for _, row in _entries(text, "track")]
         columns = {
             name: pa.array([str(row.get(key, "")) for row in rows], pa.string())
-            for name, key in {"frame": "f", "agent": "p", "x": "x", "y": "y"}.items()
+            for name, key in keys.items()
         }
     listed = [_trajnet_scene(text, number, row) for number, row in _entries(text, "scene")]
 
@@ -150,6 +154,16 @@ def _trajnet_table(text: InputFile) -> Table:
         return f"line {_entries(text, 'track')[row][0]}"
 
     return table_of(text.name, "TrajNet++", columns, locate=locate, unit="m", trajnet_scenes=listed)
+
+
+def _track_fields(text: InputFile, wanted: Collection[str]) -> dict[str, Any]:
+    """Return the Arrow types of the keys with a wanted name that the first tracks have."""
+    with text.lines() as lines:
+        head = "".join(islice((line for line in lines if '"track"' in line), HEAD_LINES))
+    found = re.findall(r'"([^"]+)"\s*:\s*(["\d-])', head)
+    types = {key: pa.string() if start == '"' else pa.float64() for key, start in found}
+    own = ("frame", "agent")
+    return {key: each for key, each in types.items() if normalize(key) in wanted and key not in own}
 
 
 def _entries(text: InputFile, key: str) -> list[tuple[int, dict[str, Any]]]:

@@ -15,12 +15,15 @@ from shiftlab.envs.readers.recording import Recording, read_recording
 from shiftlab.envs.readers.table import Column
 from shiftlab.envs.units import factor
 
+KIND = "kind of agent"
+"""The joined column of kinds. Under a usual name, it could become part of the agent key."""
+
 
 def joined(parts: Sequence[Recording]) -> Recording:
     """Merge recordings into one. An id normally means the same agent in all of them.
 
-    If two files have one id in different places at once, or a file has no ids, agents are
-    identified by their file too.
+    Agents are identified by their file too if a file has no ids, if two files have one id in
+    different places at once, or if each file is of one kind and an id is of two.
     """
     if len(parts) == 1:
         return parts[0]
@@ -32,6 +35,9 @@ def joined(parts: Sequence[Recording]) -> Recording:
     each = [_columns(p, stem, first, unit, rate) for p, stem in zip(parts, stems, strict=True)]
     if len({own["time"].type for own in each}) > 1 and not first.clock.dated:
         each = [own | {"time": own["time"].cast(pa.float64(), safe=False)} for own in each]
+    kinds = {kind for part in parts if part.kinds is not None for kind in part.kinds.tolist()}
+    for part, own in zip(parts, each, strict=True) if kinds else ():
+        own[KIND] = pa.array(_kinds(part)).take(part.tracks.agent)
     columns = {key: pa.chunked_array([own[key] for own in each]) for key in each[0]}
     table = table_of(name, first.format, columns)
     features = [key for key in columns if key.startswith("feature ")]
@@ -39,11 +45,13 @@ def joined(parts: Sequence[Recording]) -> Recording:
     def read(*key: str) -> Recording:
         roles: dict[str, object] = {"time" if first.clock.timed else "frame": "time", "agent": key}
         roles |= {} if "scene" in first.columns else {"scene": None}
-        options = ReadOptions.model_validate({"columns": roles, "untracked": (), "rate": rate})
-        return read_recording(table, options, features)
+        roles["kind"] = KIND if kinds else None
+        unchanged = {kind: kind for kind in kinds}
+        options = {"columns": roles, "untracked": (), "rate": rate, "kinds": unchanged}
+        return read_recording(table, ReadOptions.model_validate(options), features)
 
     try:
-        whole = read("agent")
+        whole = read("file", "agent") if _ids_restart_by_kind(parts) else read("agent")
     except DataError:
         whole = read("file", "agent")
     return replace(
@@ -55,7 +63,23 @@ def joined(parts: Sequence[Recording]) -> Recording:
         y_factor=first.y_factor,
         unit_given=first.unit_given,
         files=len(parts),
+        not_kinds={name: why for part in parts for name, why in part.not_kinds.items()},
     )
+
+
+def _kinds(part: Recording) -> list[str]:
+    return [""] * len(part.scene_of) if part.kinds is None else part.kinds.tolist()
+
+
+def _ids_restart_by_kind(parts: Sequence[Recording]) -> bool:
+    """Return whether each file is of one kind, and files of different kinds share an id."""
+    kind_of, shared = dict[str, str](), False
+    for part in parts:
+        if len(kinds := set(_kinds(part)) - {""}) != 1 or "agent" not in part.columns:
+            return False
+        kind, ids = kinds.pop(), part.agent_names.cast(pa.string()).to_pylist()
+        shared |= {kind_of.setdefault(name, kind) for name in ids} != {kind}
+    return shared
 
 
 def _columns(

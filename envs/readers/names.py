@@ -9,6 +9,7 @@ _BRACKETS = re.compile(r"[(\[]([^()\[\]]*)[)\]]\s*$")
 _SUFFIX = re.compile(r"(.+?)(?:[_ ]in[_ ]|[_ /,:.-]+|(?<=[a-z])(?=[A-Z]))([^\W\d_]+\.?|°)")
 _ATTACHED_UNIT = re.compile(r"([xy])([cm]?m|ft|px)|(t|time|timestamp)([mun]?s|sec|seconds)")
 _AXIS = re.compile(r"(?<![^\W\d_])[xyXY](?![^\W\d_])|(?<=[a-z])[XY](?![a-z])")
+INTEGER = re.compile(r"^(-?\d+)[.,]0*$")
 _NUMBERED = "|id|no|num|number|idx|index"
 _BOX = "|bb|bbox|box"
 
@@ -43,7 +44,11 @@ OTHER_TIMES = ["elapsed", "elapsedtime", "milliseconds", "minutes", "hours", "da
 """Names that mean the time only in a table without frames."""
 SCENE_GROUPS = [*_combine("game|video|clip|trial", _NUMBERED), "matchid", "period"]
 """Columns within whose values the scene or frame numbers may restart."""
-KINDS = _combine("|agent|object", "kind|class|label|type|category|team", "|name|id")
+_KIND = "agent|object|", "kind|class|label|type|category"
+KINDS = [*_combine(*_KIND, "name|"), *_combine(*_KIND, "id")]
+"""The default names of the column of kinds, in order of priority."""
+AGENT_GROUPS = [*KINDS, *_combine("|agent|object", "team", "|name|id")]
+"""Columns within whose values the ids may restart."""
 EDGES = {
     "x": ([*_combine(_BOX, "xmin|left|x1|xtl"), "bboxx"], _combine(_BOX, "xmax|right|x2|xbr")),
     "y": ([*_combine(_BOX, "ymin|top|y1|ytl"), "bboxy"], _combine(_BOX, "ymax|bottom|y2|ybr")),
@@ -63,6 +68,15 @@ def normalize(name: str) -> str:
     ('frameid', 'posx')
     """
     return re.sub(r"[\W_]", "", _BRACKETS.sub("", name).casefold()) or name
+
+
+def normalize_kind(text: str | None) -> str:
+    """Return a kind in lower case, without quotes or extra spaces.
+
+    >>> normalize_kind(' "Golf  Cart" '), normalize_kind("1.0"), normalize_kind(None)
+    ('golf cart', '1', '')
+    """
+    return INTEGER.sub(r"\1", " ".join((text or "").lower().split()).strip("\"' "))
 
 
 @lru_cache(1024)

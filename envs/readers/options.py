@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from shiftlab.core.errors import DataError, MissingData
 from shiftlab.core.validators import AnyCase, OneOrMore
+from shiftlab.envs.readers.names import normalize_kind
 from shiftlab.envs.units import Unit
 
-Role = Literal["frame", "time", "agent", "x", "y", "scene", "width", "height"]
+Role = Literal["frame", "time", "agent", "x", "y", "scene", "kind", "width", "height"]
 ColumnRef = Annotated[int, Field(ge=1)] | str
 """A column's number from 1, or its name."""
 Values = Annotated[tuple[str | bool, ...], OneOrMore, Field(min_length=1)]
@@ -23,6 +24,9 @@ Box = Annotated[
     AnyCase,
 ]
 Paths = Annotated[tuple[str, ...], OneOrMore]
+MAX_KIND_LENGTH = 60
+Kind = Annotated[str, Field(max_length=MAX_KIND_LENGTH), AfterValidator(normalize_kind)]
+KindOrUnknown = Annotated[Kind, BeforeValidator(lambda value: "" if value is None else value)]
 HOW_TO_SET = "in the sweep file, or on the command line as in"
 SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".ndjson", ".jsonl", ".json", ".npy")
 MAX_FILES = 100_000
@@ -53,6 +57,10 @@ class ReadOptions(BaseModel):
     """Ids that mark untracked detections. By default -1, unless its rows form a track."""
     join: bool | None = None
     """Whether several files are parts of one recording."""
+    kind: Kind | None = None
+    """The kind of all agents of a table that has no column of kinds."""
+    kinds: dict[Kind, KindOrUnknown] = {}
+    """New names for kinds, such as `{van: car}`. Null makes a kind unknown."""
 
     @field_validator("columns")
     @classmethod
@@ -64,10 +72,11 @@ class ReadOptions(BaseModel):
 
     def with_defaults(self, defaults: Self) -> Self:
         """Fill in the unset options from `defaults`, except for the rate, unit and scale."""
-        unset = (k for k in ("box", "dayfirst", "untracked", "join") if getattr(self, k) is None)
-        merged: dict[str, Any] = {key: getattr(defaults, key) for key in unset}
-        columns, where = defaults.columns | self.columns, defaults.where | self.where
-        return self.model_copy(update=merged | {"columns": columns, "where": where})
+        single = "box", "dayfirst", "untracked", "join", "kind"
+        merged = {key: getattr(defaults, key) for key in single if getattr(self, key) is None}
+        for key in ("columns", "where", "kinds"):
+            merged[key] = getattr(defaults, key) | getattr(self, key)
+        return self.model_copy(update=merged)
 
     def names(self) -> list[str]:
         """Return the names of the columns that are assigned a role."""

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -10,13 +10,14 @@ import numpy as np
 
 from shiftlab.core.errors import DataError
 from shiftlab.envs.readers.clock import Clock, rate_from_times
+from shiftlab.envs.readers.kinds import read_kinds
 from shiftlab.envs.readers.options import HOW_TO_SET, ReadOptions
 from shiftlab.envs.readers.preamble import stated_rate, stated_unit
 from shiftlab.envs.readers.roles import Roles
 from shiftlab.envs.readers.samples import Samples, read_samples
 from shiftlab.envs.readers.table import Column, Table, TrajnetScene
 from shiftlab.envs.readers.wide import as_long
-from shiftlab.envs.scenes import Flags, Floats, Ints
+from shiftlab.envs.scenes import Flags, Floats, Ints, Names
 from shiftlab.envs.tracks.timeline import Timeline, Tracks, check_upsampling, intervals_of
 from shiftlab.envs.units import factor
 
@@ -57,6 +58,10 @@ class Recording:
     unused_size: bool = False
     """Whether it has box sizes that were ignored, so that x and y might be a corner."""
     files: int = 1
+    kinds: Names | None = None
+    """[G]: each agent's kind, or "" if it is unknown. None if the table does not tell."""
+    not_kinds: dict[str, str] = field(default_factory=dict)
+    """The columns that are named like a kind but hold something else, with the reasons."""
 
     @cached_property
     def step(self) -> float:
@@ -92,7 +97,7 @@ class Recording:
             frames *= round(steps) if abs(round(steps) / steps - 1) < STEP_TOLERANCE else steps
             check_upsampling(self.name, self.step, frames)
         intervals = intervals_of(self.tracks, self.step, frames)
-        return Timeline(self.tracks, frames, intervals, self.scene_of)
+        return Timeline(self.tracks, frames, intervals, self.scene_of, kinds=self.kinds)
 
 
 def read_recording(table: Table, options: ReadOptions, features: Sequence[str] = ()) -> Recording:
@@ -131,10 +136,12 @@ def read_recording(table: Table, options: ReadOptions, features: Sequence[str] =
     if table.guessed and not {"frame", "time", "agent"} & options.columns.keys():
         _check_order(tracks)
     rate = samples.clock.rate or _rate(samples, tracks, rows, options.dayfirst)
+    columns = {r: ", ".join(table.names[i] for i in own) for r, own in roles.by_name().items()}
+    kinds = read_kinds(table, roles.kind, samples.cells.rows[rows], tracks.agent, options)
     return Recording(
         name=table.name,
         format=table.format,
-        columns={r: ", ".join(table.names[i] for i in own) for r, own in roles.by_name().items()},
+        columns=columns | ({"kind": kinds.column} if kinds.column else {}),
         tracks=tracks,
         agent_names=samples.agents.names.take(keys % count),
         scene_of=scene_of,
@@ -148,6 +155,8 @@ def read_recording(table: Table, options: ReadOptions, features: Sequence[str] =
         y_factor=y_factor,
         unit_given=bool(options.unit or options.scale),
         unused_size=roles.unused_size,
+        kinds=kinds.names,
+        not_kinds=kinds.ignored,
     )
 
 

@@ -36,8 +36,10 @@ class Roles:
     lost: int | None
     outer: Indices
     """Columns that are added to the scene key if they separate more scenes."""
-    kinds: Indices
+    groups: Indices
     """Columns that are added to the agent key if one id occurs twice in a frame."""
+    kind: Indices
+    """Columns that may hold the kinds of agents, the likeliest first."""
     unused_size: bool
 
     @classmethod
@@ -50,7 +52,7 @@ class Roles:
             time = columns.first_of(names.OTHER_TIMES, "time", seconds_in)
         scene, agent = columns.role("scene"), columns.role("agent")
         outer = () if "scene" in given else columns.all_of(names.SCENE_GROUPS + ALIASES["scene"])
-        kinds = () if len(agent) > 1 else columns.all_of(names.KINDS)
+        groups = () if len(agent) > 1 else columns.all_of(names.AGENT_GROUPS)
         agent = agent or columns.only_id()
         x, y, sized, unused_size = columns.positions(options.box)
         had = {"frame": frame or time, "agent": agent or options.join, "x": x, "y": y}
@@ -62,7 +64,10 @@ class Roles:
             )
         lost = columns.first_of(["lost"], "lost") if len(x) > 1 else ()
         frame_at, time_at, lost_at = (each[0] if each else None for each in (frame, time, lost))
-        return cls(frame_at, time_at, agent, scene, x, y, sized, lost_at, outer, kinds, unused_size)
+        kind = columns.kinds(taken=(*frame, *time, *scene, *x, *y, *agent[: len(agent) == 1]))
+        return cls(
+            frame_at, time_at, agent, scene, x, y, sized, lost_at, outer, groups, kind, unused_size
+        )
 
     def by_name(self) -> dict[str, Indices]:
         roles = ("frame", "time", "agent", "scene", "x", "y", "lost")
@@ -79,7 +84,7 @@ class Roles:
 
 
 class _Columns:
-    """Assigns a table's columns to roles, each column at most once."""
+    """Assigns a table's columns to roles, each column at most once, except for the kind."""
 
     def __init__(self, table: Table, options: ReadOptions) -> None:
         self.table, self.given = table, dict[Role, Indices]()
@@ -87,7 +92,7 @@ class _Columns:
             self.given[role] = tuple(
                 table.require(name, f"`columns` names for {role}") for name in as_tuple(named)
             )
-        taken = {index for own in self.given.values() for index in own}
+        taken = {index for role, own in self.given.items() if role != "kind" for index in own}
         self.free = {i: name for i, name in enumerate(table.names) if i not in taken}
         self.by_name: dict[str, list[int]] = {}
         """The free columns by normalised name, with and without a unit."""
@@ -119,9 +124,18 @@ class _Columns:
         self.free = {index: name for index, name in self.free.items() if index not in found}
         return found
 
+    def kinds(self, taken: Indices) -> Indices:
+        """Return the column that is named for the kind, or else all with a usual name."""
+        if "kind" in self.given:
+            return self.given["kind"]
+        usual = {i: own for i, own in enumerate(map(normalize, self.table.names)) if i not in taken}
+        found = (index for index, name in usual.items() if name in names.KINDS)
+        return tuple(sorted(found, key=lambda index: names.KINDS.index(usual[index])))
+
     def only_id(self) -> Indices:
         """Return the only unassigned id column, such as nflId, if there is exactly one."""
         found = tuple(i for i, name in self.free.items() if _ID_SUFFIX.search(normalize(name)))
+        found = tuple(i for i in found if i not in self.given.get("kind", ())) or found
         return found if len(found) == 1 and "agent" not in self.given else ()
 
     def positions(self, box: str | None) -> tuple[Indices, Indices, bool, bool]:

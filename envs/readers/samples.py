@@ -85,13 +85,13 @@ class Samples:
         found = [self.cells.isin(index, [UNTRACKED]) for index in self.roles.agent]
         if not found or not (rows := np.any(found, axis=0)).any():
             return None
-        kinds = self.cells.with_columns(self.roles.kinds)
-        is_ball = any(kinds.isin(index, ["ball"])[rows].all() for index in self.roles.kinds)
+        groups = self.cells.with_columns(self.roles.groups)
+        is_ball = any(groups.isin(index, ["ball"])[rows].all() for index in self.roles.groups)
         return None if is_ball or _is_a_track(self.tracks, rows) else rows
 
     def disambiguated(self) -> Self:
-        """Add the kind to the agent key, if agents of different kinds share ids."""
-        for index in self.roles.kinds if self.conflict else ():
+        """Add the kind or the team to the agent key, if agents that differ in it share ids."""
+        for index in self.roles.groups if self.conflict else ():
             cells, key = self.cells.with_columns([index]), (index, *self.roles.agent)
             if not cells.is_empty(index).any():
                 roles = replace(self.roles, agent=key)
@@ -160,6 +160,7 @@ def _select_rows(
     own = [index for indices in roles.by_name().values() for index in indices]
     key = (*own, *roles.outer, *others), tuple(filters)
     if key not in table.row_cache:  # with `by`, every domain needs the same rows
+        table.columns([*key[0], *filters, *roles.kind])  # parse the file only once
         table.row_cache[key] = _non_empty(Cells.of(table, [*key[0], *filters]), roles, filters)
     cells, totals = table.row_cache[key]
     left_out, before = Counter(totals=totals), len(cells)

@@ -48,7 +48,7 @@ class Table:
     units: Sequence[str] = ()
     """The row of units below the header, if there is one."""
     row_cache: dict[Any, Any] = field(default_factory=dict)
-    """The non-empty rows, kept for the next domain that reads this table."""
+    """The non-empty rows and the kinds, kept for the next domain that reads this table."""
     _fetched: dict[int, Column] = field(default_factory=dict)
 
     def columns(self, indices: Iterable[int]) -> dict[int, Column]:

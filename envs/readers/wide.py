@@ -7,7 +7,14 @@ import pyarrow as pa
 
 from shiftlab.core.errors import DataError
 from shiftlab.envs.readers.cells import Cells
-from shiftlab.envs.readers.names import ALIASES, known_names, normalize, split_unit, xy_columns
+from shiftlab.envs.readers.names import (
+    ALIASES,
+    KINDS,
+    known_names,
+    normalize,
+    split_unit,
+    xy_columns,
+)
 from shiftlab.envs.readers.options import HOW_TO_SET, ReadOptions
 from shiftlab.envs.readers.table import Column, Table
 
@@ -20,12 +27,14 @@ def as_long(table: Table, options: ReadOptions) -> Table:
     if len(pairs := xy_columns(table.names)) < 2:
         return table
     xs, ys = zip(*pairs.values(), strict=True)
-    shared = [index for index in range(len(table.names)) if index not in {*xs, *ys}]
-    rows = len(table.columns([*xs, *ys])[xs[0]])
+    stacks = {"x": xs, "y": ys, **_kind_columns(table, list(pairs), options)}
+    own = {index for stack in stacks.values() for index in stack if index is not None}
+    shared = [index for index in range(len(table.names)) if index not in own]
+    rows = len(table.columns(own)[xs[0]])
 
-    def stacked(indices: Sequence[int]) -> Column:
-        fetched = table.columns(indices)
-        parts = [fetched[index] for index in indices]
+    def stacked(indices: Sequence[int | None]) -> Column:
+        fetched = table.columns(index for index in indices if index is not None)
+        parts = [pa.nulls(rows) if index is None else fetched[index] for index in indices]
         if len({part.type for part in parts}) > 1:
             parts = [part.cast(pa.string()) for part in parts]
         return pa.chunked_array([c for part in parts for c in getattr(part, "chunks", [part])])
@@ -37,14 +46,14 @@ def as_long(table: Table, options: ReadOptions) -> Table:
             agent = np.repeat(np.arange(len(pairs)), rows)
             return pa.array(list(pairs)).take(pa.array(agent, mask=np.tile(blank, len(pairs))))
         if index > len(shared):
-            return stacked(xs if index == len(shared) + 1 else ys)
+            return stacked(list(stacks.values())[index - len(shared) - 1])
         return stacked([shared[index]] * len(pairs))
 
     lengths = ["" if options.unit else _common_unit(table, axis) for axis in (xs, ys)]
     return Table(
         table.name,
         f"{table.format}, and a pair of columns for each agent",
-        [*(table.names[index] for index in shared), "agent", "x", "y"],
+        [*(table.names[index] for index in shared), "agent", *stacks],
         lambda indices: list(map(column, indices)),
         lambda row: table.locate(row % rows),
         table.separator,
@@ -78,6 +87,20 @@ def wide_header(names: list[str], above: list[str], width: int) -> list[str]:
     filled = [owners.get(index, name) for index, name in enumerate(padded)]
     is_wide = len(owners) >= 4 and timed and known_names(names) <= 3 and not axes
     return filled if is_wide and all(filled) else names
+
+
+def _kind_columns(
+    table: Table, agents: Sequence[str], options: ReadOptions
+) -> dict[str, list[int | None]]:
+    """Return each agent's column, such as `P1_type`, for the names that may mean the kind."""
+    index_of = {normalize(name): index for index, name in enumerate(table.names)}
+    keys, named = list(map(normalize, agents)), options.columns.get("kind")
+    found = {
+        word: [index_of.get(key + word, index_of.get(word + key)) for key in keys]
+        for word in [*KINDS, *([normalize(named)] if isinstance(named, str) else [])]
+        if word not in index_of
+    }
+    return {word: own for word, own in found.items() if set(own) != {None}}
 
 
 def _common_unit(table: Table, columns: Sequence[int]) -> str:

@@ -14,6 +14,7 @@ STEP = 2**20
 """Frames per step in a concatenated timeline, whatever the rates of its recordings."""
 MAX_STEPS = 2**42
 MAX_UPSAMPLING = 20
+MAX_KINDS = 100
 GAP_INTERVALS = 1.5
 """Two samples that are fewer than this many intervals apart have none missing between them."""
 
@@ -138,6 +139,11 @@ class Timeline:
         if any(part.kinds is not None for part in parts):
             each = [np.full(len(p.scene), "") if p.kinds is None else p.kinds for p in parts]
             kinds = np.concatenate(each)
+            if len(set(kinds.tolist()) - {""}) > MAX_KINDS:
+                raise DataError(
+                    f"The files of {name} have over {MAX_KINDS} kinds of agents. If their labels "
+                    "mean something else, set data.columns.kind=null"
+                )
         return cls(tracks, STEP, interval, np.concatenate(scenes), kinds=kinds)
 
     def kinds_of(self, agents: Ints) -> Names | None:

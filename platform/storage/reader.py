@@ -1,6 +1,7 @@
 """Reading new files with the options, units and time step of an existing run."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -85,6 +86,7 @@ class RunReader:
             role: names
             for reading in reversed(candidates)
             for role, names in reading.columns.items()
+            if names or role != "kind" or reading is candidates[0]  # a domain's null is its own
             if all(_applies_to(name, table) for name in as_tuple(names))
         }
         where = candidates[0].where.items() if candidates else ()
@@ -92,7 +94,8 @@ class RunReader:
         keys = "rate", "unit", "scale"
         given = {key: getattr(asked, key) or getattr(for_file, key) for key in keys}
         given["where"] = asked.where if "where" in asked.model_fields_set else applicable
-        reading = asked.with_defaults(for_file).with_defaults(ReadOptions(columns=columns))
+        inherited = ReadOptions(columns=columns, kinds=self._renames)
+        reading = asked.with_defaults(for_file).with_defaults(inherited)
         reading = reading.model_copy(update=given)
         recording = self.files.read(table, reading)
         if isinstance(self.source, Nba) and not recording.rate and recording.step == TABLE_STEP:
@@ -105,6 +108,17 @@ class RunReader:
         if not isinstance(source, Files):
             return []
         return [source, *source.train.values(), *source.test.values()]
+
+    @cached_property
+    def _renames(self) -> dict[str, str]:
+        """The renames of kinds under `data`, and those of domains that no other contradicts.
+
+        The kinds of training keep their names, by which the reader recognises their column.
+        """
+        pairs = {pair for reading in self._sweep_options for pair in reading.kinds.items()}
+        targets = Counter(old for old, _ in pairs)
+        agreed = {old: new for old, new in pairs if targets[old] == 1}
+        return {kind: kind for kind in self.shape.kinds} | agreed | self.files.kinds
 
     def _options_for(self, data: OneTable) -> ReadOptions:
         """Return the options of the sweep's domain whose path, folder or glob has this file."""
