@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Self
 
 from shiftlab.core.errors import DataError
-from shiftlab.envs.domain import LATE, Domain
+from shiftlab.envs.domain import LATE, Domain, place_of, quoted
 from shiftlab.envs.scenes import Scenes
 from shiftlab.envs.shifts import CHANNELS, SHIFTS
 from shiftlab.envs.tracks.overlap import Fingerprint, TrackSummary
@@ -61,6 +61,8 @@ class DataSplits:
     unit_assumed: bool = False
     degrees: bool = False
     """Whether the training tracks were given in latitude and longitude."""
+    trained_on: str | None = None
+    """The one training place of pairs. A domain's name may start with it, as in `eth/hotel`."""
 
     @cached_property
     def places(self) -> set[str]:
@@ -91,6 +93,7 @@ class Dataset:
         Feature channels that the name omits default to those of the first test domain. If it has
         neither a place nor a source parameter, so do all other shifts.
         """
+        name = self._without_training_place(name)
         recorded, tested = self.splits.recorded, list(self.splits.test)
         example = self.test_domains[0]
         channels = {key: amount for key, amount in example.shifts if key in CHANNELS}
@@ -117,8 +120,8 @@ class Dataset:
 
     def target(self, name: str) -> Domain:
         """Return the domain to adapt to. It keeps a recorded place if the name has one."""
-        domain = self.domain(name)
-        if self.splits.recorded and (domain.place or self.splits.domain(name).place):
+        domain, asked = self.domain(name), self.splits.domain(self._without_training_place(name))
+        if self.splits.recorded and (domain.place or asked.place):
             return replace(domain, place=self._recording(domain))
         return domain
 
@@ -172,6 +175,12 @@ class Dataset:
             for part, domains in self.parts().items()
             for name, scenes in domains.items()
         }
+
+    def _without_training_place(self, name: str) -> str:
+        if not self.splits.trained_on or place_of(name.lower(), self.splits.places):
+            return name
+        prefix = f"{quoted(self.splits.trained_on)}/"
+        return name[len(prefix) :] if name.lower().startswith(prefix.lower()) else name
 
     def _recording(self, domain: Domain) -> str:
         """Return the recorded place that a domain is cut from."""

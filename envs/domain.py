@@ -1,5 +1,6 @@
 """Domains and their names: where scenes are from, and how they are shifted."""
 
+import json
 import math
 import re
 from collections.abc import Collection
@@ -13,6 +14,8 @@ from shiftlab.envs.shifts import ALPHA, CHANNELS, CUE, SHIFTS
 
 LATE = "-late"
 """Suffix of a recorded place's name that selects its later half."""
+MEAN = "mean"
+"""The place name of the rows that hold the mean over a run's splits."""
 MAX_SHIFT = 1e9
 """Larger values would overflow the single precision that models compute in."""
 RANGES = {
@@ -102,6 +105,26 @@ class Domain:
             if name in amounts:
                 scenes = shift(scenes, amounts[name])
         return scenes
+
+
+def place_of(name: str, places: Collection[str]) -> str:
+    """Return the one of `places` that a domain is cut from, or "".
+
+    >>> place_of("a/b-late/noise=1", ["a", "a/b"]), place_of("x=1", ["x=1"]), place_of("a/b", ["a"])
+    ('a/b', 'x=1', '')
+    """
+    texts = name, Domain.place_in(name)
+    return next((p for text in texts for p in (text, text.removesuffix(LATE)) if p in places), "")
+
+
+def quoted(place: str) -> str:
+    """Put a place in quotes if it could be misread at the start of a longer name.
+
+    >>> print(quoted("north gate"), quoted("a/b"), quoted("Mean"))
+    north gate "a/b" "Mean"
+    """
+    plain = not re.search(rf'[/="]|{LATE}$|^{MEAN}$', place.lower())
+    return place if plain else json.dumps(place, ensure_ascii=False)
 
 
 def _invalid_shift(name: str) -> str:

@@ -3,11 +3,11 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from itertools import cycle, product
-from typing import Annotated
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from shiftlab.core.errors import DataError
+from shiftlab.core.errors import DataError, unknown
 from shiftlab.core.validators import OneOrMore
 from shiftlab.envs.dataset import VALIDATION_AGENTS, Dataset, DataSplits
 from shiftlab.envs.domain import MAX_SHIFT, Domain
@@ -75,6 +75,9 @@ class Source(BaseModel):
 
     def load(self) -> Dataset:
         """Read or simulate the scenes, and apply `alpha` and `cue`."""
+        if self.split_settings():
+            key = "pairs" if self.pairings() else "holdout"
+            raise DataError(f"data.{key} names several splits, and one is loaded at a time")
         return self.shifted(self.splits())
 
     def shifted(self, splits: DataSplits) -> Dataset:
@@ -120,3 +123,40 @@ class Source(BaseModel):
     def holdouts(self) -> tuple[str, ...]:
         """Return the held-out places, if the settings describe several splits."""
         return ()
+
+    def pairings(self) -> dict[str, list[str]]:
+        """Return the test places of each training place, if the settings describe pairs."""
+        return {}
+
+    def split_settings(self) -> dict[str, dict[str, Any]]:
+        """Return the settings that make each of several splits, by the place it is named after."""
+        pairs = {place: {"pairs": False, "train_on": place} for place in self.pairings()}
+        return pairs or {place: {"holdout": place} for place in self.holdouts()}
+
+
+class Pairable(Source):
+    """A source whose places can each be trained on alone."""
+
+    pairs: bool = False
+    """Whether there is a split for each place, which trains on it and tests on each other."""
+    train_on: str | None = None
+    """The place of one such split."""
+
+    @abstractmethod
+    def places(self) -> tuple[list[str], list[str]]:
+        """Return the places that can be trained on, and those that can be tested on."""
+
+    @model_validator(mode="after")
+    def _check_pairs(self) -> Self:
+        trained, tested = self.places()
+        if self.pairs and self.train_on is not None:
+            raise DataError("data.train_on names one split of data.pairs. Give one of the two")
+        if self.train_on not in (None, *trained):
+            raise DataError(f"data.train_on: {unknown('place', self.train_on, trained)}")
+        if (self.pairs or self.train_on) and not (trained and len(tested) > 1):
+            raise DataError("data.pairs and data.train_on take two domains, with one in data.train")
+        return self
+
+    def pairings(self) -> dict[str, list[str]]:
+        trained, tested = self.places()
+        return {own: [p for p in tested if p != own] for own in trained} if self.pairs else {}

@@ -3,15 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from shiftlab.core.errors import DataError
 from shiftlab.envs.dataset import DataSplits
 from shiftlab.envs.readers.published import read_tracks
 from shiftlab.envs.scenes import Scenes
-from shiftlab.envs.sources.base import Source
+from shiftlab.envs.sources.base import Pairable
 from shiftlab.envs.sources.download import locate
 from shiftlab.envs.tracks.overlap import TrackSummary
 from shiftlab.envs.tracks.recorded import RecordedPlace
@@ -66,10 +66,10 @@ def _places(given: object) -> str | tuple[str, ...]:
     return places if len(places) > 1 else places[0]
 
 
-class EthUcy(Source):
-    """Train on four places and test on the fifth.
+class EthUcy(Pairable):
+    """Train on four places and test on the fifth, or for `pairs` on one and test on the others.
 
-    Adaptation to a shift uses the four places' validation windows, so the fifth stays unseen.
+    Adaptation to a shift uses the training places' validation windows, so the others stay unseen.
     """
 
     source: str = "eth-ucy"
@@ -78,12 +78,19 @@ class EthUcy(Source):
     min_agents: int = Field(2, ge=1)
     """Scenes with fewer agents are left out. The published protocol has 2."""
 
+    @model_validator(mode="after")
+    def _check_holdout(self) -> Self:
+        if (self.pairs or self.train_on) and self.holdout not in (PLACES[0], PLACES):
+            raise DataError("data.holdout means nothing for pairs, which test on every other place")
+        return self
+
+    def places(self) -> tuple[list[str], list[str]]:
+        return list(PLACES), list(PLACES)
+
     def holdouts(self) -> tuple[str, ...]:
-        return () if isinstance(self.holdout, str) else self.holdout
+        return () if isinstance(self.holdout, str) or self.pairs or self.train_on else self.holdout
 
     def splits(self) -> DataSplits:
-        if self.holdouts():
-            raise DataError("data.holdout names several splits, and one is loaded at a time")
         spec = WindowSpec(self.observe, self.predict, self.min_agents, partial=self.partial)
         found: dict[str, dict[str, list[Windows]]] = defaultdict(lambda: defaultdict(list))
         left_out: Counter[str] = Counter()
@@ -102,19 +109,21 @@ class EthUcy(Source):
         adaptation = RecordedPlace(timelines("validation", others), spec)
         recorded = {place: RecordedPlace(timelines("test", [place]), spec) for place in test}
         summary = TrackSummary.of(timelines("train", train) + timelines("validation", validation))
-        return DataSplits(train, validation, test, adaptation, recorded, dict(left_out), summary)
+        splits = DataSplits(train, validation, test, adaptation, recorded, dict(left_out), summary)
+        return replace(splits, trained_on=self.train_on)
 
     def _timelines(self) -> Iterator[tuple[str, str, Timeline]]:
         """Yield the part, the place and the timeline of each piece of each recording."""
         paths = locate("eth-ucy", CHECKSUMS, BASE_URL)
-        for recording in sorted(RECORDINGS, key=lambda each: each.place == self.holdout):
+        held_out = set(PLACES) - {self.train_on} if self.train_on else {self.holdout}
+        for recording in sorted(RECORDINGS, key=lambda each: each.place in held_out):
             tracks = read_tracks(paths[recording.file])
             tracks = replace(tracks, positions=tracks.positions.round(4))  # as the papers do
             place, timeline = recording.place, Timeline.of(tracks)
-            if place == self.holdout and recording.tested:
+            if place in held_out and recording.tested:
                 yield "test", place, timeline
-            else:
-                place = tracks.name if place == self.holdout else place
+            elif self.train_on in (None, place):
+                place = tracks.name if place in held_out else place
                 late = timeline.tracks.frame >= recording.validation_from
                 yield "train", place, timeline.where(~late)
                 yield "validation", place, timeline.where(late)

@@ -8,18 +8,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, PrivateAttr, StringConstraints, field_validator, model_validator
 
-from shiftlab.core.errors import DataError
+from shiftlab.core.errors import DataError, unknown
 from shiftlab.core.validators import OneOrMore
 from shiftlab.envs.dataset import DataSplits
 from shiftlab.envs.readers.conversion import Conversion, RunUnits
 from shiftlab.envs.readers.options import DomainFiles, Paths, ReadOptions, expand_domains, files_at
 from shiftlab.envs.scenes import Scenes
-from shiftlab.envs.sources.base import Source
+from shiftlab.envs.sources.base import Pairable
 from shiftlab.envs.tracks.magnitude import Magnitude
 from shiftlab.envs.tracks.overlap import Fingerprint, TrackSummary, find_copies, with_shared_clock
 from shiftlab.envs.tracks.recorded import RecordedPlace
@@ -39,7 +39,7 @@ Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max
 Places = Annotated[dict[Name, DomainFiles], Field(max_length=1000)]
 
 
-class Files(ReadOptions, Source):
+class Files(ReadOptions, Pairable):
     """Tracks from files. Each training domain is split in time: training, a gap, validation.
 
     `unit` is the unit of the run. It, `rate` and `scale` also apply to files that state none.
@@ -49,6 +49,8 @@ class Files(ReadOptions, Source):
     train: Places = Field({})
     test: Places = Field({})
     """By default the training domains. One that also trains is tested on its last part."""
+    holdout: Annotated[tuple[Name, ...], OneOrMore] = ()
+    """Domains of `train`, or `all`. Each is the test domain of one split."""
     path: Paths = ()
     """The files of the domains that have no `path` of their own."""
     by: str | None = None
@@ -71,9 +73,23 @@ class Files(ReadOptions, Source):
     @model_validator(mode="before")
     @classmethod
     def _expand_domains(cls, given: Any) -> Any:
-        return {key: value for key, value in expand_domains(given).items() if value is not None}
+        data = {key: value for key, value in expand_domains(given).items() if value is not None}
+        if str(data.get("holdout")).lower() == "all":
+            data["holdout"] = list(data.get("train", ["all"]))
+        return data
 
-    @field_validator("features")
+    @model_validator(mode="after")
+    def _check_holdout(self) -> Self:
+        for name in self.holdout:
+            if name not in self.train:
+                raise DataError(f"data.holdout: {unknown('training domain', name, self.train)}")
+        if self.holdout and (len(self.train) < 2 or self.test or self.pairs or self.train_on):
+            raise DataError(
+                "data.holdout takes two domains in data.train, and no data.test or data.pairs"
+            )
+        return self
+
+    @field_validator("features", "holdout")
     @classmethod
     def _drop_duplicates(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(names))
@@ -85,12 +101,26 @@ class Files(ReadOptions, Source):
     def in_memory_files(self) -> Mapping[str, bytes]:
         return self._in_memory
 
+    def places(self) -> tuple[list[str], list[str]]:
+        return list(self.train), list(self.train | self.test)
+
+    def holdouts(self) -> tuple[str, ...]:
+        return self.holdout if len(self.holdout) > 1 else ()
+
+    def split_settings(self) -> dict[str, dict[str, Any]]:
+        return {name: {"holdout": (name,)} for name in self.holdouts()} or super().split_settings()
+
     def splits(self) -> DataSplits:
         if not self.train:
             raise DataError("data.train: is missing. Name at least one file to train on")
         places, first = self._places()
+        read = self.recordings(places)
+        common = self.units_for(read)  # of all domains, so that the splits' errors are comparable
+        if self.train_on or self.holdout:
+            read = {key: read[first[listed]] for key, listed in self._roles().items()}
+            first = {key: key for key in read}
         windows, left_out = {}, Counter[str]()
-        for key, found, units in self.windows_by_domain(self.recordings(places)):
+        for key, found, units in self.windows_by_domain(read, common):
             self._check_not_empty(found, f"data.{'.'.join(key)}", units.step)
             windows[key] = found
             left_out += found.left_out
@@ -117,17 +147,18 @@ class Files(ReadOptions, Source):
             timed=bool(units.step),
             unit_assumed=units.unit_assumed,
             degrees=units.degrees,
+            trained_on=self.train_on,
         )
 
     def windows_by_domain(
-        self, read: dict[Key, list[Recording]]
+        self, read: dict[Key, list[Recording]], units: RunUnits | None = None
     ) -> Iterator[tuple[Key, Windows, RunUnits]]:
         """Yield each domain's key, its windows and the units of the run.
 
         The first domain sets the magnitude against which the others' units are checked. Entries
         are removed from `read` as they are used, to free their memory.
         """
-        units = self.units_for(read)
+        units = units or self.units_for(read)
         for key in list(read):
             windows = self._windows(*self.timeline(key[1], read.pop(key), units))
             if not units.magnitude:
@@ -228,6 +259,16 @@ class Files(ReadOptions, Source):
             first["test", name] = written.get(_serialized(place), ("test", name))
             places.setdefault(first["test", name], place)
         return places, first
+
+    def _roles(self) -> dict[Key, Key]:
+        """Return the key of each domain in this split, and its key in the settings."""
+        trained = [self.train_on] if self.train_on else [*self.train]
+        trained = [name for name in trained if name not in self.holdout]
+        listed = {
+            name: ("test" if name in self.test else "train", name) for name in self.places()[1]
+        }
+        tested = {("test", name): key for name, key in listed.items() if name not in trained}
+        return {("train", name): ("train", name) for name in trained} | tested
 
     @property
     def spec(self) -> WindowSpec:

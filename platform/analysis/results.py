@@ -17,7 +17,7 @@ from shiftlab.metrics.scorer import Scorer
 from shiftlab.storage.added import repeated_places
 from shiftlab.storage.migrations import OLD
 from shiftlab.storage.run import Run
-from shiftlab.storage.splits import MEAN, RunSplits, joined_name, mean_name
+from shiftlab.storage.splits import RunSplits, describe_split, is_mean, joined_name
 from shiftlab.storage.tables import ResultTable
 
 
@@ -28,7 +28,15 @@ class Split(NamedTuple):
     prefix: str
     """Put before its models' names when several runs are compared."""
     holdout: str
-    """The place that it holds out, if any."""
+    """The place that it holds out, or for `pairs` trains on. "" for a whole run."""
+    pairs: bool = False
+
+    @property
+    def description(self) -> str:
+        return describe_split(self.holdout, self.pairs) if self.holdout else ""
+
+    def joined_name(self, domain: str) -> str:
+        return joined_name(self.holdout, domain, self.pairs)
 
 
 @dataclass(frozen=True)
@@ -60,7 +68,7 @@ class Results:
     @cached_property
     def splits(self) -> list[Split]:
         return [
-            Split(split, self._prefix(label), holdout)
+            Split(split, self._prefix(label), holdout, bool(RunSplits(run).pairs))
             for label, run in self.runs.items()
             for holdout, split in _started_splits(run).items()
         ]
@@ -138,7 +146,7 @@ class Results:
 
         Scores on outdated scenes count only if there are no others.
         """
-        excluded = {MEAN} if self.holdouts else set()
+        excluded = {domain for domain in self.domains if self.holdouts and is_mean(domain)}
         for run in (split.run for split in self.splits):
             names = {name for name, facts in run.added.items() if facts["seen"]}
             names |= repeated_places(run)
@@ -157,8 +165,9 @@ class Results:
         """The first run's test domains. With splits: the last of each split, and all the means."""
         names = self.splits[0].run.manifest["test_domains"]
         if self.holdouts:
-            last = [joined_name(s.holdout, s.run.manifest["test_domains"][-1]) for s in self.splits]
-            names = last + [mean_name(joined_name(self.holdouts[0], name)) for name in names]
+            first = RunSplits(next(iter(self.runs.values())))
+            last = [s.joined_name(s.run.manifest["test_domains"][-1]) for s in self.splits]
+            names = last + list(dict.fromkeys(first.mean_name(self.holdouts[0], n) for n in names))
         old = [name + OLD for name in names]
         return [name for name in old if name in self.domains] or names
 

@@ -35,10 +35,10 @@ class SearchResult:
 
 
 def searches_of(results: Results) -> Iterator[SearchResult]:
-    for run, prefix, holdout in results.splits:
-        log = TrialLog(run.store)
+    for split in results.splits:
+        run, log = split.run, TrialLog(split.run.store)
         unit = results.unit * run.experiment.scorer.metric.is_length
         for name, plan in run.experiment.models.items():
             if winner := log.histories[name].best_trial:
-                label = prefix + name + f", with {holdout} held out" * bool(holdout)
+                label = ", ".join(filter(None, [split.prefix + name, split.description]))
                 yield SearchResult(label, plan, log.histories[name], winner, unit)

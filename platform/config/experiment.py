@@ -142,12 +142,11 @@ class Experiment:
         }
 
     def splits(self) -> dict[str, Experiment]:
-        """Return an experiment for each held-out place, or if there is one split, `{"": self}`."""
+        """Return an experiment for each split by its place, or if there is one, `{"": self}`."""
         splits = {}
-        for place in self.source.holdouts():
-            file = self.file.model_copy(update={"data": self.file.data | {"holdout": place}})
-            source = self.source.model_copy(update={"holdout": place})
-            splits[place] = Experiment(file, source, self.models)
+        for place, own in self.source.split_settings().items():
+            file = self.file.model_copy(update={"data": self.file.data | own})
+            splits[place] = Experiment(file, self.source.model_copy(update=own), self.models)
         return splits or {"": self}
 
     def load_data(self) -> Dataset:

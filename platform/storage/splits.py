@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -11,52 +12,58 @@ import pandas as pd
 
 from shiftlab.config.experiment import Experiment
 from shiftlab.core.errors import ShiftlabError, unknown
+from shiftlab.core.files import file_name
 from shiftlab.core.logging import log
-from shiftlab.envs.domain import Domain
+from shiftlab.envs.domain import LATE, MEAN, Domain, place_of, quoted
+from shiftlab.metrics.groups import AGENTS
 from shiftlab.storage import migrations
 from shiftlab.storage.run import Run
 
-MEAN = "mean"
-"""The place name of the rows that hold the mean over the splits."""
+MAX_FOLDER_NAME = 200
+"""In bytes. File systems allow 255."""
 T = TypeVar("T")
 
 
 class RunSplits:
-    """The splits of a run, by held-out place.
+    """The splits of a run, by the place that each holds out, or for pairs trains on.
 
     With several, each is a run under `splits/`, and the parent run holds their joined tables.
-    Otherwise the parent is the only split, and its held-out place is "".
+    Otherwise the parent is the only split, and its place is "".
     """
 
     def __init__(self, parent: Run, experiment: Experiment | None = None) -> None:
         """`experiment` is needed if the run does not exist yet."""
         self.parent, self._experiment = parent, experiment or parent.experiment
-        self.holdouts = self._experiment.source.holdouts()
+        self.places = list(self._experiment.source.split_settings())
+        """Empty if the parent is the only split."""
+        self.pairs = self._experiment.source.pairings()
 
     @cached_property
     def runs(self) -> dict[str, Run]:
         folder, trusted = f"{self.parent.location}/splits", self.parent.trust_code
-        return {p: Run(f"{folder}/{p}", trusted) for p in self.holdouts} or {"": self.parent}
+        names = _folder_names(self.places).items()
+        return {p: Run(f"{folder}/{name}", trusted) for p, name in names} or {"": self.parent}
 
     def started(self) -> dict[str, Run]:
         return {place: run for place, run in self.runs.items() if run.exists()}
 
     def single_run(self) -> Run:
         """Return the only split. Raises `ShiftlabError` if there are several."""
-        if self.holdouts:
+        if self.places:
+            models = "trained on each place" if self.pairs else "for each held-out place"
             raise ShiftlabError(
-                f"{self.parent} has models for each held-out place. Give one split, as in "
-                f"--run {self.parent}/splits/{self.holdouts[0]}"
+                f"{self.parent} has models {models}. Give one split, as in "
+                f"--run {self.runs[self.places[0]]}"
             )
         return self.parent
 
     @contextmanager
     def training(self) -> Iterator[None]:
         """Start or resume the parent run of several splits, and hold its lock."""
-        if not self.holdouts:
+        if not self.places:
             yield
             return
-        self._experiment.splits()[self.holdouts[0]].load_data()  # fail before creating a folder
+        self._experiment.splits()[self.places[0]].load_data()  # fail before creating a folder
         with self.parent.store.locked():
             self.parent.begin(self._experiment, None)
             yield
@@ -72,15 +79,16 @@ class RunSplits:
         A domain applies to the split that it names, or to all if it names none. A split is skipped
         if none of the given `domains` applies to it, or if the domain `only` does not.
         """
-        if not self.holdouts:
+        if not self.places:
             return {"": work(self.parent, list(domains))}
         results = {}
         with self.parent.store.locked():
             for place, run in self.runs.items():
-                names = [name for name in domains if self._applies(name, place)]
-                wanted = (names or not domains) and (only is None or self._applies(only, place))
+                names = [name for name in domains if place in self._named_by(name)]
+                wanted = (names or not domains) and (only is None or place in self._named_by(only))
                 if wanted and run.exists() and run.trained():
-                    log.info(f"With {place} held out")
+                    label = describe_split(place, bool(self.pairs))
+                    log.info(label[0].upper() + label[1:])
                     results[place] = work(run, names)
                     self.write_joined_tables()
         if not results:
@@ -91,13 +99,13 @@ class RunSplits:
 
     def write_joined_tables(self) -> None:
         """Write the joined tables. The caller holds the parent's lock."""
-        if not self.holdouts:
+        if not self.places:
             return
         parent, runs = self.parent, self.runs
         if migrations.is_old(parent) and not all(map(migrations.is_old, self.started().values())):
             migrations.upgrade(parent)  # or the new scores of a split would be read as old
-        results = self.joined({place: run.results.read() for place, run in runs.items()})
-        parent.results.write(pd.concat([results, self._means(results)]))
+        results = {place: run.results.read() for place, run in runs.items()}
+        parent.results.write(pd.concat([self.joined(results), self._means(results)]))
         adapted = self.joined({place: run.adaptation.read() for place, run in runs.items()})
         if len(adapted) or parent.adaptation.path.exists():
             parent.adaptation.write(adapted)
@@ -116,46 +124,92 @@ class RunSplits:
             self.parent.outdated |= run.outdated
 
     def stacked(self, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
-        """Stack the splits' tables, with a column `holdout` if the run has several."""
-        parts = (each.assign(holdout=place) if place else each for place, each in tables.items())
+        """Stack the splits' tables. If there are several, `holdout` or `trained_on` names them."""
+        column = "trained_on" if self.pairs else "holdout"
+        parts = (
+            each.assign(**{column: place}) if place else each for place, each in tables.items()
+        )
         return pd.concat(parts, ignore_index=True)
 
     def joined(self, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
         """Stack the splits' tables, with each domain under its `joined_name`."""
-        parts = (
-            each.assign(domain=_renamed(each.domain, partial(joined_name, place)))
-            for place, each in tables.items()
-        )
-        return pd.concat(parts, ignore_index=True)
+        return _renamed(tables, partial(joined_name, pairs=bool(self.pairs)))
 
-    def _means(self, joined: pd.DataFrame) -> pd.DataFrame:
-        """Return the mean over the splits of each result that all of them have."""
-        pooled = joined[~joined.metric.str.startswith("mmd2_p")]
-        pooled = pooled.assign(domain=_renamed(pooled.domain, mean_name))
-        groups = pooled.groupby(list(self.parent.results.key), sort=False).value
-        return groups.mean(skipna=False)[groups.size() == len(self.runs)].reset_index()
+    def mean_name(self, place: str, domain: str) -> str:
+        """Return the name of the mean that a domain of a split is part of."""
+        tested = place_of(domain, self._tested(place))
+        return MEAN + (domain.removeprefix(tested) if tested else f"/{domain}")
 
-    def _applies(self, name: str, holdout: str) -> bool:
-        place = next(iter(Domain(Domain.place_in(name).lower()).places), "")
-        if place and place not in self.runs:
-            raise ShiftlabError(f"--domain: {unknown('split', place, self.runs)}")
-        return place in ("", holdout)
+    def _means(self, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+        """Return the mean of each result that all splits have, or all pairs."""
+        rows = _renamed(tables, self.mean_name)
+        rows = rows[~rows.metric.str.startswith(("mmd2_p", f"{AGENTS}:"))]
+        needed = {
+            self.mean_name(place, domain): sum(map(len, self.pairs.values()))
+            for place, tested in self.pairs.items()
+            for domain in tables[place].domain.unique()
+            if place_of(domain, tested)
+        }
+        groups = rows.groupby(list(self.parent.results.key), sort=False).value
+        means = groups.mean(skipna=False).reset_index()
+        complete = groups.size().to_numpy() == [needed.get(d, len(tables)) for d in means.domain]
+        return means[complete]
+
+    def _tested(self, place: str) -> list[str]:
+        return self.pairs.get(place, [place])
+
+    def _named_by(self, name: str) -> list[str]:
+        """Return the splits that have a user's domain. Letter case counts only to break a tie."""
+        tested = [each for place in self.places for each in self._tested(place)]
+        for fold in (str, str.lower):
+            if found := place_of(fold(name.strip()), list(map(fold, tested))):
+                return [place for place in self.places if found in map(fold, self._tested(place))]
+            if named := [p for p in self.pairs if fold(name).startswith(f"{fold(quoted(p))}/")]:
+                return named
+        added = [each for run in self.started().values() for each in run.added]
+        if (asked := Domain.place_in(name)) and not place_of(name, added):
+            known = unknown("place" if self.pairs else "split", asked, dict.fromkeys(tested))
+            raise ShiftlabError(f"--domain: {known}")
+        return self.places
 
 
-def joined_name(holdout: str, domain: str) -> str:
-    """Return the name that a split's domain has in the joined tables.
+def joined_name(place: str, domain: str, pairs: bool = False) -> str:
+    """Return the name that a domain of the split `place` has in the joined tables.
 
     >>> joined_name("eth", "alpha=8"), joined_name("eth", "eth-late"), joined_name("", "alpha=8")
     ('eth/alpha=8', 'eth-late', 'alpha=8')
+    >>> joined_name("eth", "hotel", pairs=True), joined_name("mean", "mean")
+    ('eth/hotel', '"mean"')
     """
-    has_place = not holdout or Domain.named(domain).places[:1] == (holdout,)
-    return domain if has_place else f"{holdout}/{domain}"
+    if not place or (place_of(domain, [place]) and not pairs):
+        return quoted(place) + domain.removeprefix(place)
+    return f"{quoted(place)}/{domain}"
 
 
-def mean_name(joined: str) -> str:
-    """Return the name of the mean over the splits that a domain is part of."""
-    return MEAN + joined.removeprefix(Domain.named(joined).places[0])
+def is_mean(joined: str) -> bool:
+    return joined.partition("/")[0].removesuffix(LATE) == MEAN
 
 
-def _renamed(names: pd.Series[str], rename: Callable[[str], str]) -> pd.Series[str]:
-    return names.map({name: rename(name) for name in names.unique()}).astype(names.dtype)
+def describe_split(place: str, pairs: bool) -> str:
+    return f"trained on {place}" if pairs else f"with {place} held out"
+
+
+def _folder_names(places: Sequence[str]) -> dict[str, str]:
+    """Return names that are short enough, and distinct also where letter case does not count."""
+    names = {place: file_name(place) for place in places}
+    counts = Counter(name.casefold() for name in names.values())
+    return {
+        place: name
+        if counts[name.casefold()] == 1 and len(name.encode()) <= MAX_FOLDER_NAME
+        else f"{name[:30]}~{number}"
+        for number, (place, name) in enumerate(names.items(), start=1)
+    }
+
+
+def _renamed(tables: dict[str, pd.DataFrame], rename: Callable[[str, str], str]) -> pd.DataFrame:
+    """Stack the splits' tables, with each domain named `rename(place, domain)`."""
+    parts = []
+    for place, table in tables.items():
+        names = {domain: rename(place, domain) for domain in table.domain.unique()}
+        parts.append(table.assign(domain=table.domain.map(names).astype(table.domain.dtype)))
+    return pd.concat(parts, ignore_index=True)

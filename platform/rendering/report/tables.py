@@ -12,10 +12,10 @@ from shiftlab.analysis.reliance import error_rises
 from shiftlab.analysis.results import Results
 from shiftlab.analysis.searches import MIN_TRIALS, SearchResult
 from shiftlab.core.text import format_value
+from shiftlab.envs.domain import MEAN
 from shiftlab.metrics.registry import METRICS
 from shiftlab.metrics.scorer import Sampler, Scorer
 from shiftlab.models.settings import Range
-from shiftlab.storage.splits import MEAN
 
 MIN_RELIABLE_TRIALS = 20
 DISTURBED = {

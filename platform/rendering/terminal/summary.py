@@ -12,14 +12,13 @@ from shiftlab.analysis.estimates import MISSING, Estimates, describe_seeds, esti
 from shiftlab.analysis.reliance import findings
 from shiftlab.analysis.results import Results
 from shiftlab.analysis.verdict import Verdict
-from shiftlab.envs.domain import Domain
 from shiftlab.metrics.registry import METRICS
 from shiftlab.metrics.scorer import Sampler, Scorer
 from shiftlab.rendering.terminal.console import line, say, show_table
 from shiftlab.rendering.terminal.plots import show_plot
 from shiftlab.storage.migrations import OLD, OLD_SCORES, retraining_advice
 from shiftlab.storage.run import Run
-from shiftlab.storage.splits import MEAN
+from shiftlab.storage.splits import is_mean
 
 MAX_DETAILED_DOMAINS = 3
 """With more domains, the screen has no room for MMD² and NLL. They are in `results.csv`."""
@@ -48,7 +47,7 @@ def show_summary(console: Console, run: Run) -> None:
     scores = pd.concat([scores[scores.model == model] for model in results.models])
     if results.holdouts:
         _show_splits(console, results, scores)
-        scores = scores[[Domain.named(name).places == (MEAN,) for name in scores.domain]]
+        scores = scores[scores.domain.map(is_mean)]
     else:
         show_scores(console, results, scores, results.sweep_domains)
         for finding in findings(results.probes, results.models):
@@ -141,7 +140,8 @@ def show_adaptation(console: Console, result: AdaptationResult) -> None:
 
 def show_identifiability(console: Console, results: Results, table: pd.DataFrame) -> None:
     """Show a column for each latent of each model."""
-    named = table.assign(model=table.filter(["holdout", "model", "name"]).agg(" ".join, axis=1))
+    names = table.filter(["holdout", "trained_on", "model", "name"])
+    named = table.assign(model=names.agg(" ".join, axis=1))
     metrics, found = list(table.metric.unique()), estimates(named, None, "metric")
     columns = {latent: [row.get(m, "") for m in metrics] for latent, row in found.items()}
     labels = [
