@@ -1,4 +1,4 @@
-# A Ray cluster on your own machines. Each needs sshd, rsync and Python of one version, 3.11 or later.
+# A Ray cluster on your own machines. Each needs sshd, rsync and Python 3.14.
 # Replace each value that starts with FILL_IN, as docs/clusters.md describes. Then, in this folder:
 #
 #   shiftlab cluster cluster-lab.yaml
