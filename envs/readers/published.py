@@ -2,8 +2,8 @@
 
 import io
 import json
-import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
@@ -38,9 +38,9 @@ def read_tracks(name: PurePath, content: bytes | None = None, *features: str) ->
     return replace(read_recording(table, options, features).tracks, name=name.stem)
 
 
-def read_columns(path: Path, columns: str, header: bool = False) -> Tracks:
+def read_columns(path: Path, columns: str) -> Tracks:
     """Read a table with these columns, among them `agent`, `frame`, `x` and `y`."""
-    table = _table(path, columns.split(), header)
+    table = _table(path, columns.split())
     return _tracks(path, table, np.column_stack([table["x"], table["y"]]))
 
 
@@ -59,7 +59,7 @@ def read_sdd(path: Path) -> tuple[Tracks, Names]:
 
 def read_ratio(path: Path) -> float:
     """Return the pixels per metre of a DUT clip."""
-    return _scale(path.read_text())
+    return _scale(path.read_text(errors="replace"))
 
 
 def read_estimated_scale(path: Path, place: str, video: str) -> float:
@@ -75,7 +75,7 @@ def read_estimated_scale(path: Path, place: str, video: str) -> float:
 
 def read_measured_scale(path: Path, video: str) -> float:
     """Return a video's metres per pixel from `H_SDD.txt`: the last column of its row `A`."""
-    header, *rows = (line.split("\t") for line in path.read_text().split("\n"))
+    header, *rows = (line.split("\t") for line in path.read_text(errors="replace").split("\n"))
     for row in rows:
         if len(row) == len(header) and row[0] == f"{video}.jpg" and row[3:4] == ["A"]:
             return _scale(row[-1])
@@ -103,9 +103,9 @@ def read_sportvu(content: bytes, name: PurePath) -> tuple[str, Floats]:
     return game, table
 
 
-def _table(path: Path, columns: Sequence[str], header: bool = False) -> np.ndarray:
-    """Parse a whole table into a record array. One with a header is CSV."""
-    content = path.read_bytes()
+def _table(path: Path, columns: Sequence[str]) -> np.ndarray:
+    """Parse a whole table into a record array. A CSV file has a header, and others have none."""
+    content, header = path.read_bytes(), path.suffix == ".csv"
     if not (content.partition(b"\n")[2] if header else content).strip():
         raise ValueError("it has no rows")
     fields = [(name, "U12" if name in ("label", "agent") else "f8") for name in columns]
@@ -128,6 +128,7 @@ def _tracks(path: Path, table: np.ndarray, positions: Floats) -> Tracks:
 
 
 def _scale(text: str) -> float:
-    if not 0 < (scale := float(text)) < math.inf:
-        raise ValueError(f"a scale of {scale:g} is impossible")
-    return scale
+    with suppress(ValueError):
+        if 1e-6 < (scale := float(text)) < 1e6:
+            return scale
+    raise ValueError(f"{text!r:.20} is not a valid scale")

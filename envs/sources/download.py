@@ -1,58 +1,15 @@
 """Find real data on this machine, or download it."""
 
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Self, TypeVar
 from urllib.parse import quote
 
 from shiftlab.core.errors import DataError
 from shiftlab.core.files import cache_folder
 
-GITHUB = "https://raw.githubusercontent.com/"
-CHECKSUMS = Path(__file__).with_name("checksums.txt")
-"""The output of `sha256sum` for the published files, run in `$SHIFTLAB_DATA`."""
 MAX_NAMED = 8
 """A message names at most this many missing files."""
-
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class DataFolder:
-    """The files of a published data set on this machine. It equals another until they change."""
-
-    url: str
-    files: tuple[tuple[str, Path], ...]
-    versions: tuple[tuple[int, int], ...]
-
-    @classmethod
-    def find(cls, folder: str, url: str, checksums: Mapping[str, str] | None = None) -> Self:
-        """Locate or download the files. By default they are the folder's in `CHECKSUMS`."""
-        paths = locate(folder, checksums or checksums_of(folder), url)
-        versions = tuple((s.st_size, s.st_ctime_ns) for s in map(Path.stat, paths.values()))
-        return cls(url, tuple(paths.items()), versions)
-
-    def names(self, pattern: str) -> list[str]:
-        return sorted(name for name, _ in self.files if Path(name).match(pattern))
-
-    def read(self, name: str, reader: Callable[[Path], T]) -> T:
-        """Apply `reader` to a file. If that fails, say how to replace the file."""
-        path = dict(self.files)[name]
-        try:
-            return reader(path)
-        except (OSError, ValueError, DataError) as error:
-            cause = " ".join(str(error).split())
-            raise DataError(
-                f"{path} is damaged ({cause:.120}).\n"
-                f"Put {self.url}{quote(name)} in its place, or delete it to have it downloaded."
-            ) from error
-
-
-def checksums_of(folder: str) -> dict[str, str]:
-    rows = (line.partition(f"  {folder}/") for line in CHECKSUMS.read_text().splitlines())
-    return {name: checksum for checksum, _, name in rows if name}
 
 
 def user_folder(name: str) -> Path | None:
