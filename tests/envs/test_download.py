@@ -7,6 +7,7 @@ import pooch
 import pytest
 
 from shiftlab.core.errors import DataError
+from shiftlab.envs.sources.data_folder import checksums_of
 from shiftlab.envs.sources.download import locate
 
 CHECKSUMS = {"a.txt": hashlib.sha256(b"right").hexdigest()}
@@ -55,3 +56,21 @@ def test_the_users_folder_comes_first(server, tmp_path, monkeypatch):
     (tmp_path / "set" / "a.txt").write_text("my own")
     monkeypatch.setenv("SHIFTLAB_DATA", ".")
     assert locate("set", CHECKSUMS, server[1])["a.txt"].read_text() == "my own"
+
+
+def test_a_name_is_quoted_in_its_address(server):
+    served, url = server
+    (served / "Xi'an #1").mkdir()
+    (served / "Xi'an #1" / "a.txt").write_text("right")
+    paths = locate("set", {"Xi'an #1/a.txt": CHECKSUMS["a.txt"]}, url)
+    assert paths["Xi'an #1/a.txt"].read_text() == "right"
+
+
+def test_many_missing_files_are_counted(server):
+    with pytest.raises(DataError, match=r"Put \S+ and the other 80 missing files of http"):
+        locate("dut", checksums_of("dut"), server[1])
+
+
+def test_every_packaged_checksum_belongs_to_one_data_set():
+    counts = {"dut": 81, "hermes": 8, "sdd": 22, "sdd-trajnet": 48, "sind": 3}
+    assert {name: len(checksums_of(name)) for name in counts} == counts
