@@ -67,11 +67,12 @@ class Settings:
     """The ranges of a search. A preset has none, as it stands for published values."""
 
     def __init_subclass__(cls) -> None:
+        annotated = inspect.get_annotations(cls)
         for name, value in vars(cls).items():
             plain = isinstance(value, int | float | str) and not name.startswith("_")
-            if plain and name not in inspect.get_annotations(cls):
+            if plain and name not in annotated:
                 raise TypeError(f"the setting {name} needs a type: {name}: {type(value).__name__}")
-        if taken := inspect.get_annotations(cls).keys() & {"names", "space", "with_preset"}:
+        if taken := annotated.keys() & {"names", "space", "with_preset"}:
             raise TypeError(f"a setting cannot be named {taken.pop()}")
         dataclass(frozen=True, init=False, kw_only=True)(cls)
         # `@dataclass(frozen=True)` on a subclass would raise if it had these methods of its own.
