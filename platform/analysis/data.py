@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from shiftlab.envs.readers.conversion import RunUnits
+from shiftlab.envs.scenes import Ints, offsets_of
 from shiftlab.envs.sources.files import Files
+from shiftlab.envs.tracks.partial import present
 from shiftlab.envs.tracks.windows import Windows
 
 if TYPE_CHECKING:
@@ -23,6 +29,27 @@ class DataSummary:
     units: RunUnits
     windows: Windows
 
+    @cached_property
+    def kinds(self) -> dict[str, int]:
+        """The agents of each kind, the most common first. Empty if no file tells kinds."""
+        counts = Counter[str]()
+        if any(each.kinds is not None for each in self.recordings):
+            for each in self.recordings:
+                own = [""] * len(each.scene_of) if each.kinds is None else each.kinds.tolist()
+                counts.update(kind or "unknown" for kind in own)
+        return dict(counts.most_common())
+
+    @cached_property
+    def context(self) -> Ints:
+        """[S]: the agents in each scene that lack a whole window, and so are not scored."""
+        windows, timeline = self.windows, self.windows.context
+        if timeline is None or not len(windows.sizes):
+            return np.zeros_like(windows.sizes)
+        first = windows.timeline.tracks.agent[windows.rows[offsets_of(windows.sizes)[:-1]]]
+        timeline = timeline.where(timeline.tracks.complete())
+        scene, _ = present(timeline, timeline.scene[first], windows.moment)
+        return (np.bincount(scene, minlength=len(first)) - windows.sizes).clip(min=0)
+
     def counts(self) -> dict[str, Any]:
         return {
             "domain": self.name,
@@ -31,5 +58,7 @@ class DataSummary:
             "agents": sum(len(each.scene_of) for each in self.recordings),
             "scenes": len(self.windows.sizes),
             "windows": len(self.windows.rows),
+            "context": int(self.context.sum()),
             **self.windows.left_out,
+            **{f"kind={kind}": count for kind, count in self.kinds.items()},
         }

@@ -31,7 +31,7 @@ def data(file: Data, *settings: str, plot: str | Path | None = None) -> pd.DataF
         plot: A PNG, PDF or SVG file for a picture of the tracks.
 
     Returns:
-        A row of counts for each domain.
+        A row of counts for each domain. A column such as `kind=car` counts the agents of a kind.
 
     Raises:
         ShiftlabError: A setting is invalid, or `plot` would replace data.

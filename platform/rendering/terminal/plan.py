@@ -1,9 +1,12 @@
 """Prints the plan and the data of an experiment, for `--dry-run`."""
 
+from collections import Counter
+
 from rich.console import Console
 
 from shiftlab.config.experiment import Experiment
 from shiftlab.envs.dataset import LEFT_OUT, Dataset
+from shiftlab.envs.scenes import Scenes
 from shiftlab.models.settings import Range, Training
 from shiftlab.rendering.terminal.console import say
 from shiftlab.storage.run import Run
@@ -31,7 +34,18 @@ def show_plan(console: Console, experiment: Experiment, run: Run, datasets: list
         say(console, "Data", "bold")
         for part, domains in dataset.parts().items():
             for name, scenes in domains.items():
-                say(console, f"{part} {name}: {len(scenes)} scenes, {scenes.agents} agents")
+                say(console, f"{part} {name}: {len(scenes)} scenes, {_agents(scenes)}")
         say(console, f"test domains: {', '.join(map(str, dataset.test_domains))}")
         for reason, count in dataset.splits.left_out.items():
             say(console, f"left out: {count} {LEFT_OUT[reason]}")
+
+
+def _agents(scenes: Scenes) -> str:
+    """Count the scored agents, by kind too, and those that are only context."""
+    text = f"{scenes.scored_agents} agents"
+    if scenes.kind is not None:
+        scored = scenes.kind if scenes.scored is None else scenes.kind[scenes.scored]
+        counts = Counter(kind or "unknown" for kind in scored.tolist()).most_common()
+        text += " (" + ", ".join(f"{kind}: {count}" for kind, count in counts) + ")"
+    context = scenes.agents - scenes.scored_agents
+    return text + f", and {context} more as context" * bool(context)

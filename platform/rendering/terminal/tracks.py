@@ -35,6 +35,8 @@ def show_tracks(console: Console, summary: DataSummary) -> None:
         "Read": f"{rows:,} rows of {agents:,} agents" + f" in {parts:,} recordings" * (parts > 1),
         "Step": distinct(lambda r: _step(r, units.step)),
     }
+    if kinds := _kinds(summary):
+        facts["Kinds"] = kinds
     if len(tracks.frame):
         known = files.unit or any(r.unit or r.scale for r in recordings)
         ends = np.array([tracks.positions.min(0), tracks.positions.max(0)])
@@ -49,6 +51,11 @@ def show_tracks(console: Console, summary: DataSummary) -> None:
     )
     if len(windows.sizes):
         facts["Scenes"] += f", up to {windows.sizes.max():,} in one"
+    if counts["context"]:
+        facts["Context"] = (
+            f"{counts['context']:,} partial windows are in those scenes too, and are not scored. "
+            f"With them, one has up to {(windows.sizes + summary.context).max():,} agents"
+        )
     if any(r.unused_size for r in recordings):
         facts["Boxes"] = "x and y are taken as their centres. If they are a corner, set box=corner"
     if len(recordings) > 1:
@@ -87,6 +94,14 @@ def _extent(ends: Floats, unit: str) -> str:
 
 def _columns(recording: Recording) -> str:
     return ", ".join(r if r == name else f"{r} = {name}" for r, name in recording.columns.items())
+
+
+def _kinds(summary: DataSummary) -> str:
+    """List the agents of each kind, and the columns that were passed over."""
+    counts = ", ".join(f"{kind}: {count:,}" for kind, count in summary.kinds.items())
+    ignored = {name: why for each in summary.recordings for name, why in each.not_kinds.items()}
+    notes = [f"Not read from the column {name}, which {why}" for name, why in ignored.items()]
+    return ". ".join(filter(None, [counts, *notes]))
 
 
 def _step(recording: Recording, seconds: float | None) -> str:
