@@ -20,7 +20,7 @@ rsync_exclude: [.git, .venv]
 rsync_filter: [.gitignore]
 
 setup_commands:
-  - python3 -I -m venv ~/.shiftlab-venv
+  - python3.14 -I -m venv ~/.shiftlab-venv
   - ~/.shiftlab-venv/bin/pip install -c ~/shiftlab/constraints.txt "$HOME/shiftlab[cluster]"
   - grep -q shiftlab-venv ~/.bashrc || echo 'source ~/.shiftlab-venv/bin/activate' >> ~/.bashrc
 

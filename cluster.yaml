@@ -45,7 +45,9 @@ rsync_filter: [.gitignore]
 
 setup_commands:
   - python3 -m ensurepip --version || (sudo apt-get update && sudo apt-get -o DPkg::Lock::Timeout=600 install -y python3-venv)
-  - python3 -I -m venv ~/.shiftlab-venv
+  # Ubuntu 24.04 has an older Python, so uv fetches 3.14.
+  - python3 -I -m venv ~/.uv-venv && ~/.uv-venv/bin/pip install uv
+  - ~/.uv-venv/bin/uv venv --allow-existing --seed --python 3.14 ~/.shiftlab-venv
   - ~/.shiftlab-venv/bin/pip install -c ~/shiftlab/constraints.txt "$HOME/shiftlab[cluster]"
   - grep -q shiftlab-venv ~/.bashrc || echo 'source ~/.shiftlab-venv/bin/activate' >> ~/.bashrc
 head_setup_commands:

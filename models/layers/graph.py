@@ -1,8 +1,8 @@
 """Message passing among the agents of each scene. An edge runs from a sender to a receiver.
 
-`connect` picks the backend: DGL's operators for ragged and sparse graphs on a CPU, and dense torch
-for scenes of one size, other devices and installs without DGL. Values are [A, ...] on agents and
-[E, ...] on edges, which are ordered by receiver.
+`connect` picks the backend: DGL's operators for large ragged or sparse graphs on a CPU, and dense
+torch for small ones, scenes of one size, other devices and installs without DGL. Values are
+[A, ...] on agents and [E, ...] on edges, which are ordered by receiver.
 """
 
 from __future__ import annotations
@@ -24,6 +24,9 @@ from shiftlab.models.layers.mlp import ReluMlp
 from shiftlab.models.ops.blocks import gather_rows
 from shiftlab.models.ops.neighbours import nearest
 
+MIN_DGL_SLOTS = 2000
+"""With fewer padded edges, a call to DGL costs more than it saves."""
+
 
 def connect(past: Past, neighbours: int | None = None) -> Graph:
     """Give each agent an edge from every other agent of its scene, or from the nearest few."""
@@ -39,7 +42,8 @@ def connect(past: Past, neighbours: int | None = None) -> Graph:
         near = past.from_host(receiver) + offsets[past.from_host(receiver * neighbours + slot)]
         sender = near.where(past.from_host(others[receiver] > neighbours), sender)
     uneven = sparse or sizes.min() < sizes.max()
-    return (DglGraph if uneven and sender.is_cpu and _dgl() else DenseGraph)(degrees, sender)
+    pays = uneven and sender.is_cpu and len(degrees) * degrees.max() >= MIN_DGL_SLOTS
+    return (DglGraph if pays and _dgl() else DenseGraph)(degrees, sender)
 
 
 class Graph(ABC):

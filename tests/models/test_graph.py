@@ -67,14 +67,15 @@ def test_operators_agree_with_loops_in_values_and_gradients(backend, sizes, neig
 
 
 @needs_dgl
-def test_dgl_serves_ragged_and_sparse_graphs_on_a_cpu(monkeypatch):
+def test_dgl_serves_large_ragged_and_sparse_graphs_on_a_cpu(monkeypatch):
     def backend(sizes, neighbours=None, device="cpu"):
         return type(connect(Batch.of([walkers(sizes)], device).past, neighbours))
 
-    assert backend([2, 5]) is backend([9, 9], 3) is DglGraph
-    assert backend([5, 5]) is backend([5, 5], 4) is backend([2, 9], 3, "meta") is DenseGraph
+    assert backend([2, 50]) is backend([90, 90], 30) is DglGraph
+    assert backend([2, 5]) is backend([50, 50]) is backend([50, 50], 49) is DenseGraph
+    assert backend([2, 90], 30, "meta") is DenseGraph
     monkeypatch.setattr(module, "_dgl", lambda: None)
-    assert backend([2, 5]) is DenseGraph
+    assert backend([2, 50]) is DenseGraph
 
 
 @pytest.mark.parametrize("find", [by_tree, by_blocks])

@@ -1,5 +1,6 @@
 """What makes both presets GRIN, and what the default learns."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -50,8 +51,7 @@ def test_the_order_of_agents_does_not_matter(kind, anchored):
 @both_presets
 @pytest.mark.parametrize("dgl", [True, False])
 def test_other_scenes_in_the_batch_do_not_matter(kind, dgl, monkeypatch):
-    if not dgl:
-        monkeypatch.setattr(graph, "_dgl", lambda: None)
+    monkeypatch.setattr(graph, "MIN_DGL_SLOTS", 1 if dgl else math.inf)
     scenes = walkers(SIZES)
     model = perturbed(kind, scenes)
     alone = torch.cat([at_means(model, scenes.select(np.array([n]))) for n in range(len(SIZES))])
