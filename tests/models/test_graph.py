@@ -112,7 +112,7 @@ def test_a_dgl_that_fails_on_import_leaves_the_work_to_torch(tmp_path):
     code = (
         "from shiftlab.envs.simulators.walkers import walkers\n"
         "from shiftlab.models import batch\nfrom shiftlab.models.layers import graph\n"
-        "print(type(graph.connect(batch.Batch.of([walkers([2, 3])]).past)).__name__)"
+        "print(type(graph.connect(batch.Batch.of([walkers([2, 50])]).past)).__name__)"
     )
     done = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, cwd=tmp_path
