@@ -81,7 +81,7 @@ def test_an_agent_keeps_its_first_known_label_in_any_order_of_rows():
     ("agents", "labels", "reason"),
     [
         (4, ["Ann", "Bob", "Cy", "Di"], "another value for most agents"),
-        (20, [f"n{n}" for n in range(15)], "another value for most agents"),
+        (20, [f"n{n % 15}" for n in range(20)], "another value for most agents"),
         (4, ["start"] * 4 + ["update"] * 76, "changes along most tracks"),
         (4, range(80), "changes along most tracks"),
         (150, range(3000), "over 100 different values"),

@@ -70,6 +70,11 @@ def held_out(name, **settings):
     return Sites(holdout=name, **settings).load().splits.test[name]
 
 
+def assert_evenly_spaced(starts, stride):
+    """A scene's last observed moment is a real sample, which may fall just before its step."""
+    assert np.ptp(starts - stride * np.arange(len(starts))) <= 1
+
+
 @pytest.mark.parametrize("name", ["sdd", "dut", "hermes", "sind"])
 def test_each_format_is_read_in_metres_at_steps_of_400_ms(data, name):
     scenes = held_out(name).whole()
@@ -89,7 +94,7 @@ def test_a_clips_people_and_cars_share_scenes_and_clips_do_not(data):
     assert set(scenes.sizes) == {4}
     assert ((scenes.kind == "car") == (scenes.positions[:, 0, 1] > 5)).all()
     for clip in set(scenes.recording):
-        assert set(np.diff(scenes.start[scenes.recording == clip])) == {1}
+        assert_evenly_spaced(scenes.start[scenes.recording == clip], 1)
 
 
 def test_every_other_data_set_is_a_training_domain(data):
@@ -122,7 +127,7 @@ def test_partial_adds_context_and_scores_the_same_agents(data):
 
 
 def test_stride_and_min_agents(data):
-    assert set(np.diff(held_out("sind", stride=5).start)) == {5}
+    assert_evenly_spaced(held_out("sind", stride=5).start, 5)
     lone = (held_out("sind", min_agents=n, partial=False).sizes.min() for n in (1, 2))
     assert tuple(lone) == (1, 2)
 
