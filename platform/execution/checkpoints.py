@@ -11,6 +11,7 @@ from safetensors import SafetensorError, deserialize
 
 from shiftlab.core.files import checksum_matches
 from shiftlab.execution.jobs import Job
+from shiftlab.storage.migrations import as_before
 from shiftlab.storage.store import Store
 
 MAX_WRITE_SHARE = 0.2
@@ -59,5 +60,6 @@ class Checkpoints:
 
     def _path(self, job: Job) -> Path:
         """Name the file by the settings too, as a longer search can change a final model's."""
-        digest = hashlib.sha256(json.dumps(job.settings, sort_keys=True).encode()).hexdigest()
+        settings = json.dumps(as_before(job.settings), sort_keys=True)
+        digest = hashlib.sha256(settings.encode()).hexdigest()
         return self._folder / f"{job.slug}-{digest[:8]}.safetensors"

@@ -49,7 +49,7 @@ class AddedDomain:
             "seen": seen,
             "file": origin,
             "scenes": len(scenes),
-            "agents": scenes.agents,
+            "agents": scenes.scored_agents,
             "paths": [os.path.abspath(os.path.expanduser(path)) for path in paths],
             "where": str((read or {}).get("where", "")),
         }

@@ -65,7 +65,8 @@ class RunFolder:
 
     @cached_property
     def experiment(self) -> Experiment:
-        return read_settings(self.path / SETTINGS, self.manifest.get("settings"), self.find)
+        recorded = self.manifest.get("settings")
+        return read_settings(self.path / SETTINGS, recorded, self.find, self.migrated)
 
     @cached_property
     def added(self) -> dict[str, dict[str, Any]]:
@@ -75,6 +76,10 @@ class RunFolder:
     def domain_name(self, stored: str) -> str:
         """Return the name that a stored domain gets when a table is read. `Run` overrides it."""
         return stored
+
+    def migrated(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Return the settings as they are read and compared. `Run` overrides it."""
+        return settings
 
     def find(self, path: str) -> str:
         """Return the current absolute path of a data file, which may have moved with the run."""

@@ -27,7 +27,7 @@ SCENES_VERSION = 2
 def data_metadata(dataset: Dataset, summary: TrackSummary) -> dict[str, Any]:
     """Return the manifest's entries about the data."""
     example = next(iter(dataset.train.values()))
-    samples = (each.subsample(PACE_AGENTS) for each in dataset.train.values())
+    samples = (each.subsample(PACE_AGENTS).whole() for each in dataset.train.values())
     moves = [np.diff(each.positions, axis=1) for each in samples]
     return {
         "unit": example.unit,
@@ -37,7 +37,7 @@ def data_metadata(dataset: Dataset, summary: TrackSummary) -> dict[str, Any]:
         "data": dataset.digests(),
         "truths": {name: futures_digest(scenes) for name, scenes in dataset.splits.test.items()},
         "sizes": {
-            part: {name: [len(scenes), scenes.agents] for name, scenes in domains.items()}
+            part: {name: [len(scenes), scenes.scored_agents] for name, scenes in domains.items()}
             for part, domains in dataset.parts().items()
         },
         "pace": float(np.linalg.norm(np.concatenate(moves), axis=-1).mean()),
@@ -57,12 +57,13 @@ def summary_of(dataset: Dataset) -> TrackSummary:
     """Summarise the training tracks. For simulated data, a subsample of the scenes is used."""
     parts = [*dataset.splits.train.values(), *dataset.splits.validation.values()]
     agents = MAX_HASHES // len(parts) // (parts[0].observe + parts[0].predict) + 1
-    timelines = (Timeline.of_scenes(part.subsample(agents)) for part in parts)
+    timelines = (Timeline.of_scenes(part.subsample(agents).whole()) for part in parts)
     return dataset.splits.summary or TrackSummary.of(list(timelines))
 
 
 def futures_digest(scenes: Scenes) -> str:
-    """Return a hash of the futures. Scores are comparable if this hash is equal."""
+    """Return a hash of the scored futures. Scores are comparable if this hash is equal."""
+    scenes = scenes.whole()
     futures = np.ascontiguousarray(scenes.positions[:, scenes.observe :])
     return hashlib.sha256(futures.tobytes() + scenes.sizes.tobytes()).hexdigest()
 

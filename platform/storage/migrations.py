@@ -1,5 +1,7 @@
 """Compatibility with runs and weights of earlier releases. All of it is in this module.
 
+A run keeps the behaviour that it was made with: see `NEW_DEFAULTS`.
+
 Runs from before 0.6.0 lack some metadata, and their files may give different scenes today:
 resampling leaked later samples into the history, files kept their own rates, and some units were
 ignored. Where scenes changed, the domain gets the suffix `OLD`, so old and new scores never mix.
@@ -8,29 +10,57 @@ ignored. Where scenes changed, the domain gets the suffix `OLD`, so old and new 
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from shiftlab.config.experiment import Experiment
 from shiftlab.core.errors import USER_ERRORS, DataError, MissingData
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.domain import LATE, Domain
 from shiftlab.envs.scenes import Scenes
+from shiftlab.envs.sources.base import Source
+from shiftlab.envs.sources.catalog import SOURCES, source_class
 from shiftlab.envs.sources.files import Files
 from shiftlab.envs.tracks.magnitude import Magnitude
 from shiftlab.envs.tracks.overlap import Fingerprint, TrackSummary, mix_hashes
 from shiftlab.envs.tracks.timeline import Tracks
+from shiftlab.models.catalog import MODELS, kind_of
+from shiftlab.models.settings import BackboneSettings, Settings
 from shiftlab.storage.folder import RunFolder
 from shiftlab.storage.metadata import SCENES_VERSION, summary_of
-from shiftlab.storage.settings import differences
+from shiftlab.storage.settings import Values, differences
 
 if TYPE_CHECKING:
     from shiftlab.storage.reader import RunReader
 
+
+class NewDefault(NamedTuple):
+    """A setting whose default is not what the releases before it did."""
+
+    owner: type[Source] | type[Settings]
+    """It applies to the subclasses too."""
+    key: str
+    """A source's may be dotted."""
+    before: Any
+    """The value with which everything is as it was."""
+    existed: bool = False
+    """Whether those releases had the setting, and only its default has changed."""
+
+
+NEW_DEFAULTS = (
+    NewDefault(Source, "partial", False),
+    NewDefault(Files, "columns.kind", None),
+    NewDefault(BackboneSettings, "marginal_heads", False),
+)
+"""Settings files, weights, checkpoints and resumed sweeps all follow this table.
+
+Only append to it: a run's manifest records how many rows there were when the run was made.
+"""
 OLD = " (before 0.6.0)"
 OLD_SCORES = (
     f"Scores marked{OLD} are old: they are on scenes that are now cut or read otherwise, or "
@@ -58,6 +88,60 @@ STORED_NAMES = {
 }
 """The attributes of built-in models that format 1 stores under another name."""
 T = TypeVar("T")
+
+
+def defaults_since(run: RunFolder) -> tuple[NewDefault, ...]:
+    """Return the defaults that are newer than the run."""
+    return NEW_DEFAULTS[run.manifest.get("defaults_version", 0) :]
+
+
+def completed(values: Values, owner: type, newer: Iterable[NewDefault] | None = None) -> Values:
+    """Give the settings that a source's or a model's values lack their earlier value."""
+    for each in NEW_DEFAULTS if newer is None else newer:
+        if issubclass(owner, each.owner):
+            values = _with_default(values, each.key, each.before)
+    return values
+
+
+def as_before(values: Values, newer: Iterable[NewDefault] | None = None) -> Values:
+    """Return a model's values without the added settings that have their earlier value."""
+    rows = NEW_DEFAULTS if newer is None else newer
+    added = [(r.key, r.before) for r in rows if issubclass(r.owner, Settings) and not r.existed]
+    return {key: value for key, value in values.items() if (key, value) not in added}
+
+
+def migrated_settings(run: RunFolder, values: Values) -> Values:
+    """Return the values of a run's `settings.yaml`, with the settings that the run lacks."""
+    newer, data = defaults_since(run), values["data"]
+
+    def model(name: str, own: Values) -> Values:
+        if "model" in own or not (kind := kind_of(name)):
+            return as_before(own, newer)  # a user's class is unknown until its code may run
+        return completed(own, MODELS[kind].settings, newer)
+
+    if data.get("source") in SOURCES:
+        data = completed(data, source_class(data["source"]), newer)
+    return values | {"data": data, "models": {n: model(n, m) for n, m in values["models"].items()}}
+
+
+def resumed(run: RunFolder, experiment: Experiment) -> Experiment:
+    """Take the settings whose defaults are newer from the run, unless the sweep sets them."""
+    if not (run.exists() and (newer := defaults_since(run))):
+        return experiment
+    file, source = experiment.file, experiment.source
+    models, entries = dict(experiment.models), dict(file.models)
+    for name in [name for name in models if name in run.experiment.models]:
+        plan, stored, own = models[name], run.experiment.models[name], entries.get(name) or {}
+        earlier = completed({}, type(plan.settings), newer).items()
+        fixed = {k: v for k, v in asdict(stored.settings).items() if k not in stored.space}
+        kept = {key: fixed.get(key, old) for key, old in earlier if key not in file.training | own}
+        space = {k: v for k, v in plan.space.items() if k not in kept or k in stored.space}
+        models[name] = replace(plan, settings=replace(plan.settings, **kept), space=space)
+        entries[name] = own | kept
+    given = {key: getattr(source, key) for key in source.model_fields_set}
+    source = source.model_copy(update=completed(given, type(source), newer))
+    data = completed(file.data, type(source), newer)
+    return Experiment(file.model_copy(update={"data": data, "models": entries}), source, models)
 
 
 def stored_key(key: str) -> str:
@@ -143,7 +227,11 @@ def changed_data(run: RunFolder, dataset: Dataset) -> list[str]:
 
 
 def same_scenes(run: RunFolder, digest: str, scenes: Scenes) -> bool:
-    return digest == scenes.digest() or (lacks_metadata(run) and digest == _digest(run, scenes))
+    """Return whether a stored hash is of these scenes. An earlier release read no kinds."""
+    if digest == scenes.digest():
+        return True
+    before_kinds = any(each.key == "columns.kind" for each in defaults_since(run))
+    return before_kinds and digest == _digest(run, replace(scenes, kind=None))
 
 
 def added_entry(run: RunFolder, stored: dict[str, Any]) -> dict[str, Any]:
@@ -198,6 +286,13 @@ def matches_legacy_hashes(run: RunFolder, recordings: list[Tracks]) -> bool:
             hashes = mix_hashes(hashes[:-length], hashes[length:])
         matches += int(np.isin(stored, hashes).sum())
     return matches >= 3
+
+
+def _with_default(values: Values, key: str, default: Any) -> Values:
+    first, _, rest = key.partition(".")
+    if rest:
+        return values | {first: _with_default(values.get(first, {}), rest, default)}
+    return values | {key: values.get(key, default)}
 
 
 def _digest(run: RunFolder, scenes: Scenes) -> str:

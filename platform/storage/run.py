@@ -34,6 +34,9 @@ class Run(RunFolder):
     def domain_name(self, stored: str) -> str:
         return migrations.domain_name(self, stored)
 
+    def migrated(self, settings: dict[str, Any]) -> dict[str, Any]:
+        return migrations.migrated_settings(self, settings)
+
     def reader(self, shape: Shape | None = None) -> RunReader:
         """Return a reader for new files. `shape` defaults to that of the run's first model."""
         from shiftlab.storage.reader import RunReader
@@ -56,7 +59,8 @@ class Run(RunFolder):
     def check_free_for(self, experiment: Experiment) -> None:
         """Raise `ShiftlabError` unless the folder is empty or holds this experiment."""
         if self.exists():
-            asked = change_paths(experiment.resolved(), self._absolute)
+            asked = self.migrated(migrations.resumed(self, experiment).resolved())
+            asked = change_paths(asked, self._absolute)
             if keys := changed_settings(self.experiment.resolved(), asked):
                 raise ShiftlabError(
                     f"{self.location} holds a run with other settings "
@@ -80,7 +84,7 @@ class Run(RunFolder):
         if self.exists():
             if dataset:
                 self.check_data(dataset)
-            if self.experiment.resolved() != settings:  # more trials or seeds
+            if self.experiment.resolved() != self.migrated(settings):  # more trials or seeds
                 self.write_settings(settings, self.manifest)
         elif dataset:
             summary = metadata.summary_of(dataset)
@@ -118,5 +122,6 @@ class Run(RunFolder):
             "versions": {"python": sys.version.split()[0], **versions},
             "folder": str(self.path),
             "scenes_version": metadata.SCENES_VERSION,
+            "defaults_version": len(migrations.NEW_DEFAULTS),
         }
         self.write_settings(settings, manifest | of_data)

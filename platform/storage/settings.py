@@ -19,18 +19,23 @@ MAX_BYTES = 2**26
 Values = dict[str, Any]
 
 
-def read_settings(path: Path, recorded: Values | None, find: Callable[[str], str]) -> Experiment:
+def read_settings(
+    path: Path,
+    recorded: Values | None,
+    find: Callable[[str], str],
+    migrated: Callable[[Values], Values],
+) -> Experiment:
     """Read the file and compare it with `recorded`. Paths may change, and budgets may rise."""
     try:
         values = read_yaml(path, MAX_BYTES)
         keys = [key for key in REQUIRED_KEYS if key not in values]
         if recorded and not keys:
-            keys = changed_settings(recorded, without_paths(values))
+            keys = changed_settings(migrated(recorded), without_paths(migrated(values)))
         if keys:
             raise ShiftlabError(
                 f"it differs from what the run was made with in {', '.join(keys[:4])}"
             )
-        return Experiment.of(change_paths(values, find), stored=True)
+        return Experiment.of(change_paths(migrated(values), find), stored=True)
     except (*USER_ERRORS, OSError, TypeError, ValueError, AttributeError) as error:
         raise DamagedRun(
             f"{path} was edited or is damaged: {error}. Restore it. "

@@ -39,7 +39,8 @@ def load_model(
         if not checksum_matches(content := path.read_bytes()):
             raise ValueError("its checksum does not match")
         entry = custom or MODELS[header["kind"]]
-        settings = check_settings(entry.settings, header["settings"])
+        values = migrations.completed(header["settings"], entry.settings)
+        settings = check_settings(entry.settings, values)
         with torch.random.fork_rng(devices=[]):
             model = entry.model_class(settings, header["shape"])
         model.load_state_dict(migrations.state_for(model.state_dict(), load(content)))
