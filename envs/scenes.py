@@ -115,6 +115,13 @@ class Scenes(Record):
         return self.agents if self.scored is None else int(self.scored.sum())
 
     @property
+    def scored_sizes(self) -> Ints:
+        """[S]: the scored agents in each scene."""
+        if self.scored is None:
+            return self.sizes
+        return np.diff(offsets_of(self.scored.astype(np.int64))[offsets_of(self.sizes)])
+
+    @property
     def kinds(self) -> tuple[str, ...]:
         """The known kinds of agents, in alphabetical order."""
         return () if self.kind is None else tuple(sorted(set(self.kind.tolist()) - {""}))
@@ -127,8 +134,8 @@ class Scenes(Record):
         """Return the scenes with only the agents that have a whole window, and no mask."""
         if self.scored is None:
             return self
-        sizes = np.bincount(members_of(self.sizes)[0][self.scored], minlength=len(self))
-        return replace(self.take(self.scored, slice(None)), sizes=sizes, mask=None, scored=None)
+        scored = replace(self, mask=None, scored=None).take(self.scored, slice(None))
+        return replace(scored, sizes=self.scored_sizes)
 
     def select(self, chosen: Ints) -> Self:
         """Return the scenes with these indices, in this order."""

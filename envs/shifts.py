@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from shiftlab.envs.scenes import Floats, Scenes
+from shiftlab.envs.scenes import Floats, Ints, Scenes
 
 ALPHA, CUE = "alpha", "cue"
 CHANNELS = (ALPHA, CUE)
@@ -35,22 +35,25 @@ def cue_shift(scenes: Scenes, link: float) -> Scenes:
     here = scenes.positions[:, last]
     (dx, dy), (x, y) = (here - scenes.positions[:, last - 1]).T, (scenes.positions[:, -1] - here).T
     left = (dx * y - dy * x) / np.maximum(np.sqrt(dx * dx + dy * dy), 1e-9)
-    order = np.lexsort((rng.random(len(left)), left.round(9)))  # ties are broken at random
+    values = np.empty(len(left))
     ended = np.zeros(len(left), bool) if scenes.mask is None else ~scenes.mask[:, -1]
-    order, score = order[~ended[order]], np.empty(len(left))
-    score[order] = ndtri((np.arange(len(order)) + 0.5) / len(order))
-    score[ended] = rng.normal(size=ended.sum())  # their turn is unknown
-    values = link * score + np.sqrt(1 - link**2) * rng.normal(size=len(left))
+    for rows in _scored_then_context(scenes):
+        rows = rows[~ended[rows]]
+        order = np.lexsort((rng.random(len(rows)), left[rows].round(9)))  # random among ties
+        score = ndtri((np.argsort(order) + 0.5) / len(rows))
+        values[rows] = link * score + np.sqrt(1 - link**2) * rng.normal(size=len(rows))
+    values[ended] = rng.normal(size=ended.sum())  # their turn is unknown
     return scenes.with_channel(CUE, np.repeat(values[:, None], scenes.observe, axis=1))
 
 
 def noise_shift(scenes: Scenes, deviation: float) -> Scenes:
     """Add Gaussian noise to the observed positions and velocities, and none to the future."""
-    rng = _generator(scenes, "noise")
+    rng, observe = _generator(scenes, "noise"), scenes.observe
 
     def noisy(tracks: Floats) -> Floats:
         tracks = tracks.copy()
-        tracks[:, : scenes.observe] += deviation * rng.normal(size=(len(tracks), scenes.observe, 2))
+        for rows in _scored_then_context(scenes):
+            tracks[rows, :observe] += deviation * rng.normal(size=(len(rows), observe, 2))
         return tracks
 
     positions = noisy(scenes.positions)
@@ -58,9 +61,16 @@ def noise_shift(scenes: Scenes, deviation: float) -> Scenes:
     return replace(scenes, positions=positions, velocities=velocities)
 
 
+def _scored_then_context(scenes: Scenes) -> list[Ints]:
+    """Return rows in the order of their draws, so that context changes none of a scored agent."""
+    scored = np.ones(scenes.agents, bool) if scenes.scored is None else scenes.scored
+    return [np.flatnonzero(scored), np.flatnonzero(~scored)]
+
+
 def _generator(scenes: Scenes, shift: str) -> np.random.Generator:
     """Return a generator seeded by the scenes, so that every amount uses the same draws."""
-    name = f"{shift} {scenes.recording[:1].tolist()} {scenes.start[:1].tolist()} {scenes.agents}"
+    first = f"{scenes.recording[:1].tolist()} {scenes.start[:1].tolist()}"
+    name = f"{shift} {first} {scenes.scored_agents}"
     return np.random.default_rng(list(name.encode(errors="replace")))
 
 

@@ -58,7 +58,8 @@ class Adapter:
         settings = Training(steps=steps, batch=trained.batch, lr=trained.lr * share, weight_decay=0)
         with repeatable(self.seed):
             if method == "scratch":
-                model = type(source)(trained, replace(source.shape, domains=1)).to(self.device)
+                shape = replace(source.shape, domains=1, kinds=scenes.kinds)
+                model = type(source)(trained, shape).to(self.device)
                 model.prepare(batch.whole)
             else:
                 model = copy.deepcopy(source)

@@ -16,7 +16,7 @@ from shiftlab.core.logging import PROGRESS, log
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.domain import Domain
 from shiftlab.envs.scenes import Scenes
-from shiftlab.evaluation.scoring import score, score_samplers
+from shiftlab.evaluation.scoring import score_model, score_samplers
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.plugins.loading import as_model_error
@@ -56,11 +56,9 @@ def adaptation_curves(
         run.store.write(run.adaptation_fingerprint_path(str(target)), dump_fingerprint(tracks))
 
     def measure(model: Forecaster, seed: int) -> dict[str, float]:
-        sample, k = scorer.method(model), scorer.sampler.count(best_of)
-        by_domain = {name: score(sample, each, k, seed) for name, each in training.items()}
         found = score_samplers(model, test, best_of, seed, groups=False)
         for each in scorer.family() if training else ():
-            errors = {name: scores[each.metric.name] for name, scores in by_domain.items()}
+            errors = {n: score_model(model, b, best_of, each, seed) for n, b in training.items()}
             found[f"{each}@source"] = fmean(errors.values())
             found |= {f"{each}@source:{name}": error for name, error in errors.items()}
         return found

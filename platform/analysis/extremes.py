@@ -8,6 +8,7 @@ from shiftlab.analysis.results import Results
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.envs.scenes import Ints, Scenes
 from shiftlab.evaluation.examples import Examples
+from shiftlab.metrics.scorer import Scorer
 from shiftlab.storage.splits import joined_name
 from shiftlab.storage.weights import open_model
 
@@ -40,9 +41,11 @@ def extreme_scenes(results: Results, model: str) -> Extremes:
     forecaster, dataset = open_model(run, name, run.model_path(name, seed)), run.load_data()
     tested = dataset.test(next(each for each in dataset.test_domains if str(each) == domain))
     scenes = tested.subsample(CANDIDATE_AGENTS)
-    sample, k = scorer.method(forecaster), scorer.sampler.count(results.best_of)
+    joint = Scorer(sampler=scorer.sampler)  # a picture shows futures of whole scenes
+    sample, k = joint.method(forecaster), scorer.sampler.count(results.best_of)
     examples = Examples.of(sample, scenes, k, scorer.metric)
-    moves = scenes.positions[:, -1] - scenes.positions[:, scenes.observe - 1]
+    tracks = scenes.whole().positions
+    moves = tracks[:, -1] - tracks[:, scenes.observe - 1]
     motion = examples.scene_mean(np.linalg.norm(moves, axis=1))
     order = np.argsort(examples.errors.min(0))
     among = f", among {len(scenes):,} of its {len(tested):,} scenes" * (scenes is not tested)

@@ -21,22 +21,23 @@ CANDIDATE_AGENTS = 1000
 class Examples:
     scenes: Scenes
     paths: Floats
-    """[K, A, T, 2]"""
+    """[K, A, T, 2], of the scored agents. The others are only context."""
     errors: Floats
-    """[K, S]: the metric of each future on its own, as a mean over each scene's agents."""
+    """[K, S]: the metric of each future on its own, as a mean over each scene's scored agents."""
 
     @classmethod
     def of(cls, sample: Sample, scenes: Scenes, k: int, metric: Metric = DEFAULT_METRIC) -> Self:
         with repeatable():
-            paths = forecast(sample, batch := Batch.of([scenes]), k).paths
+            paths = forecast(sample, batch := Batch.of([scenes]), k).only(batch.scored).paths
+        batch, now = batch.only(batch.scored), scenes.whole().positions[:, scenes.observe - 1]
         by_agent = [metric.by_agent(Outcome(Forecast(one[None]), batch)) for one in paths]
         errors = batch.past.scene_mean(torch.stack(by_agent, 1).double()).T
         moves = (paths - batch.past.positions[:, -1:]).numpy()
-        return cls(scenes, moves + scenes.positions[:, scenes.observe - 1, None], errors.numpy())
+        return cls(scenes, moves + now[:, None], errors.numpy())
 
     def __getitem__(self, index: int) -> Self:
         """Return the forecasts of one scene."""
-        rows = rows_of(self.scenes.sizes, one := np.array([index]))
+        rows = rows_of(self.scenes.scored_sizes, one := np.array([index]))
         return type(self)(self.scenes.select(one), self.paths[:, rows], self.errors[:, one])
 
     @property
@@ -50,8 +51,9 @@ class Examples:
         return np.asarray(np.linalg.norm(self.paths - self.paths.mean(0), axis=-1).mean(0))
 
     def scene_mean(self, values: Floats) -> Floats:
-        """Average [A] over the agents of each scene, to [S]."""
-        return np.add.reduceat(values, offsets_of(self.scenes.sizes)[:-1]) / self.scenes.sizes
+        """Average [A] over the scored agents of each scene, to [S]."""
+        sizes = self.scenes.scored_sizes
+        return np.add.reduceat(values, offsets_of(sizes)[:-1]) / sizes
 
 
 def most_multimodal(sample: Sample, scenes: Scenes, k: int) -> Examples:

@@ -30,7 +30,7 @@ DRAWS = 20
 
 
 class LabelledAgents:
-    """Agents with their domains. `fit` marks those in the first half of each domain's scenes."""
+    """Scored agents with their domains. `fit` marks those in each domain's first half."""
 
     def __init__(self, domains: Mapping[Domain, Scenes], device: torch.device) -> None:
         parts = [scenes.subsample(AGENTS) for scenes in domains.values()]
@@ -38,8 +38,8 @@ class LabelledAgents:
             raise ShiftlabError("Identifying latents takes two validation and test scenes a domain")
         self.names = list(map(str, domains))
         self.batch = Batch.of(parts, device)
-        self.domain = self.batch.domain.cpu().numpy()
-        first_halves = [np.repeat(np.arange(len(p)) < len(p) / 2, p.sizes) for p in parts]
+        self.domain = self.batch.domain[self.batch.scored].cpu().numpy()
+        first_halves = [np.repeat(np.arange(len(p)) < len(p) / 2, p.scored_sizes) for p in parts]
         self.fit = np.concatenate(first_halves)
         amounts = [dict(domain.shifts) for domain in domains]
         self.factors = {
@@ -66,9 +66,9 @@ class Latents:
         with repeatable(seed), torch.no_grad():
             for part in slices(agents.batch, 1):
                 for name, posterior in model.posteriors(part.past).items():
-                    means.setdefault(name, []).append(posterior.mean)
+                    means.setdefault(name, []).append(posterior.mean[part.scored])
                     drawn, _ = posterior.draw(DRAWS, part.past)
-                    draws.setdefault(name, []).append(drawn.flatten(0, 1))
+                    draws.setdefault(name, []).append(drawn[part.scored].flatten(0, 1))
         return cls(_joined(means), _joined(draws))
 
     def project(self, name: str, means: Floats) -> Floats:

@@ -51,8 +51,8 @@ def probe(model: Forecaster, scenes: Batch, k: int) -> list[Row]:
     if isinstance(model, LatentForecaster):
         parts = [model.posteriors(part.past) for part in slices(scenes, k)]
         for name in parts[0]:
-            mean = torch.cat([part[name].mean for part in parts])
-            variance = torch.cat([(2 * part[name].log_std).exp() for part in parts])
+            mean = torch.cat([part[name].mean for part in parts])[scenes.scored]
+            variance = torch.cat([(2 * part[name].log_std).exp() for part in parts])[scenes.scored]
             active = mean.var(0, correction=0) > ACTIVE_SHARE * variance.mean(0)
             values = {
                 "error_rise": rise(partial(_with_shuffled_latent, model, name), scenes),
@@ -73,10 +73,12 @@ def _without_neighbours(past: Past) -> Past:
 
 
 def _straightened(past: Past) -> Past:
-    """Replace the history with a straight line at the last observed velocity."""
+    """Replace the history with a straight line at the last observed velocity, and mask it."""
     back = extrapolate(past.positions[:, -2:].flip(1), past.positions.shape[1] - 2).flip(1)
     measured = None if past.measured is None else past.measured[:, -1:].expand_as(past.measured)
-    return replace(past, positions=torch.cat([back, past.positions[:, -2:]], 1), measured=measured)
+    positions, mask = torch.cat([back, past.positions[:, -2:]], 1), past.mask.clone()
+    mask[:, :-2], mask[:, -2] = False, past.mask[:, :-1].any(1)
+    return replace(past, positions=positions, measured=measured, mask=mask)
 
 
 def _with_channel(scenes: Batch, index: int, values: Tensor) -> Batch:

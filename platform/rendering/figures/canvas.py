@@ -52,7 +52,12 @@ def to_bytes(figure: Figure, format: str) -> bytes:
 
 
 def draw_scene(axes: Axes, scene: Scenes, faint: Floats, bold: Floats | None = None) -> None:
-    """Draw one scene's past and truth, forecasts `faint` [K, A, T, 2], and one `bold` [A, T, 2]."""
+    """Draw one scene's past and truth, forecasts `faint` [K, A, T, 2], and one `bold` [A, T, 2].
+
+    The forecasts are of the A scored agents.
+    """
+    _draw_context(axes, scene)
+    scene = scene.whole()
     past, truth = np.split(scene.positions, [scene.observe], axis=1)
     colours = colormaps["tab10"](np.arange(scene.agents) % 10)
     if is_court := BALL in scene.channels and scene.anchored and scene.unit == "ft":
@@ -76,6 +81,20 @@ def draw_scene(axes: Axes, scene: Scenes, faint: Floats, bold: Floats | None = N
     axes.set_xlabel(scene.unit, parse_math=False)
     if is_court:
         _draw_court(axes)
+
+
+def _draw_context(axes: Axes, scene: Scenes) -> None:
+    """Draw the agents without a whole window as rings, with only the steps where they were seen."""
+    if scene.mask is None or scene.scored is None or scene.scored.all():
+        return
+    seen, now = (
+        np.where(scene.mask[..., None], scene.positions, np.nan)[~scene.scored],
+        scene.observe,
+    )
+    past, truth = seen[:, :now][:, -MAX_PAST_STEPS:], seen[:, now - 1 :]
+    for tracks, style in ((past, "solid"), (truth, "dotted")):
+        axes.plot(*tracks.T, color="0.75", linewidth=1, linestyle=style, zorder=1)
+    axes.scatter(*past[:, -1].T, s=20, facecolors="white", edgecolors="0.5", zorder=2)
 
 
 def _draw_court(axes: Axes) -> None:

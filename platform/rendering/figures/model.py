@@ -25,14 +25,14 @@ MAX_DOMAINS, MAX_POINTS, MAX_LEGEND_ENTRIES = 4, 4000, 16
 MAX_LABELLED_AGENTS = 12
 """With more agents, a matrix is drawn without labels and values."""
 CHARGE_LABELS = {-1: "−", 0: " neutral", 1: "+"}
-LEGEND = "grey: past, dot: now, dotted to ×: truth"
 
 
 def forecasts_figure(
     model: Forecaster, scenes: Scenes, best_of: int, title: str, metric: Metric
 ) -> Figure:
     """Show forecasts against the truth, with a panel for each scene."""
-    legend = f"{LEGEND}, faint: independent draws, bold: the joint best of {best_of} diverse ones"
+    legend = _legend(scenes)
+    legend += f", faint: independent draws, bold: the joint best of {best_of} diverse ones"
     figure, axes = subplots(len(scenes), 3, f"{title}\n{legend}")
     for index, panel in enumerate(axes):
         scene = scenes.select(np.array([index]))
@@ -44,7 +44,8 @@ def forecasts_figure(
 
 def modes_figure(model: Forecaster, domains: dict[str, Scenes], best_of: int, title: str) -> Figure:
     """Show the scene of each domain whose forecasts are most multimodal."""
-    legend = f"{LEGEND}, faint: {best_of} diverse forecasts, bold: the single best guess"
+    legend = _legend(next(iter(domains.values())))
+    legend += f", faint: {best_of} diverse forecasts, bold: the single best guess"
     figure, axes = subplots(min(len(domains), MAX_DOMAINS), MAX_DOMAINS, f"{title}\n{legend}")
     for panel, (name, scenes) in zip(axes, domains.items(), strict=False):
         example = most_multimodal(model.diverse, scenes, best_of)
@@ -85,7 +86,7 @@ def latents_figure(model: Forecaster, scene: Scenes, title: str) -> Figure | Non
         "only the relations $z_G$ vary": partial(model.vary, name="zg"),
         "only the intentions $z_A$ vary": partial(model.vary, name="za"),
     }
-    figure, axes = subplots(3, 3, f"{title}\n{LEGEND}, faint: {DRAWS} draws")
+    figure, axes = subplots(3, 3, f"{title}\n{_legend(scene)}, faint: {DRAWS} draws")
     for panel, (caption, sampler) in zip(axes, samplers.items(), strict=True):
         examples = Examples.of(sampler, scene, DRAWS)
         draw_scene(panel, scene, examples.paths)
@@ -112,7 +113,7 @@ def relations_figure(model: Forecaster, scene: Scenes, title: str) -> Figure | N
         shown["true sign"] = np.where(np.eye(scene.agents), np.nan, signs), True
         title += ", with a neutral particle" * bool((scene.charges == 0).any())
 
-    title += f"\n{LEGEND}, bold: the single best guess"
+    title += f"\n{_legend(scene)}, bold: the single best guess"
     figure, axes = subplots(1 + len(shown), 1 + len(shown), title)
     guess = Examples.of(model.diverse, scene, 1).paths
     draw_scene(axes[0], scene, guess[:0], guess[0])
@@ -123,6 +124,11 @@ def relations_figure(model: Forecaster, scene: Scenes, title: str) -> Figure | N
         _draw_matrix(panel, matrix, signed, names)
         panel.set(title=caption, xlabel="from agent", ylabel="on agent")
     return figure
+
+
+def _legend(scenes: Scenes) -> str:
+    context = ", ring: not scored" * (scenes.scored_agents < scenes.agents)
+    return f"grey: past, dot: now{context}, dotted to ×: truth"
 
 
 def _draw_matrix(axes: Axes, matrix: Floats, signed: bool, names: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""A picture of each domain's tracks, which marks the parts that no window uses."""
+"""A picture of each domain's tracks, which marks the parts that are in no whole window."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +15,7 @@ MAX_AGENTS, MAX_DOMAINS = 400, 12
 
 
 def save_tracks(path: Path, domains: Mapping[str, Windows], unit: str) -> None:
-    title = f"Up to {MAX_AGENTS} tracks. Dot: its start, grey: in no window"
+    title = f"Up to {MAX_AGENTS} tracks. Dot: its start, grey: in no whole window"
     figure, axes = subplots(min(len(domains), MAX_DOMAINS), 3, title)
     for panel, (name, windows) in zip(axes, domains.items(), strict=False):
         tracks, (first, last) = windows.timeline.tracks, windows.spans()
