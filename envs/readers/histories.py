@@ -50,19 +50,21 @@ class Histories:
     """Agents that are not present at any moment, by reason."""
 
 
-def histories_of(recording: Recording, timeline: Timeline, observe: int, predict: int) -> Histories:
+def histories_of(
+    recording: Recording, timeline: Timeline, observe: int, predict: int, partial: bool
+) -> Histories:
     """Return the last `observe` steps of each agent that is present when a forecast starts.
 
     Steps that an agent lacks are filled in and masked. One with a single sample is only context.
+    Without `partial`, that one is left out, and a history starts after its last gap.
     """
     tracks, step = timeline.tracks, timeline.step
     moments = _moments(recording, timeline, predict * step)
     moment, row = present(timeline, moments.scene, moments.frame)
-    complete = tracks.complete()
-    usable, rank = complete[row], (np.cumsum(complete) - 1)[row]
-    partial, known = PartialTracks(timeline.where(complete), observe), np.zeros(len(row))
+    reader = PartialTracks(timeline, observe, bridge=partial)
+    complete, known = reader.complete[row], np.zeros(len(row))
     since = tracks.frame[row] - moments.earliest[moment]
-    known[usable] = np.minimum(partial.known(rank[usable]), since[usable]).clip(min=0)
+    known[complete] = np.minimum(reader.known(row[complete]), since[complete]).clip(min=0)
 
     wanted = np.ones(len(row), bool)
     if recording.hidden.any():
@@ -73,16 +75,14 @@ def histories_of(recording: Recording, timeline: Timeline, observe: int, predict
     others = np.flatnonzero(forecasts == 0)
     absent = {_absence_reason(recording): others} if len(others) else {}
     skipped = {
-        "lacks a feature's value": tracks.agent[row[wanted & ~complete[row]]],
-        "seen for a single step": tracks.agent[row[wanted & complete[row] & (known <= 0)]],
+        "lacks a feature's value": tracks.agent[row[wanted & ~complete]],
+        "seen for a single step": tracks.agent[row[wanted & complete & (known <= 0)]],
     }
     skipped = {reason: np.unique(agents) for reason, agents in skipped.items() if len(agents)}
-    moment, agent, wanted = (
-        moment[usable],
-        tracks.agent[row[usable]],
-        (wanted & (known > 0))[usable],
-    )
-    past = partial.past(rank[usable], moments.frame[moment], known[usable])
+    kept = complete if partial else known > 0
+    moment, row, known = moment[kept], row[kept], known[kept]
+    agent, wanted = tracks.agent[row], wanted[kept] & (known > 0)
+    past = reader.past(row, moments.frame[moment], known)
     short, kind = int((wanted & ~past.mask.all(1)).sum()), timeline.kinds_of(agent)
     return Histories(moments, moment, agent, wanted, *past, kind, short, skipped, absent)
 

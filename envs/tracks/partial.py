@@ -47,22 +47,28 @@ class PartialTracks:
     """Reads the steps around moments. Each agent is given by its latest row and a frame, [A].
 
     Args:
-        timeline: The samples, all with their features.
-        observe: Steps of a history. A gap as long as a history ends a track.
+        timeline: The samples. One that lacks a feature counts as missing, and cannot be given.
+        observe: Steps of a history.
+        bridge: Whether a track goes on after a gap, if the samples around it fit into one history.
     """
 
-    def __init__(self, timeline: Timeline, observe: int) -> None:
+    def __init__(self, timeline: Timeline, observe: int, bridge: bool = True) -> None:
         self._observe, self._step = observe, timeline.step
-        self._unbroken, self._tracks = Segments(timeline), Segments(timeline, bridged=observe - 2)
+        self.complete = timeline.tracks.complete()
+        self._rank, timeline = np.cumsum(self.complete) - 1, timeline.where(self.complete)
+        self._tracks = self._unbroken = Segments(timeline)
+        agent = timeline.tracks.agent
+        if bridge and (~self._unbroken.joined & (agent[1:] == agent[:-1])).any():
+            self._tracks = Segments(timeline, bridged=observe - 2)
 
     def known(self, rows: Ints) -> Floats:
         """Return the frames from the first sample of each row's track to that row."""
-        tracks = self._tracks
+        tracks, rows = self._tracks, self._rank[rows]
         return np.asarray(tracks.axis[rows] - tracks.axis[tracks.offsets[tracks.of(rows)]])
 
     def past(self, rows: Ints, frame: Floats | Ints, known: Floats) -> Observed:
         """Return the histories, from the samples of at most `known` frames before each row."""
-        tracks, axis = self._tracks, self._tracks.axis
+        tracks, axis, rows = self._tracks, self._tracks.axis, self._rank[rows]
         times = self._times(rows, frame, np.arange(1 - self._observe, 1))
         whole = self._unbroken.covers(rows, frame, self._observe - 1, 0)[0]
         start = axis[self._unbroken.offsets[self._unbroken.of(rows)]]
@@ -74,7 +80,7 @@ class PartialTracks:
 
     def future(self, rows: Ints, frame: Floats | Ints, steps: int) -> tuple[Floats, Flags]:
         """Return positions [A, T, 2] and their mask [A, T]. An ended track goes straight on."""
-        tracks, track = self._tracks, self._tracks.of(rows)
+        tracks, track = self._tracks, self._tracks.of(rows := self._rank[rows])
         times = self._times(rows, frame, np.arange(1, steps + 1))
         earliest, latest = (tracks.axis[tracks.offsets[track + end] - end] for end in (0, 1))
         mask = self._seen(times) & (times < latest[:, None] + ROUNDING * self._step)

@@ -88,20 +88,18 @@ class Windows:
         whole = replace(whole, mask=mask, scored=scored)
         if not whole.agents:
             return whole
-        context = context.where(context.tracks.complete())
+        tracks = PartialTracks(context, observe)
         agents, own = len(context.scene), self.timeline.tracks.agent[self.rows]
         scene, rows = present(context, context.scene[own[offsets_of(self.sizes)[:-1]]], self.moment)
-        keys, known = (
-            scene * agents + context.tracks.agent[rows],
-            members_of(self.sizes)[0] * agents,
-        )
-        others = np.flatnonzero(~np.isin(keys, known := known + own, assume_unique=True))
+        keys = scene * agents + context.tracks.agent[rows]
+        known = members_of(self.sizes)[0] * agents + own
+        others = np.flatnonzero(tracks.complete[rows] & ~np.isin(keys, known, assume_unique=True))
         order = np.argsort(np.append(known, keys[others]), kind="stable")
         sizes = self.sizes + np.bincount(scene[others], minlength=len(self.sizes))
         # Whole windows stand in for the others at first, which saves joining large arrays.
         scenes = replace(whole.take(order.clip(max=whole.agents - 1), slice(None)), sizes=sizes)
         assert scenes.mask is not None
-        tracks, slots = PartialTracks(context, observe), np.flatnonzero(order >= whole.agents)
+        slots = np.flatnonzero(order >= whole.agents)
         by_row = np.argsort(rows[others], kind="stable")  # interpolation is fastest in this order
         for part in np.array_split(by_row, 1 + len(others) * length // CHUNK_POINTS):
             at, row, frame = slots[part], rows[others[part]], self.moment[scene[others[part]]]

@@ -10,7 +10,14 @@ import pandas as pd
 
 from shiftlab.adaptation.records import AdaptationRequest, AdaptationResult
 from shiftlab.api.experiment import run_experiment
-from shiftlab.api.opening import add_domain, check_read, choose_models, open_run
+from shiftlab.api.opening import (
+    add_domain,
+    check_read,
+    choose_models,
+    open_run,
+    stored_models,
+    warn_of_kinds,
+)
 from shiftlab.config.experiment import Experiment
 from shiftlab.config.reading import shipped_sweeps
 from shiftlab.core.errors import USER_ERRORS, ShiftlabError
@@ -94,6 +101,7 @@ def _adapt_split(request: AdaptationRequest, run: Run, domains: list[str]) -> Ad
         target = dataset.target(domains[0]) if domains else dataset.test_domains[0]
         pool = dataset.adaptation_scenes(target)
         request = replace(request, shots=request.counts(target, len(pool)))
+        warn_of_kinds(stored_models(run, models)[0], map(dataset.test, [target]), bool(added))
 
         from shiftlab.adaptation.curves import adaptation_curves
         from shiftlab.analysis.results import Results

@@ -6,7 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from shiftlab.api.opening import add_domain, check_read, choose_models, open_run, stored_models
+from shiftlab.api.opening import (
+    add_domain,
+    check_read,
+    choose_models,
+    open_run,
+    stored_models,
+    warn_of_kinds,
+)
 from shiftlab.core.errors import DataError
 from shiftlab.core.tables import Data
 from shiftlab.core.text import as_list
@@ -75,6 +82,7 @@ def _evaluate(
         stored = stored_models(run, models, str(target))
         unseen = (_unseen(run, dataset, added, domain, target) for domain in domains)
         tests = {domain: source for source, domain in unseen}
+    warn_of_kinds(stored[0], (each.test(domain) for domain, each in tests.items()), bool(added))
 
     from shiftlab.core.devices import default_device
     from shiftlab.evaluation.evaluator import Evaluator

@@ -9,13 +9,17 @@ import pandas as pd
 
 from shiftlab.config.experiment import Experiment, Sweep
 from shiftlab.core.errors import ShiftlabError
+from shiftlab.core.logging import log
 from shiftlab.envs.dataset import Dataset
 from shiftlab.execution.cluster.address import cluster_to_join
 from shiftlab.execution.executors import execute
 from shiftlab.execution.progress import ProgressLog
 from shiftlab.execution.schedule import Schedule
+from shiftlab.forecasting.kinds import warn_of_new_kinds
+from shiftlab.storage import migrations
 from shiftlab.storage.finding import folder_for, record_as_latest
 from shiftlab.storage.run import Run
+from shiftlab.storage.settings import differences
 from shiftlab.storage.splits import RunSplits
 
 
@@ -80,7 +84,7 @@ class ExperimentResult:
 
 def plan_experiment(experiment: Experiment, out: str | Path | None) -> tuple[Run, list[Dataset]]:
     """Return the run that an experiment would use, and each split's data. Nothing is written."""
-    run = folder_for(experiment, out)
+    run, experiment = _run_for(experiment, out)
     datasets = {place: split.load_data() for place, split in experiment.splits().items()}
     for place, split in RunSplits(run, experiment).started().items():
         split.check_data(datasets[place])
@@ -95,11 +99,12 @@ def run_experiment(
 ) -> ExperimentResult:
     """Start or resume a run. Each split has a search of its own."""
     cluster, problems = cluster_to_join(address), []
-    splits = RunSplits(folder_for(experiment, out), experiment)
+    parent, experiment = _run_for(experiment, out)
+    splits = RunSplits(parent, experiment)
     with splits.training():
         for place, split in experiment.splits().items():
             with progress(split, run := splits.runs[place]) as monitor:
-                dataset = split.load_data()
+                _warn_of_kinds(dataset := split.load_data())
                 with run.store.locked():
                     run.begin(split, dataset)
                     record_as_latest(splits.parent)
@@ -109,6 +114,23 @@ def run_experiment(
                     _execute_and_export(schedule, dataset, cluster)
             problems += [f"{place}: " * bool(place) + each for each in schedule.problems()]
     return ExperimentResult(splits.parent, problems)
+
+
+def _run_for(experiment: Experiment, out: str | Path | None) -> tuple[Run, Experiment]:
+    """Return an experiment's run, and the experiment as that run continues it."""
+    resumed = migrations.resumed(run := folder_for(experiment, out), experiment)
+    if keys := differences(experiment.resolved(), resumed.resolved()):
+        names = ", ".join(dict.fromkeys(key.rpartition(".")[2] for key in keys))
+        log.info(
+            f"{run} is from an earlier release, and keeps its defaults ({names}). "
+            "For today's, give another --out"
+        )
+    return run, resumed
+
+
+def _warn_of_kinds(dataset: Dataset) -> None:
+    known = sorted({kind for scenes in dataset.train.values() for kind in scenes.kinds})
+    warn_of_new_kinds(known, [scenes.kinds for scenes in dataset.splits.test.values()], "data.")
 
 
 def _execute_and_export(schedule: Schedule, dataset: Dataset, cluster: str | None) -> None:

@@ -1,6 +1,6 @@
 """Helpers of the API: open a run, choose its models, and add a file as a domain."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +10,8 @@ from shiftlab.core.logging import log
 from shiftlab.core.tables import Data
 from shiftlab.core.text import as_list
 from shiftlab.envs.dataset import LEFT_OUT
+from shiftlab.envs.scenes import Scenes
+from shiftlab.forecasting.kinds import warn_of_new_kinds
 from shiftlab.storage.added import AddedDomain
 from shiftlab.storage.finding import latest_run
 from shiftlab.storage.migrations import OLD
@@ -66,6 +68,15 @@ def stored_models(
         hint = "Run `shiftlab adapt` first" + f". The run has models for {known}" * bool(known)
         raise ShiftlabError(f"No model has been adapted to {domain}. {hint}")
     return found
+
+
+def warn_of_kinds(model: StoredModel, tests: Iterable[Scenes], added: bool) -> None:
+    """Warn if a model treats kinds as unknown, in the run's domains or in an `added` file."""
+    from shiftlab.storage.header import read_header
+
+    known = read_header(model.path)["shape"].kinds
+    found = [scenes.kinds for scenes in tests] if known else []  # `tests` may be lazy and slow
+    warn_of_new_kinds(known, found, "" if added else "data.")
 
 
 def check_read(data: Data | None, read: Mapping[str, Any] | None) -> None:

@@ -77,10 +77,13 @@ def predict_file(
     samples: int | None,
     independent: bool,
     read: Mapping[str, Any],
+    by_agent: bool | None = None,
 ) -> None:
-    found = predictor.forecast(files, samples, independent, 0, read)
+    found = predictor.forecast(files, samples, independent, 0, read, by_agent)
     for note in _notes(found):
         log.info(note)
+    if found.kinds_warning:
+        log.warning(found.kinds_warning)
     if not len(found.agents):
         raise ShiftlabError(f"No agent of {found.recording.name} can be forecast")
     writers = dict(zip(SUFFIXES, (found.csv, found.trajnet, found.parquet), strict=True))
@@ -100,7 +103,7 @@ def _notes(found: Forecasts) -> list[str]:
         more = f" and {len(names) - MAX_NAMED:,} more" * (len(names) > MAX_NAMED)
         notes.append(f"Skipped, {reason}: {', '.join(names[:MAX_NAMED])}{more}")
     if short := found.pasts.short:
-        notes.append(f"Agents with a short history, which was continued backwards: {short}")
+        notes.append(f"Agents with a short or broken history, which was filled in: {short}")
     if (ratio := found.frames_per_step / recording.step) != 1:
         notes.append(f"Resampled: a step is {ratio:.4g} of the file's own")
     if found.matched_scale:

@@ -193,6 +193,15 @@ def predict(
     independent: Annotated[
         bool, typer.Option("--independent", help="Draw them at random, not as a diverse set.")
     ] = False,
+    by_agent: Annotated[
+        bool | None,
+        typer.Option(
+            "--by-agent/--by-scene",
+            help="The set that is best for each agent alone, or for whole scenes.  "
+            "[default: as search.metric]",
+            show_default=False,
+        ),
+    ] = None,
     seed: Annotated[int | None, _option("N", "The model of this seed.")] = None,
     adapted: Adapted = None,
     trust_code: TrustCode = False,
@@ -208,7 +217,7 @@ def predict(
     check_out(files, out, opened := open_run(run, trust_code))
     with _terminal():
         predictor = load(opened, model, seed=seed, adapted=adapted)
-        predict_file(predictor, files, out, samples, independent, _parse_keys(keys))
+        predict_file(predictor, files, out, samples, independent, _parse_keys(keys), by_agent)
 
 
 @app.command()

@@ -31,6 +31,8 @@ class Forecasts:
     """Channels that new tracks cannot have."""
     matched_scale: float | None
     """If the file's scale is unknown, the factor that matches its speed to the training data's."""
+    kinds_warning: str
+    """Empty, unless the model treats kinds as unknown."""
 
     @property
     def agents(self) -> Ints:

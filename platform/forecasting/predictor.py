@@ -22,6 +22,8 @@ from shiftlab.envs.tracks.magnitude import Magnitude
 from shiftlab.envs.units import DEGREE
 from shiftlab.evaluation.sampling import forecast
 from shiftlab.forecasting.forecasts import Forecasts
+from shiftlab.forecasting.kinds import kinds_warning
+from shiftlab.metrics.scorer import Sample, Sampler
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.storage.run import Run
@@ -35,6 +37,7 @@ class Predictor:
     def __init__(self, run: Run, name: str, model: Forecaster, device: str) -> None:
         self.name, self.model, self._device = name, model, torch.device(device)
         self._reader, self._pace = run.reader(model.shape), run.manifest.get("pace")
+        self._scorer, self._warned = run.experiment.scorer, {""}
 
     def __repr__(self) -> str:
         shape = self.model.shape
@@ -47,6 +50,7 @@ class Predictor:
         samples: int | None = None,
         *,
         independent: bool = False,
+        by_agent: bool | None = None,
         seed: int = 0,
         read: Mapping[str, Any] | None = None,
     ) -> pd.DataFrame: ...
@@ -58,6 +62,7 @@ class Predictor:
         samples: int | None = None,
         *,
         independent: bool = False,
+        by_agent: bool | None = None,
         seed: int = 0,
         read: Mapping[str, Any] | None = None,
     ) -> Floats: ...
@@ -68,6 +73,7 @@ class Predictor:
         samples: int | None = None,
         *,
         independent: bool = False,
+        by_agent: bool | None = None,
         seed: int = 0,
         read: Mapping[str, Any] | None = None,
     ) -> pd.DataFrame | Floats:
@@ -79,6 +85,8 @@ class Predictor:
             samples: Futures for each agent. By default, the run's K.
             independent: Draw them at random. Otherwise they are a diverse set whose first is the
                 best single guess.
+            by_agent: Whether that set is the best for each agent alone, or for whole scenes. By
+                default, it is the one that the run's `search.metric` scores.
             seed: Seeds the draws.
             read: How to read the table, as in `{"rate": 30}`.
 
@@ -91,7 +99,10 @@ class Predictor:
             ShiftlabError: There are too many points, or the model needs a channel from the future.
             DataError: `data` cannot be read, or does not fit the run's unit or step.
         """
-        found = self.forecast(data, samples, independent, seed, read)
+        found = self.forecast(data, samples, independent, seed, read, by_agent)
+        if found.kinds_warning not in self._warned:
+            self._warned.add(found.kinds_warning)
+            warnings.warn(found.kinds_warning, stacklevel=2)
         for reason, agents in found.pasts.skipped.items():
             names = ", ".join(found.names_of(agents[:20]))
             warnings.warn(f"Skipped, {reason}: {names}", stacklevel=2)
@@ -106,8 +117,9 @@ class Predictor:
         independent: bool,
         seed: int,
         read: Mapping[str, Any] | None,
+        by_agent: bool | None = None,
     ) -> Forecasts:
-        shape, reader = self.model.shape, self._reader
+        shape, reader, sample = self.model.shape, self._reader, self._sampler(independent, by_agent)
         samples = reader.files.best_of if samples is None else samples
         if not isinstance(samples, int | np.integer) or samples < 1:
             raise ShiftlabError(f"samples must be a whole number from 1, not {samples!r}")
@@ -119,7 +131,9 @@ class Predictor:
             )
         conversion, scale = self._conversion(recording)
         timeline = reader.units.timeline(recording, conversion)
-        pasts = histories_of(recording, timeline, shape.observe, shape.predict)
+        pasts = histories_of(
+            recording, timeline, shape.observe, shape.predict, reader.files.partial
+        )
         if (points := samples * len(pasts.agent) * shape.predict) > MAX_POINTS:
             raise ShiftlabError(
                 f"samples × agents × steps is {points:,}, over the limit of {MAX_POINTS:,}. "
@@ -127,7 +141,7 @@ class Predictor:
             )
         futures: Floats = np.zeros((samples, 0, shape.predict, 2))
         if len(pasts.agent):
-            futures = self._moves(pasts, int(samples), independent, seed)
+            futures = self._moves(pasts, int(samples), sample, seed)
             futures = conversion.to_file((futures + pasts.positions[:, -1:])[:, pasts.wanted])
         missing = [name for name in shape.channels if name not in reader.channels]
         if not np.isfinite(futures).all():
@@ -137,21 +151,38 @@ class Predictor:
                 if missing
                 else f"{self.name} gives forecasts that are not finite for {recording.name}"
             )
-        return Forecasts(recording, pasts, futures, timeline.step, missing, scale)
+        kinds = set() if pasts.kind is None else set(pasts.kind.tolist()) - {""}
+        warning = kinds_warning(shape.kinds, kinds) if len(pasts.agent) else ""
+        return Forecasts(recording, pasts, futures, timeline.step, missing, scale, warning)
 
-    def _moves(self, pasts: Histories, k: int, independent: bool, seed: int) -> Floats:
+    def _sampler(self, independent: bool, by_agent: bool | None) -> Sample:
+        model, scorer = self.model, self._scorer
+        if by_agent is not None:
+            if independent:
+                raise ShiftlabError(
+                    "Independent draws are no diverse set, by agent or by scene. Ask for only one"
+                )
+            return model.diverse_by_agent if by_agent else model.diverse
+        if independent:
+            return model.sample
+        return scorer.method(model) if scorer.sampler is Sampler.DIVERSE else model.diverse
+
+    def _moves(self, pasts: Histories, k: int, sample: Sample, seed: int) -> Floats:
         """Return futures [K, A, T, 2], measured from each agent's last position."""
         shape, sizes = self.model.shape, np.unique(pasts.moment, return_counts=True)[1]
         unknown = len(shape.channels) - pasts.features.shape[-1]  # the shifts' channels come last
-        features = np.pad(pasts.features, ((0, 0), (0, 0), (0, unknown)), constant_values=np.nan)
-        positions = np.pad(pasts.positions, ((0, 0), (0, shape.predict), (0, 0)))
-        mask, zeros = np.pad(pasts.mask, ((0, 0), (0, shape.predict))), np.zeros_like(sizes)
+        features = np.dstack([pasts.features, np.full((*pasts.mask.shape, unknown), np.nan)])
+        future = np.zeros((len(features), shape.predict, 2))  # its length sets the slices' size
+        positions, mask = (
+            np.hstack([pasts.positions, future]),
+            np.hstack([pasts.mask, future[..., 0] > 0]),
+        )
+        zeros = np.zeros_like(sizes)
         scenes = Scenes(positions, features, sizes, zeros.astype(str), zeros)
         scenes = replace(scenes, anchored=shape.anchored, kind=pasts.kind, mask=mask)
-        sampler = self.model.sample if independent else self.model.diverse
         with repeatable(seed), torch.inference_mode():
             batch = Batch.of([scenes], self._device)
-            moves = forecast(sampler, batch, k).paths.sub_(batch.past.positions[:, -1:])
+            moves = forecast(sample, batch, k).paths.sub_(batch.past.positions[:, -1:])
         return moves.cpu().numpy().astype(np.float64)
 
     def _conversion(self, recording: Recording) -> tuple[Conversion, float | None]:

@@ -49,7 +49,7 @@ def expect(condition: bool | Tensor, message: str) -> None:
 
 
 def forecast_error(what: str, result: Forecast | Tensor, k: int, agents: int, steps: int) -> str:
-    """Describe the first wrong shape in a result of `sample` or `diverse`, or return ""."""
+    """Describe the first wrong shape in a result of one of `SAMPLERS`, or return ""."""
     found, points = Forecast.of(result), {"k": k, "agents": agents, "steps": steps, "xy": 2}
     messages = [_shape_error(what, found.paths, **points)]
     if found.probabilities is not None:

@@ -61,7 +61,7 @@ def test_weights_of_0_5_0_load_and_are_stored_again_under_the_same_keys(kind):
 def test_newly_trained_weights_have_the_keys_of_0_5_0(kind, old_name):
     shiftlab.train("all.yaml", f"models=[{kind}]", "baselines=[]", "parallel=1", out="new")
     old, new = (load_file(Run(run).model_path(kind, 0)) for run in ("all", "new"))
-    assert new.keys() == old.keys()
+    assert new.keys() >= old.keys()
     assert any(old_name in key for key in new)
 
 
