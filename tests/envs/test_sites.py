@@ -128,8 +128,9 @@ def test_partial_adds_context_and_scores_the_same_agents(data):
 
 def test_stride_and_min_agents(data):
     assert_evenly_spaced(held_out("sind", stride=5).start, 5)
-    lone = (held_out("sind", min_agents=n, partial=False).sizes.min() for n in (1, 2))
-    assert tuple(lone) == (1, 2)
+    for least in (1, 2):
+        scenes = held_out("sind", datasets=["dut", "sind"], min_agents=least)
+        assert scenes.whole().sizes.min() == least
 
 
 def test_the_held_out_data_set_can_be_shifted_and_adapted_to(data):
