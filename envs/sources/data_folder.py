@@ -59,7 +59,7 @@ class DataFolder:
             name, *others = self.changed
             more = f" So may {len(others)} more of this data set." if others else ""
             log.warning(
-                f"{self.paths[name]} is not the published file, and may be truncated.{more}\n"
+                f"{self.paths[name]} is not the published file, and may be truncated.{more} "
                 f"{self._remedy(name)}"
             )
 

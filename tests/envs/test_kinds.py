@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from support import cli, cut, tracks_table
 
 import shiftlab
 from shiftlab.core.errors import DataError
@@ -18,7 +19,6 @@ from shiftlab.envs.readers.recording import read_recording
 from shiftlab.envs.sources.files import Files
 from shiftlab.models.forecaster import Shape
 from shiftlab.storage.reader import RunReader
-from support import cli, cut, tracks_table
 
 MIXED = ["car", "pedestrian", "car", "tram"]
 

@@ -207,6 +207,7 @@ def test_a_file_that_is_cut_between_rows_is_reported(data, caplog):
     (data / HERMES).write_text("".join((data / HERMES).read_text().splitlines(True)[:-5]))
     DATASETS["hermes"].recordings()
     assert f"{data / HERMES} is not the published file" in caplog.text
+    assert "\n" not in caplog.messages[0]
 
 
 @pytest.mark.parametrize(
