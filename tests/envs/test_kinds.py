@@ -163,7 +163,8 @@ def test_each_agent_of_a_scene_or_a_history_has_its_own_kind():
     assert scenes.kind.tolist() == MIXED[::-1] + MIXED
     assert scenes.positions[:, 7, 1].tolist() == [3, 2, 1, 0, 0, 1, 2, 3]
     found = recording(rows)
-    assert histories_of(found, found.timeline(None), 8, 12).kind.tolist() == MIXED[::-1] + MIXED
+    histories = histories_of(found, found.timeline(None), 8, 12, partial=True)
+    assert histories.kind.tolist() == MIXED[::-1] + MIXED
 
 
 def test_kinds_follow_their_agents_through_files_and_splits():
