@@ -46,8 +46,8 @@ class DataSummary:
         if timeline is None or not len(windows.sizes):
             return np.zeros_like(windows.sizes)
         first = windows.timeline.tracks.agent[windows.rows[offsets_of(windows.sizes)[:-1]]]
-        timeline = timeline.where(timeline.tracks.complete())
-        scene, _ = present(timeline, timeline.scene[first], windows.moment)
+        scene, rows = present(timeline, timeline.scene[first], windows.moment)
+        scene = scene[timeline.tracks.complete()[rows]]
         return (np.bincount(scene, minlength=len(first)) - windows.sizes).clip(min=0)
 
     def counts(self) -> dict[str, Any]:

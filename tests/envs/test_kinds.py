@@ -217,6 +217,17 @@ def test_data_counts_kinds_and_context():
     assert "car: 2, walker: 1, unknown: 1" in cli("data", name, "kinds.ped=walker")
 
 
+def test_data_counts_no_context_that_lacks_a_feature_now():
+    rows = table(frames=80, load=1.0).query("id != 1 or frame > 20")
+    rows.loc[(rows.id == 1) & (rows.frame % 4 > 1), "load"] = None
+    name = saved(rows)
+    counts = shiftlab.data(name, "features=load", "rate=4", "step=0.5").iloc[0]
+    files = Files(train=name, features="load", rate=4, step=0.5)
+    read = files.recordings({("train", "t"): files.train["t"]})
+    scenes = next(files.windows_by_domain(read))[1].scenes(files.features)
+    assert counts.context == scenes.agents - scenes.scored_agents > 0
+
+
 def test_a_dry_run_counts_the_scored_agents_apart_from_the_context():
     saved(tracks_table(), "a.csv")
     saved(table(kind=MIXED).query("id != 1 or frame > 4"), "b.csv")
