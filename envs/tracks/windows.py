@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from shiftlab.envs.scenes import Flags, Floats, Ints, Scenes, members_of, offsets_of
 from shiftlab.envs.tracks.partial import PartialTracks, present
@@ -65,51 +66,63 @@ class Windows:
         return reduction.reduceat(values, offsets_of(self.sizes)[:-1])
 
     def scenes(self, channels: tuple[str, ...] = ()) -> Scenes:
-        tracks, observe = self.timeline.tracks, self.observe
-        steps = np.arange(1 - observe, self.predict + 1)
+        if self.context:
+            return self._with_context(self.context, channels)
+        tracks, observe, length = self.timeline.tracks, self.observe, self.observe + self.predict
         features: Floats = np.zeros((len(self.rows), observe, len(channels)), np.float32)
-        if len(self.segments.off_step):
-            positions = np.empty((len(self.rows), len(steps), 2), tracks.positions.dtype)
+        if len(self.segments.off_step) or not len(self.rows):
+            positions = np.empty((len(self.rows), length, 2), tracks.positions.dtype)
+            steps = np.arange(1 - observe, self.predict + 1)
             self._interpolate(positions, features, steps * self.timeline.step)
         else:
-            rows = self.rows[:, None] + steps
-            positions = tracks.positions.take(rows, 0)
+            first = self.rows - (observe - 1)
+            positions = _runs(tracks.positions, first, length)
             if channels and tracks.features is not None:
-                features = tracks.features.astype(np.float32).take(rows[:, :observe], 0)
-        names = np.full(len(self.sizes), tracks.name)
-        whole = Scenes(positions, features, self.sizes, names, self.start, channels)
-        whole = replace(whole, kind=self.timeline.kinds_of(tracks.agent[self.rows]))
-        return self._with_context(whole, self.context) if self.context else whole
+                features = _runs(tracks.features.astype(np.float32), first, observe)
+        names, kind = (
+            np.full(len(self.sizes), tracks.name),
+            self.timeline.kinds_of(tracks.agent[self.rows]),
+        )
+        return Scenes(positions, features, self.sizes, names, self.start, channels, kind=kind)
 
-    def _with_context(self, whole: Scenes, context: Timeline) -> Scenes:
-        """Add everyone else who is present at the last observed step, in the order of all ids."""
-        length, observe = self.observe + self.predict, self.observe
-        scored, mask = np.ones(whole.agents, bool), np.ones((whole.agents, length), bool)
-        whole = replace(whole, mask=mask, scored=scored)
-        if not whole.agents:
-            return whole
-        tracks = PartialTracks(context, observe)
-        agents, own = len(context.scene), self.timeline.tracks.agent[self.rows]
-        scene, rows = present(context, context.scene[own[offsets_of(self.sizes)[:-1]]], self.moment)
-        keys = scene * agents + context.tracks.agent[rows]
-        known = members_of(self.sizes)[0] * agents + own
-        others = np.flatnonzero(tracks.complete[rows] & ~np.isin(keys, known, assume_unique=True))
-        order = np.argsort(np.append(known, keys[others]), kind="stable")
-        sizes = self.sizes + np.bincount(scene[others], minlength=len(self.sizes))
-        # Whole windows stand in for the others at first, which saves joining large arrays.
-        scenes = replace(whole.take(order.clip(max=whole.agents - 1), slice(None)), sizes=sizes)
-        assert scenes.mask is not None
-        slots = np.flatnonzero(order >= whole.agents)
-        by_row = np.argsort(rows[others], kind="stable")  # interpolation is fastest in this order
-        for part in np.array_split(by_row, 1 + len(others) * length // CHUNK_POINTS):
-            at, row, frame = slots[part], rows[others[part]], self.moment[scene[others[part]]]
+    def _with_context(self, context: Timeline, channels: tuple[str, ...]) -> Scenes:
+        """Return the scenes with everyone who is present at the last observed step, by id."""
+        tracks, length = PartialTracks(context, self.observe), self.observe + self.predict
+        scene, rows, order = self._others(context, tracks.complete)
+        sizes = self.sizes + np.bincount(scene, minlength=len(self.sizes))
+        # A whole window stands in for the others at first, which saves copying large arrays.
+        everyone = replace(self, rows=self.rows.take(order, mode="clip"), sizes=sizes, context=None)
+        scenes, scored = everyone.scenes(channels), order < len(self.rows)
+        mask, slots = np.ones((len(order), length), bool), np.flatnonzero(~scored)
+        by_row = np.argsort(rows, kind="stable")  # interpolation is fastest in this order
+        for part in np.array_split(by_row, 1 + len(rows) * length // CHUNK_POINTS):
+            at, row, frame = slots[part], rows[part], self.moment[scene[part]]
             past = tracks.past(row, frame, tracks.known(row))
             future, seen = tracks.future(row, frame, self.predict)
             scenes.positions[at] = np.concatenate([past.positions, future], axis=1)
-            scenes.mask[at] = np.concatenate([past.mask, seen], axis=1)
-            scenes.features[at] = past.features[..., : len(whole.channels)]
-        kind = context.kinds_of(np.append(own, context.tracks.agent[rows[others]])[order])
-        return replace(scenes, scored=order < whole.agents, kind=kind)
+            scenes.features[at] = past.features[..., : len(channels)]
+            mask[at] = np.concatenate([past.mask, seen], axis=1)
+        if scenes.kind is not None:
+            scenes.kind[slots] = context.kinds_of(context.tracks.agent[rows])
+        return replace(scenes, mask=mask, scored=scored)
+
+    def _others(self, context: Timeline, usable: Flags) -> tuple[Ints, Ints, Ints]:
+        """Return the scene and the row in `context` of each agent without a whole window.
+
+        The third array sorts the whole windows, followed by these, by scene and agent.
+        """
+        agents, own = len(context.scene), self.timeline.tracks.agent[self.rows]
+        if not len(own):
+            return own, own, own
+        scene, rows = present(context, context.scene[own[offsets_of(self.sizes)[:-1]]], self.moment)
+        keys = scene * agents + context.tracks.agent[rows]
+        known = members_of(self.sizes)[0] * agents + own
+        others = np.flatnonzero(usable[rows] & ~np.isin(keys, known, assume_unique=True))
+        return (
+            scene[others],
+            rows[others],
+            np.argsort(np.append(known, keys[others]), kind="stable"),
+        )
 
     def _now(self) -> Floats:
         """[A]: the last observed moment, on the segments' axis."""
@@ -174,6 +187,11 @@ class WindowSpec:
             times = (now - back * segments.step).clip(earliest, seen)
             filled &= np.interp(times, axis, incomplete) == 0
         return filled
+
+
+def _runs(values: Floats, first: Ints, length: int) -> Floats:
+    """Copy consecutive rows of values [N, C] from each first row [A], to [A, length, C]."""
+    return sliding_window_view(np.ascontiguousarray(values), (length, values.shape[1]))[first, 0]
 
 
 def _moments(segments: Segments, stride: int, phase: int) -> tuple[Ints, Ints]:
