@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import torch
 import trajnetplusplustools as trajnet
-from support import command, tracks_table
+from support import cli, command, tracks_table
 
 import shiftlab
 from shiftlab.api.predict import predict_file
@@ -88,6 +88,81 @@ def test_forecasts_are_the_models_own_and_each_scene_stands_alone(gcrl):
     np.testing.assert_allclose(gcrl.predict(array[1], 3), expected[:3, 3:], atol=1e-4)
     one, other = (gcrl.predict(array[1], independent=True, seed=seed) for seed in (0, 1))
     assert not np.allclose(one, other)
+
+
+def test_the_model_gets_masks_kinds_and_single_sightings(gcrl, monkeypatch, caplog):
+    pasts, diverse = [], gcrl.model.diverse
+    monkeypatch.setattr(
+        gcrl.model, "diverse", lambda past, k: pasts.append(past) or diverse(past, k)
+    )
+    frames = {"bus": [0, 1, 2, 6, 7], "car": range(8), "dog": [7]}
+    table = pd.concat(straight(kind, list(own), label=kind) for kind, own in frames.items())
+    assert set(pd.read_csv(written(gcrl, table)).agent) == {"bus", "car"}
+    (past,) = pasts
+    assert [past.kinds[index] for index in past.kind] == list(frames)
+    assert [np.flatnonzero(each).tolist() for each in past.mask.numpy()] == [
+        *map(list, frames.values())
+    ]
+    np.testing.assert_allclose(past.positions[0], past.positions[1], atol=1e-6)
+    assert "short or broken history, which was filled in: 1" in caplog.text
+    assert "kind" not in caplog.text  # it was trained without kinds
+
+
+@pytest.mark.parametrize(
+    ("metric", "by_agent"),
+    [("ade", True), ("joint_fde", False), ("ade@1", False), ("ade@iid", False)],
+)
+def test_the_set_is_the_one_that_the_runs_metric_scores(metric, by_agent):
+    sweep = {"data": {"source": "files", "train": tracks_table(frames=160)}, "models": ["erm"]}
+    small = "training.steps=2", "training.hidden=8", "seeds=1", "baselines=[]", "parallel=1"
+    shiftlab.train(sweep, *small, f"search.metric={metric}")
+    model, live = shiftlab.load(), straight("a", range(8))
+    chosen, other = (model.predict(live, by_agent=each) for each in (by_agent, not by_agent))
+    pd.testing.assert_frame_equal(model.predict(live), chosen)
+    assert not np.allclose(chosen.x, other.x)
+    live.to_csv("live.csv", index=False)
+    cli("predict", "live.csv", "--out", "out.csv", "--by-scene" if by_agent else "--by-agent")
+    np.testing.assert_allclose(pd.read_csv("out.csv").x, other.x, atol=1e-3)
+    with pytest.raises(ShiftlabError, match="Ask for only one"):
+        model.predict(live, independent=True, by_agent=by_agent)
+
+
+def test_each_command_tells_once_of_kinds_that_training_never_saw(caplog, recwarn):
+    def told():
+        found = [text for text in caplog.messages if "treated as unknown" in text]
+        caplog.clear()
+        return found
+
+    def with_kinds(seed, other):
+        table = tracks_table(seed, frames=160)
+        return table.assign(label=np.where(table.agent.str[-1] < "4", other, "pedestrian"))
+
+    data = {"source": "files", "train": with_kinds(0, "car"), "test": {"b": with_kinds(1, "robot")}}
+    small = "training.steps=2", "training.hidden=8", "seeds=1", "baselines=[]", "parallel=1"
+    shiftlab.train({"data": data, "models": ["erm"]}, *small)
+    (message,) = told()
+    assert all(
+        text in message for text in ("robot. Training saw car, pedestrian", "`kinds: {robot: car}`")
+    )
+    shiftlab.evaluate()
+    assert told() == [message]
+    with_kinds(2, "robot").to_csv("new.csv", index=False)
+    shiftlab.adapt(data="new.csv", shots=[1], method="default")
+    assert told() == [message := message.replace("data.kinds", "kinds")]
+    shiftlab.evaluate(data="new.csv", read={"kinds": {"robot": "car"}})
+    assert not told()
+    shiftlab.evaluate(data=tracks_table(3, frames=160))
+    assert ["have no kinds" in text for text in told()] == [True]
+
+    model, live = shiftlab.load(), straight("a", range(8), label="robot")
+    written(model, live)
+    assert told() == [message]
+    recwarn.clear()
+    unknown, _ = model.predict(live), model.predict(live)
+    assert [str(each.message) for each in recwarn] == [message]
+    with pytest.warns(UserWarning, match="have no kinds"):
+        pd.testing.assert_frame_equal(model.predict(live.drop(columns="label")), unknown)
+    assert not model.predict(live, read={"kinds": {"robot": "car"}}).equals(unknown)
 
 
 def test_row_order_the_origin_and_the_unit_change_nothing(gcrl):

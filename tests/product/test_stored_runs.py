@@ -1,4 +1,8 @@
-"""Runs that earlier releases stored. `release-0.5.0` holds two, with made-up tracks."""
+"""Runs that earlier releases stored. Their tracks are made up.
+
+In `release-0.7.0`, `mixed` has ragged tracks with kinds. `places` is on `made_up_recordings`, and
+was stopped in its second split. `finished.csv` has that release's scores of both, for two seeds.
+"""
 
 import json
 import shutil
@@ -14,12 +18,16 @@ from support import cli, contents
 
 import shiftlab
 from shiftlab.analysis.results import Results
+from shiftlab.config.experiment import Experiment
 from shiftlab.config.selection import SelectionRule
 from shiftlab.execution import runner
+from shiftlab.execution.checkpoints import Checkpoints
 from shiftlab.execution.jobs import Job
 from shiftlab.execution.runner import JobRunner
 from shiftlab.models.catalog import MODELS, kind_of
-from shiftlab.storage.migrations import state_for, stored_key
+from shiftlab.models.settings import BackboneSettings
+from shiftlab.storage import migrations
+from shiftlab.storage.migrations import NewDefault, state_for, stored_key
 from shiftlab.storage.run import Run
 from shiftlab.storage.weights import dump_model, load_model
 
@@ -28,8 +36,9 @@ FORECASTS = pd.read_csv(HERE / "release-0.5.0/forecasts.csv", keep_default_na=Fa
 
 
 @pytest.fixture(autouse=True)
-def _in_a_copy(_own_directory_and_seed):
-    shutil.copytree(HERE / "release-0.5.0", ".", dirs_exist_ok=True)
+def _in_a_copy(_own_directory_and_seed, request):
+    release = "0.7.0" if "0_7_0" in request.node.name else "0.5.0"
+    shutil.copytree(HERE / f"release-{release}", ".", dirs_exist_ok=True)
 
 
 def errors(results):
@@ -164,3 +173,65 @@ def test_old_scores_under_the_speed_shift_never_meet_new_ones():
         ("blind", "speed=0.5" + OLD),
         ("erm", "speed=0.5"),
     }
+
+
+def assert_finished_as_in_0_7_0(results):
+    expected, found = errors(pd.read_csv("finished.csv")), errors(results)
+    expected = {key: value for key, value in expected.items() if key[2] in set(results.domain)}
+    assert expected
+    assert {key: found[key] for key in expected} == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_run_of_0_7_0_reads_no_kinds_and_no_partial_tracks(caplog):
+    stored, added = errors(shiftlab.report("mixed", out="out")), Run("mixed").added
+    again = pd.concat([shiftlab.evaluate("mixed"), shiftlab.evaluate("mixed", data="rink.csv")])
+    assert errors(again) == pytest.approx(stored, rel=1e-4)
+    assert Run("mixed").added["rink"]["digest"] == added["rink"]["digest"]
+    with pytest.warns(UserWarning, match="single step: back, new"):
+        found = shiftlab.load("mixed").predict("live.csv", 2)
+    np.testing.assert_allclose(
+        found[["x", "y"]], pd.read_csv("forecasts.csv")[["x", "y"]], atol=1e-4
+    )
+    assert set(shiftlab.adapt(run="mixed", data="rink.csv", shots=[4], method="default").shots) == {
+        0,
+        4,
+    }
+    assert "kind" not in caplog.text
+
+
+def test_a_run_of_0_7_0_takes_more_seeds_and_compares_with_a_new_run(caplog):
+    assert_finished_as_in_0_7_0(shiftlab.train("mixed.yaml", "seeds=2", out="mixed"))
+    assert "keeps its defaults (partial, marginal_heads)" in caplog.text
+    assert Run("mixed").experiment.file.seeds == 2
+    with pytest.raises(shiftlab.ShiftlabError, match=r"other settings \(data.partial\)"):
+        shiftlab.train("mixed.yaml", "data.partial=true", "seeds=2", out="mixed")
+    assert "ade:kind=car" in set(shiftlab.train("mixed.yaml", out="new").metric)
+    assert len(Results.grouped([Run("mixed"), Run("new")])) == 1
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_splits_of_0_7_0_resume_from_their_checkpoint(changed, made_up_recordings, monkeypatch):
+    if changed:  # as if a later release had another default
+        row = NewDefault(BackboneSettings, "jitter", 0.3, existed=True)
+        monkeypatch.setattr(migrations, "NEW_DEFAULTS", (*migrations.NEW_DEFAULTS, row))
+        default = staticmethod(lambda given: {"jitter": 0.9} | given)
+        monkeypatch.setattr(BackboneSettings, "with_preset", default)
+        assert Experiment.load("places.yaml").models["erm"].settings.jitter == 0.9
+    monkeypatch.setattr("shiftlab.execution.executors.find_spec", lambda _: None)  # no Ray
+    latest, read = Checkpoints.latest, []
+    monkeypatch.setattr(Checkpoints, "latest", lambda *a: read.append(latest(*a)) or read[-1])
+    (checkpoint,) = Path("places/splits/hotel/checkpoints").iterdir()
+    content = checkpoint.read_bytes()
+    results = shiftlab.sweep("places.yaml", "seeds=2", out="places")
+    assert content in read
+    assert_finished_as_in_0_7_0(results)
+    best = Experiment.load("places/splits/hotel/best.yaml")
+    assert (best.source.partial, best.models["erm"].settings.marginal_heads) == (False, False)
+
+
+def test_a_file_with_kinds_keeps_the_name_that_0_7_0_gave_it(made_up_recordings):
+    run = "places/splits/eth"
+    stored = errors(Run(run).results.read().query("domain == 'rink'"))
+    found = errors(shiftlab.evaluate(run, data="rink.csv"))
+    assert {key: found[key] for key in stored} == pytest.approx(stored, rel=1e-4)
+    assert list(Run(run).added) == ["rink"]

@@ -1,0 +1,7 @@
+data: {source: eth-ucy, holdout: [eth, hotel], observe: 4, predict: 3, best_of: 3}
+models: {erm: {lr: [0.003, 0.01]}}
+search: {trials: 1}
+baselines: []
+training: {steps: 10, hidden: 8, k: 3}
+seeds: 1
+parallel: 1
