@@ -17,13 +17,23 @@ def lead_interval(best: Sequence[float], other: Sequence[float]) -> tuple[float,
     """Return Welch's 95% interval for mean(other) - mean(best), or None for a single seed."""
     if min(len(best), len(other)) < 2:
         return None
-    from scipy.special import stdtrit
-
     terms = [(float(np.var(each, ddof=1)) / len(each), len(each) - 1) for each in (best, other)]
     lead, variance = float(np.mean(other) - np.mean(best)), sum(term for term, _ in terms)
     if variance < 1e-100:
         return lead, lead
-    dof = variance**2 / sum(term**2 / count for term, count in terms)
+    return _interval(lead, variance, variance**2 / sum(term**2 / count for term, count in terms))
+
+
+def paired_interval(leads: Sequence[float]) -> tuple[float, float] | None:
+    """Return Student's 95% interval for the mean of paired differences, or None for one."""
+    if (count := len(leads)) < 2:
+        return None
+    return _interval(float(np.mean(leads)), float(np.var(leads, ddof=1)) / count, count - 1)
+
+
+def _interval(lead: float, variance: float, dof: float) -> tuple[float, float]:
+    from scipy.special import stdtrit
+
     margin = float(stdtrit(dof, 0.975)) * math.sqrt(variance)
     return lead - margin, lead + margin
 

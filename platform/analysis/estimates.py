@@ -16,7 +16,10 @@ class Estimate:
     error: float = 0.0
 
     def __str__(self) -> str:
-        """Format with about four digits. An error of 0, as for one seed, is not shown.
+        return self.format()
+
+    def format(self, small: float = 0.1) -> str:
+        """Write about four digits, and one more below `small`. An error of 0 is not shown.
 
         >>> print(Estimate(0.4567, 0.004), Estimate(13.95, 1.2), Estimate(0.99), Estimate(0.00512))
         0.457±0.004 13.95±1.20 0.990 0.0051
@@ -24,7 +27,7 @@ class Estimate:
         if not abs(self.mean) < 1e5:
             return f"{self.mean:.2e}"
         decimals = max(0, 3 - math.floor(math.log10(max(abs(self.mean), 1))))
-        decimals += bool(0 < abs(self.mean) < 0.1)
+        decimals += bool(0 < abs(self.mean) < small)
         error = f"±{max(self.error, 10**-decimals):.{decimals}f}" if self.error else ""
         return f"{self.mean:.{decimals}f}{error}"
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from shiftlab.analysis.estimates import Estimates, estimates, worst_domain
 from shiftlab.config.models import ModelPlan
-from shiftlab.envs.domain import LATE, Domain
+from shiftlab.envs.domain import LATE, MEAN, Domain, place_of, quoted
 from shiftlab.metrics.scorer import Scorer
 from shiftlab.storage.added import repeated_places
 from shiftlab.storage.migrations import OLD
@@ -37,6 +37,14 @@ class Split(NamedTuple):
 
     def joined_name(self, domain: str) -> str:
         return joined_name(self.holdout, domain, self.pairs)
+
+
+class Pair(NamedTuple):
+    """The two sides of a pair, `quoted` so that neither is taken for a mean."""
+
+    trained_on: str
+    tested: str
+    """With its shifts."""
 
 
 @dataclass(frozen=True)
@@ -68,9 +76,9 @@ class Results:
     @cached_property
     def splits(self) -> list[Split]:
         return [
-            Split(split, self._prefix(label), holdout, bool(RunSplits(run).pairs))
+            Split(split, self._prefix(label), place, bool(RunSplits(run).pairs))
             for label, run in self.runs.items()
-            for holdout, split in _started_splits(run).items()
+            for place, split in _started_splits(run).items()
         ]
 
     @property
@@ -104,8 +112,35 @@ class Results:
         return {name for name, plan in self.plans.items() if plan.rule.is_oracle}
 
     @property
-    def holdouts(self) -> list[str]:
-        return [split.holdout for split in self.splits if split.holdout]
+    def split_places(self) -> list[str]:
+        """The place that each split holds out or trains on. Empty without splits."""
+        return list(dict.fromkeys(split.holdout for split in self.splits if split.holdout))
+
+    @cached_property
+    def pairs(self) -> dict[str, list[str]]:
+        """The test places of each training place. Empty unless this is a run of pairs."""
+        return self._first.pairs
+
+    def pair_of(self, domain: str) -> Pair | None:
+        for place, tested in self.pairs.items():
+            if (own := domain.removeprefix(f"{quoted(place)}/")) == domain:
+                continue
+            if found := place_of(own, tested):
+                own = joined_name(found, own)
+            elif len(tested) == 1 and not Domain.named(own).place:
+                own = joined_name(tested[0], own)
+            return Pair(quoted(place), own)
+        return None
+
+    @cached_property
+    def means(self) -> dict[str, dict[str, str]]:
+        """For each stored mean over the splits, the domains that it is of, each with its split."""
+        found: dict[str, dict[str, str]] = {}
+        for split in self.splits:
+            for domain in split.run.results.read().domain.unique() if split.holdout else ():
+                name = self._first.mean_name(split.holdout, domain)
+                found.setdefault(name, {})[split.joined_name(domain)] = split.holdout
+        return {name: parts for name, parts in found.items() if name in set(self.scores.domain)}
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -137,6 +172,11 @@ class Results:
         return [model for model in self.models if model not in self.oracles]
 
     @cached_property
+    def baseline(self) -> str | None:
+        """The constant-velocity model, if there is one."""
+        return next((m for m in self.candidates if self.plans[m].kind == "constant-velocity"), None)
+
+    @cached_property
     def domains(self) -> list[str]:
         return list(self.scores.domain[self.scores.model.isin(self.models)].unique())
 
@@ -146,13 +186,14 @@ class Results:
 
         Scores on outdated scenes count only if there are no others.
         """
-        excluded = {domain for domain in self.domains if self.holdouts and is_mean(domain)}
-        for run in (split.run for split in self.splits):
-            names = {name for name, facts in run.added.items() if facts["seen"]}
-            names |= repeated_places(run)
+        excluded = {domain for domain in self.domains if self.split_places and is_mean(domain)}
+        for split in self.splits:
+            names = {name for name, facts in split.run.added.items() if facts["seen"]}
+            names |= repeated_places(split.run)
+            names = set(map(split.joined_name, names)) | (set() if split.pairs else names)
             excluded |= {name + end for name in names for end in ("", LATE, OLD)}
-        places = {domain: Domain.named(domain.removesuffix(OLD)).places for domain in self.domains}
-        found = [domain for domain in self.domains if not excluded & {domain, *places[domain]}]
+        named = {domain: Domain.named(domain.removesuffix(OLD)) for domain in self.domains}
+        found = [d for d, own in named.items() if not excluded & {d, own.place, *own.places}]
         return [domain for domain in found if not domain.endswith(OLD)] or found
 
     @property
@@ -161,13 +202,27 @@ class Results:
         return [d for d in self.valid_domains if all(d in self.errors[m] for m in self.candidates)]
 
     @cached_property
+    def averaged_domains(self) -> list[str]:
+        """The domains of splits that differ only in their place. If any, their mean ranks models.
+
+        The worst of them would be the place with the fastest agents, whatever the model.
+        """
+        parts = self.means.get(MEAN, {}) if MEAN in self.sweep_domains else {}
+        return list(parts) if parts.keys() <= set(self.common_domains) else []
+
+    @cached_property
     def sweep_domains(self) -> list[str]:
-        """The first run's test domains. With splits: the last of each split, and all the means."""
+        """The first run's test domains. With splits: the last of each place, and all the means."""
         names = self.splits[0].run.manifest["test_domains"]
-        if self.holdouts:
-            first = RunSplits(next(iter(self.runs.values())))
-            last = [s.joined_name(s.run.manifest["test_domains"][-1]) for s in self.splits]
-            names = last + list(dict.fromkeys(first.mean_name(self.holdouts[0], n) for n in names))
+        if self.split_places:
+            means = [self._first.mean_name(self.split_places[0], name) for name in names]
+            last = (
+                split.joined_name(name)
+                for split in self.splits
+                for name in split.run.manifest["test_domains"]
+                if self._first.mean_name(split.holdout, name) == means[-1]
+            )
+            names = list(dict.fromkeys([*last, *means]))
         old = [name + OLD for name in names]
         return [name for name in old if name in self.domains] or names
 
@@ -192,6 +247,10 @@ class Results:
         rows = self.scores[self.scores.metric == str(scorer or self.scorer)]
         return rows.value[(rows.model == model) & (rows.domain == domain)]
 
+    @cached_property
+    def _first(self) -> RunSplits:
+        return RunSplits(next(iter(self.runs.values())))
+
     def _prefix(self, label: str) -> str:
         return f"{label}: " * (len(self.runs) > 1)
 
@@ -202,7 +261,7 @@ class Results:
 def _comparable(one: Run, other: Run) -> bool:
     """Return whether two runs have the same splits, and each split has the same test."""
     a, b = _started_splits(one), _started_splits(other)
-    return a.keys() == b.keys() and all(_same_test(a[holdout], b[holdout]) for holdout in a)
+    return a.keys() == b.keys() and all(_same_test(a[place], b[place]) for place in a)
 
 
 def _same_test(*pair: Run) -> bool:

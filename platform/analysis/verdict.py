@@ -4,15 +4,17 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from statistics import fmean
 
 import numpy as np
 
-from shiftlab.analysis.comparisons import lead_interval
+from shiftlab.analysis.estimates import MISSING
+from shiftlab.analysis.invariance import INVARIANCE, invariance_finding
+from shiftlab.analysis.leads import Lead, deciding_error, gain_over_baseline
 from shiftlab.analysis.reliance import channel_use
 from shiftlab.analysis.results import Results
-from shiftlab.envs.domain import Domain
-from shiftlab.metrics.scorer import Sampler
+from shiftlab.analysis.slices import by_kind, errors_in
+from shiftlab.envs.domain import MEAN, Domain
+from shiftlab.metrics.scorer import Sampler, Scorer
 from shiftlab.storage.added import latest_adapted, original_of
 from shiftlab.storage.migrations import OLD, OLD_SCORES
 
@@ -32,14 +34,14 @@ class Verdict:
 
 
 def verdict_on(results: Results) -> Verdict:
-    """Recommend the model with the lowest error in its own worst domain, and explain why."""
+    """Recommend the model with the lowest `deciding_error`, and explain why."""
     if not (results.candidates and results.common_domains):
         return Verdict(None, "No verdict: no test domain has fair results of every model.", [])
 
     errors = {model: _errors(results, model) for model in results.candidates}
     common = {model: [errors[model][d] for d in results.common_domains] for model in errors}
-    best, *others = sorted(common, key=lambda model: max(common[model]))
-    if max(common[best]) == math.inf:
+    best, *others = sorted(common, key=lambda model: deciding_error(results, model))
+    if deciding_error(results, best) == math.inf:
         return Verdict(None, "No verdict: no model has a finite error in every domain.", [])
     explain = _Explanation(results, best, errors)
     # Another run may hold the very same model.
@@ -48,6 +50,8 @@ def verdict_on(results: Results) -> Verdict:
         "Why": explain.reason(),
         "Its lead": explain.lead(runner_up) if runner_up else "",
         "Where it breaks": " ".join(explain.weaknesses()),
+        "Kinds": " ".join(explain.weak_kinds()),
+        INVARIANCE: invariance_finding(results),
         "One forecast": explain.single_forecast(),
         "Its inputs": explain.inputs(),
         "Repair": " ".join(explain.adaptations()),
@@ -64,48 +68,58 @@ class _Explanation:
     def __init__(self, results: Results, model: str, errors: dict[str, dict[str, float]]) -> None:
         self.results, self.model, self.errors = results, model, errors
         self.worst = results.worst_domain(model)
-        self.baseline = next(
-            (m for m in results.candidates if results.plans[m].kind == "constant-velocity"), model
-        )
+        self.deciding = MEAN if results.averaged_domains else self.worst
+        """The row of the tables by which it was ranked."""
+        self.baseline = results.baseline or model
         """The constant-velocity model, or the recommended one if there is none."""
 
     def reason(self) -> str:
         results, count, models = self.results, len(self.results.common_domains), len(self.errors)
         where = self.worst + f", the worst of {count} test domains," * (count > 1)
-        error, baseline = self._in_worst(self.model), self._in_worst(self.baseline)
-        text = f"Its {results.scorer.describe(results.best_of)} in {where} is {error}"
+        error, baseline = self._deciding(self.model), self._deciding(self.baseline)
+        metric = results.scorer.describe(results.best_of)
+        text, case = f"Its {metric} in {where} is {error}", "worst case " * (count > 1)
+        if averaged := results.averaged_domains:
+            over = f"{len(averaged)} {'pairs' if results.pairs else 'held-out places'}"
+            text, case = f"Its {metric} is {error} in the mean of {over}", ""
         if models == 1:
             return f"{text}. There is no other model to compare it with."
-        text += f", the lowest {'worst case ' * (count > 1)}of {models} models."
-        return text + f" Constant velocity has {baseline} there." * (self.baseline != self.model)
+        text += f", the lowest {case}of {models} models."
+        if self.baseline == self.model:
+            return text
+        if not averaged:
+            return f"{text} Constant velocity has {baseline} there."
+        return f"{text} Constant velocity has {baseline}.{self._mean_gain(results.scorer)}"
 
     def lead(self, rival: str) -> str:
-        where = self.results.worst_domain(rival)
-        best = self.results.by_seed(self.model, self.worst).tolist()
-        other = self.results.by_seed(rival, where).tolist()
-        if not math.isfinite(lead := fmean(other) - fmean(best)):
+        where, lead = self.results.worst_domain(rival), Lead.of(self.results, self.model, rival)
+        if not math.isfinite(lead.amount):
             return f"No other model has a finite error in every domain, not even {rival}."
-        ahead = f"is {self._format(lead)} ({lead / max(fmean(other), 1e-300):.1%}) ahead of"
+        ahead = f"is {self._format(lead.amount)} ({lead.share:.1%}) ahead of"
         text = f"It {ahead} {rival}."
-        if where != self.worst:
+        if where != self.worst and not self.results.averaged_domains:
             text = f"Its worst case ({self.worst}) {ahead} the worst case of {rival} ({where})."
-        if (interval := lead_interval(best, other)) is None:
+        if (interval := lead.interval) is None:
             return f"{text} One seed cannot tell that from noise: run again with seeds=3."
         span = f"95% interval: {interval[0]:z.3g} to {interval[1]:z.3g}"
         if interval[0] > 0:
-            return f"{text} That exceeds the noise between seeds ({span})."
-        return f"{text} That is within the noise between seeds ({span}), so either may be better."
+            return f"{text} That exceeds the noise between {lead.noise} ({span})."
+        text += f" That is within the noise between {lead.noise} ({span}),"
+        return f"{text} so either may be better."
 
     def weaknesses(self) -> Iterator[str]:
         """Name the domains where the error grows, or where another model is better."""
         errors, baseline = self.errors[self.model], self.errors[self.baseline]
-        reference, grown = self._growth(self.model, list(errors))
+        averaged = self.results.averaged_domains  # their errors differ by the speed of the agents
+        reference, grown = ("", []) if averaged else self._growth(self.model, list(errors))
         if grown:
             yield f"Compared with {reference}, its error grows in {_join(grown)}."
         if failed := [d for d in errors if errors[d] == math.inf]:
             yield f"It has no finite error in {_join(failed)}."
         if worse := [d for d in errors if errors[d] > baseline.get(d, math.inf)]:
             yield f"It is worse than constant velocity in {_join(worse)}."
+        elif averaged and self.baseline != self.model and not failed:
+            yield "It is nowhere worse than constant velocity, over all agents of a place."
         if reference and not (grown or failed or worse):
             where = "Nowhere that was tested"
             if untested := [d for d in self.results.valid_domains if d not in errors]:
@@ -119,11 +133,36 @@ class _Explanation:
             if better and rival != self.baseline:
                 gain = max(1 - other[domain] / errors[domain] for domain in better)
                 worst = self.results.worst_domain(rival)
+                text = f"{rival} is up to {gain:.0%} better in {_join(better)}"
                 yield (
-                    f"{rival} is up to {gain:.0%} better in {_join(better)}, but has "
-                    f"{self._format(other[worst])} in {worst}, where {self.model} has "
-                    f"{self._format(errors[worst])}."
+                    f"{text}."
+                    if averaged
+                    else (
+                        f"{text}, but has "
+                        f"{self._format(other[worst])} in {worst}, where {self.model} has "
+                        f"{self._format(errors[worst])}."
+                    )
                 )
+
+    def weak_kinds(self) -> Iterator[str]:
+        """Name the kinds on which constant velocity is better, also than the single forecast."""
+        results = self.results
+        kinds = by_kind(results, results.scores, results.valid_domains)
+        if self.baseline == self.model or not kinds:
+            return
+        named: set[object] = set()
+        for scorer in dict.fromkeys([results.scorer, results.scorer.using(Sampler.SINGLE)]):
+            found = errors_in(results.scores, scorer, kinds)
+            own, other = (found.get(model, {}) for model in (self.model, self.baseline))
+            shared = (kind for kind in kinds if kind in own.keys() & other.keys() - named)
+            ratios = {kind: own[kind].mean / max(other[kind].mean, 1e-300) for kind in shared}
+            if worse := sorted((k for k in ratios if ratios[k] > 1), key=lambda k: -ratios[k]):
+                named.update(worse)
+                names = _join([f"{kind.label} ({ratios[kind] - 1:+.0%})" for kind in worse])
+                metric = scorer.describe(results.best_of)
+                yield f"Its {metric} is worse than constant velocity's on {names}."
+        if not named:
+            yield "On no kind of agent is it worse than constant velocity."
 
     def omissions(self) -> Iterator[str]:
         """Name the domains in which only some of the models were scored."""
@@ -139,13 +178,16 @@ class _Explanation:
     def single_forecast(self) -> str:
         """Compare a single forecast with constant velocity, since best-of-K favours the model."""
         scorer = self.results.scorer
-        error = self.results.by_seed(self.model, self.worst, scorer.using(Sampler.SINGLE)).mean()
+        single = scorer.using(Sampler.SINGLE)
+        error = self.results.by_seed(self.model, self.deciding, single).mean()
         is_single = scorer.sampler.count(self.results.best_of) == 1
         if self.baseline == self.model or is_single or not math.isfinite(error):
             return ""
+        where = "the mean" if self.results.averaged_domains else self.worst
         return (
             f"The {scorer.metric.label} of its single best guess is {self._format(error)} in "
-            f"{self.worst}, where constant velocity has {self._in_worst(self.baseline)}."
+            f"{where}, where constant velocity has {self._deciding(self.baseline)}."
+            + self._mean_gain(single)
         )
 
     def inputs(self) -> str:
@@ -187,7 +229,7 @@ class _Explanation:
         scores = curves[(curves.model == model) & (curves.metric == "score")]
         # An old run was validated on outdated scenes, which are no reference for new ones.
         same_scenes = not self.results.has_old_scores or self.worst.endswith(OLD)
-        if len(scores) and same_scenes and not self.results.holdouts:
+        if len(scores) and same_scenes and not self.results.split_places:
             name, reference = "validation", float(scores.groupby("seed").value.min().mean())
         else:
             best = min(errors, key=errors.__getitem__)
@@ -196,8 +238,15 @@ class _Explanation:
         grown = (d for d in domains if factors[d] > GROWTH_THRESHOLD and errors[d] < math.inf)
         return name, [f"{d} ({factors[d]:.1f}×)" for d in sorted(grown, key=lambda d: -errors[d])]
 
-    def _in_worst(self, model: str) -> str:
-        return self._format(self.errors[model][self.worst])
+    def _deciding(self, model: str) -> str:
+        return self._format(self.results.errors[model].get(self.deciding, MISSING).mean)
+
+    def _mean_gain(self, scorer: Scorer) -> str:
+        results = self.results
+        gains = gain_over_baseline(results, results.scores, scorer, results.averaged_domains)
+        if self.model not in gains:
+            return ""
+        return f" The mean gain over it is {gains[self.model]:+z.1%}."
 
     def _format(self, value: float) -> str:
         if not math.isfinite(value):

@@ -104,6 +104,6 @@ def test_every_command_works_on_pairs():
     page = Path("run/report/report.html").read_text()
     assert "trained on a" in page
     assert "held out" not in page
-    with pytest.raises(ShiftlabError, match="trained on each place.*--run run/splits/a"):
+    with pytest.raises(ShiftlabError, match=r"trained on each place.*--run run/splits/a"):
         shiftlab.load()
     assert shiftlab.load("run/splits/a")

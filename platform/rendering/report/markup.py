@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
 from shiftlab.core.text import printable
-from shiftlab.rendering.report.tables import Cell, ReportTable
+from shiftlab.rendering.table import Cell, Table
 
 MAX_COLUMNS, MAX_ROWS, MAX_WIDTH = 6, 36, 76
 """A larger LaTeX table is split, so that each part fits a page. The width is in characters."""
@@ -26,15 +26,15 @@ _LATEX = {
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 
 
-def markdown(table: ReportTable) -> str:
+def markdown(table: Table) -> str:
     def line(label: str, cells: Iterable[Cell]) -> str:
         texts = (("**{}**" if c.best else "{}").format(escape_markdown(c.text)) for c in cells)
         return f"| {' | '.join([label, *texts])} |"
 
     corner, *names = table.header
-    lines = [line(corner, map(Cell, names)), "|---|" + "--:|" * len(names)]
+    lines = [line(escape_markdown(corner), map(Cell, names)), "|---|" + "--:|" * len(names)]
     lines += [line(escape_markdown(label), cells) for label, cells in table.rows]
-    lines += [line(f"*{label}*", cells) for label, cells in table.totals]
+    lines += [line(f"*{escape_markdown(label)}*", cells) for label, cells in table.totals]
     title, note = escape_markdown(table.title), escape_markdown(table.note)
     return "\n".join([f"### {title}\n", *lines, f"\n{note}\n"])
 
@@ -49,7 +49,7 @@ def escape_markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]|~$#]", r"\\\g<0>", text)
 
 
-def latex(table: ReportTable) -> str:
+def latex(table: Table) -> str:
     """Return the table as one or more floats, which need the package booktabs."""
 
     def line(label: str, cells: Sequence[Cell]) -> str:
@@ -99,7 +99,7 @@ def escape_latex(text: str) -> str:
     return "".join(map(escape, text)).replace("--", "-{}-")
 
 
-def _column_groups(table: ReportTable) -> Iterator[slice]:
+def _column_groups(table: Table) -> Iterator[slice]:
     margin = max(len(label) for label, _ in table.rows)
     first = used = 0
     for index, name in enumerate(table.header[1:]):

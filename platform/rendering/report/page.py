@@ -15,15 +15,17 @@ from shiftlab.analysis.estimates import summarize
 from shiftlab.analysis.extremes import extreme_scenes
 from shiftlab.analysis.results import Results
 from shiftlab.analysis.searches import searches_of
+from shiftlab.analysis.slices import by_agent, families
 from shiftlab.analysis.verdict import Verdict, verdict_on
 from shiftlab.core.errors import USER_ERRORS
 from shiftlab.core.text import printable
+from shiftlab.rendering.breakdowns import Breakdowns
 from shiftlab.rendering.figures import charts
 from shiftlab.rendering.figures.canvas import to_bytes
 from shiftlab.rendering.report import tables
 from shiftlab.rendering.report.markup import escape_markdown, latex, markdown
 from shiftlab.rendering.report.protocol import protocol_of
-from shiftlab.rendering.report.tables import ReportTable
+from shiftlab.rendering.table import Table
 from shiftlab.storage.tables import as_csv
 
 PAGE = "report.html"
@@ -53,10 +55,10 @@ class Picture:
 @dataclass(frozen=True)
 class Section:
     title: str
-    items: Sequence[Picture | ReportTable]
+    items: Sequence[Picture | Table]
     placeholder: str = ""
     """Shown if there are no items."""
-    collapsed: Sequence[ReportTable] = ()
+    collapsed: Sequence[Table] = ()
 
 
 @dataclass(frozen=True)
@@ -80,9 +82,9 @@ class Report:
             return cls(results, verdict, list(_sections(results, extremes)), drawing_error)
 
     @property
-    def all_tables(self) -> list[ReportTable]:
+    def all_tables(self) -> list[Table]:
         items = (item for section in self.sections for item in (*section.items, *section.collapsed))
-        return [item for item in items if isinstance(item, ReportTable)]
+        return [item for item in items if isinstance(item, Table)]
 
 
 def report_files(reports: Sequence[Report]) -> dict[str, str]:
@@ -119,14 +121,30 @@ def _sections(results: Results, extremes: list[Picture]) -> Iterator[Section]:
     first, *others = tables.error_tables(results)
     caption = f"{first.title} in each test domain. {BARS}"
     pictures = [Picture.of(figure, caption) for figure in charts.shift_charts(results)]
-    yield Section("Error against shift", [*pictures, first], collapsed=others)
+    scorers = families(results.scorer)
+    sweep = Breakdowns.of(results, results.sweep_domains)
+    overview = [*map(sweep.by_place, scorers)] if results.split_places else [sweep.by_family()]
+    if results.averaged_domains and set(results.domains) == set(results.sweep_domains):
+        yield Section("Error by place", [*overview, *pictures], collapsed=[first, *others])
+    else:
+        yield Section("Error against shift", [*pictures, first, *overview], collapsed=others)
+    if results.pairs:
+        matrices = [sweep.matrix(model) for model in results.models]
+        yield Section("From place to place", matrices)
+    valid = Breakdowns.of(results, results.valid_domains)
+    if valid.kinds:
+        main, *more = (valid.by_kind(each.family(), each) for each in scorers)
+        yield Section("Error by kind", [main], collapsed=more)
+    if sweep.histories:
+        main, *more = map(sweep.by_history, dict.fromkeys(map(by_agent, scorers)))
+        yield Section("Error by length of history", [main], collapsed=more)
 
     caption = f"Error after adapting. {BARS}"
     pictures = [Picture.of(figure, caption) for figure in charts.adaptation_by_domain(results)]
     hint = "No model has been adapted. “shiftlab adapt” shows how little new data repairs one."
     yield Section("Adaptation", [*pictures, *tables.adaptation_tables(results)], hint)
 
-    items: list[Picture | ReportTable] = []
+    items: list[Picture | Table] = []
     for search in searches_of(results):
         caption = f"Each trial of {search.label}. Red: the winner. Grey: stopped early."
         items += [tables.search_table(search), Picture.of(charts.search_chart(search), caption)]

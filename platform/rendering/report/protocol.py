@@ -21,10 +21,18 @@ def protocol_of(run: Run) -> Iterator[tuple[str, str]]:
     yield "Task", f"{task} Source: {source.source}."
     yield from _data(run)
     errors = (
-        f"Means over agents, of the best of {source.best_of} diverse forecasts. A joint error "
-        "takes one forecast for a whole scene, and a marginal one each agent's own best."
+        f"Means over agents. A joint error takes the best of {source.best_of} diverse forecasts "
+        "for a whole scene (the model's set “diverse”). A marginal one takes each agent's own best "
+        "of as many, from the model's set for single agents (“diverse_by_agent”), which is the "
+        "same set unless the model has one of its own. A single forecast is its one best guess."
     )
     yield "Errors", errors
+    if source.partial and manifest.get("sketches"):  # only recordings have partial tracks
+        context = (
+            "Agents without a whole window are context for the others, and are not scored. Only "
+            "the errors by length of history take in those that have a whole future."
+        )
+        yield "Partial tracks", context
     yield "Selection", f"By the {experiment.scorer.describe(source.best_of)}."
     if distance := source.collision_in(unit):
         rule = f"An agent's single forecast comes within {distance:.3g} {unit} of another's"

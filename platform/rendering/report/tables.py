@@ -1,7 +1,6 @@
 """The tables of a report, independent of any markup."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -16,6 +15,7 @@ from shiftlab.envs.domain import MEAN
 from shiftlab.metrics.registry import METRICS
 from shiftlab.metrics.scorer import Sampler, Scorer
 from shiftlab.models.settings import Range
+from shiftlab.rendering.table import Cell, Table
 
 MIN_RELIABLE_TRIALS = 20
 DISTURBED = {
@@ -27,23 +27,7 @@ DISTURBED = {
 }
 
 
-@dataclass(frozen=True)
-class Cell:
-    text: str = ""
-    best: bool = False
-
-
-@dataclass(frozen=True)
-class ReportTable:
-    title: str
-    note: str
-    header: Sequence[str]
-    rows: Sequence[tuple[str, Sequence[Cell]]]
-    totals: Sequence[tuple[str, Sequence[Cell]]] = ()
-    """Summary rows below the others."""
-
-
-def error_tables(results: Results) -> list[ReportTable]:
+def error_tables(results: Results) -> list[Table]:
     """Return a table for each stored metric. The first is for the metric of the verdict."""
     main, stored = results.scorer, set(results.scores.metric)
     scorers = dict.fromkeys([main, *map(Scorer, METRICS.values()), *map(main.using, Sampler)])
@@ -54,7 +38,7 @@ def error_tables(results: Results) -> list[ReportTable]:
     ]
 
 
-def collision_tables(results: Results) -> list[ReportTable]:
+def collision_tables(results: Results) -> list[Table]:
     rates = results.scores[results.scores.metric.str.startswith("collision_rate")]
     if rates.empty:
         return []
@@ -64,20 +48,20 @@ def collision_tables(results: Results) -> list[ReportTable]:
     return [_by_domain(results, rates, "collision_rate", "Collision rate in %", ["the truth"])]
 
 
-def adaptation_tables(results: Results) -> Iterator[ReportTable]:
+def adaptation_tables(results: Results) -> Iterator[Table]:
     """Yield a table for each domain adapted to, and one of the adapted models' test scores."""
     heading = results.heading()
     for domain, rows in results.adaptation.groupby("domain", sort=False):
         found, shots = by_method(rows, results.scorer), sorted(rows.shots.unique())
         title = f"{heading} after adapting to {domain}"
-        yield ReportTable(title, _note(rows), ["scenes", *found], _rows(found, shots))
+        yield Table(title, _note(rows), ["scenes", *found], _rows(found, shots))
     rows = results.scores[~results.scores.model.isin(results.models)]
     if found := estimates(rows, results.scorer):
         lines = _rows(found, rows.domain.unique())
-        yield ReportTable(f"{heading} of adapted models", _note(rows), ["domain", *found], lines)
+        yield Table(f"{heading} of adapted models", _note(rows), ["domain", *found], lines)
 
 
-def reliance_tables(results: Results) -> list[ReportTable]:
+def reliance_tables(results: Results) -> list[Table]:
     cells: dict[str, dict[str, Cell]] = {}
     for model, kind, name, metric, mean, *_ in error_rises(results.probes).itertuples(index=False):
         label = DISTURBED[f"{kind} {name if kind == 'tracks' else metric}"].format(name)
@@ -86,10 +70,10 @@ def reliance_tables(results: Results) -> list[ReportTable]:
     rows = [(label, [cells[label].get(m, Cell()) for m in models]) for label in sorted(cells)]
     title = "Rise of the validation error when an input is disturbed"
     note = "Mean over seeds. The error is marginal ADE for agents and tracks, and else joint ADE."
-    return [ReportTable(title, note, ["input", *models], rows)] if rows else []
+    return [Table(title, note, ["input", *models], rows)] if rows else []
 
 
-def search_table(search: SearchResult) -> ReportTable:
+def search_table(search: SearchResult) -> Table:
     trials, shares, rows = search.scored, search.importance(), []
     for key in sorted(search.plan.space, key=lambda key: -shares.get(key, 0)):
         searched = _range(search.plan.space[key])
@@ -107,7 +91,7 @@ def search_table(search: SearchResult) -> ReportTable:
     elif len(trials) < MIN_TRIALS:
         note += f" Importance takes {MIN_TRIALS} trials."
     header = ["setting", "searched", "chosen", "importance"]
-    return ReportTable(f"The search of {search.label}", note, header, rows)
+    return Table(f"The search of {search.label}", note, header, rows)
 
 
 def _range(span: Range | list[Any]) -> str:
@@ -118,14 +102,14 @@ def _range(span: Range | list[Any]) -> str:
 
 def _by_domain(
     results: Results, table: pd.DataFrame, metric: str, title: str, references: Sequence[str] = ()
-) -> ReportTable:
+) -> Table:
     """Tabulate a metric by domain and model. `references` get columns, but are never the best."""
     table = table[table.metric == metric]
     found = estimates(table, metric)
     found = {model: found[model] for model in (*results.models, *references) if model in found}
     domains = [d for d in results.domains if any(d in scores for scores in found.values())]
     common = [domain for domain in results.common_domains if domain in domains]
-    if results.holdouts and set(common) == set(results.holdouts):
+    if set(common) == results.means.get(MEAN, {}).keys():
         domains = [domain for domain in domains if domain != MEAN]  # it would repeat the total
     excluded, note, totals = {*references, *results.oracles}, _note(table), []
     if results.oracles & found.keys():
@@ -137,7 +121,7 @@ def _by_domain(
             totals[0] = "mean of all", totals[0][1]
         which = "the domains" if common == domains else f"the {len(common)} domains of the verdict"
         note += f" The last two rows are over {which}."
-    return ReportTable(title, note, ["domain", *found], _rows(found, domains, excluded), totals)
+    return Table(title, note, ["domain", *found], _rows(found, domains, excluded), totals)
 
 
 def _rows(

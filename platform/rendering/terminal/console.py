@@ -10,6 +10,10 @@ from rich.text import Text
 
 from shiftlab.core.logging import logging_to
 from shiftlab.core.text import printable
+from shiftlab.rendering.table import Table
+
+SHORT_NAME = 8
+"""A column's name of up to this length is never broken."""
 
 
 @contextmanager
@@ -62,20 +66,15 @@ def show_table(
 ) -> None:
     """Print columns beside their row labels. The first label is for the header row.
 
-    No number is ever cut: columns that do not fit go into another table below.
+    No number is ever cut: columns that do not fit go into another table below. If it saves such a
+    table, names are broken after a hyphen.
     """
     left = [line(label, "" if row else "bold") for row, label in enumerate(labels)]
     margin = max(text.cell_len for text in left)
-    pages: list[list[tuple[int, list[Text]]]] = []
-    room = 0
-    for name, values in columns.items():
-        cells = [line(name, "bold"), *(v if isinstance(v, Text) else line(str(v)) for v in values)]
-        width = 1 + max(cell.cell_len for cell in cells)
-        if width > room:
-            pages.append([])
-            room = console.width - margin
-        pages[-1].append((width, cells))
-        room -= width
+    pages = _pages([([name], values) for name, values in columns.items()], console.width - margin)
+    broken = _pages([(_broken(n), values) for n, values in columns.items()], console.width - margin)
+    if len(broken) < len(pages):
+        pages, left = broken, [line(""), *left]
     for page in pages:
         slack = console.width - margin - sum(width for width, _ in page)
         gap = max(0, min(2, slack // len(page)))
@@ -84,3 +83,41 @@ def show_table(
             for width, cells in page:
                 text += Text.assemble(" " * (width + gap - cells[row].cell_len), cells[row])
             console.print(text, soft_wrap=True)
+
+
+def show(console: Console, table: Table) -> None:
+    """Print a table under its title. The best cells are green."""
+    labels, rows = zip(*table.rows, *table.totals, strict=True)
+    columns = {
+        name: [line(row[index].text, "green" * row[index].best) for row in rows]
+        for index, name in enumerate(table.header[1:])
+    }
+    say(console, table.title, "bold")
+    show_table(console, [table.header[0], *labels], columns)
+
+
+def _pages(
+    columns: Sequence[tuple[Sequence[str], Sequence[object]]], width: int
+) -> list[list[tuple[int, list[Text]]]]:
+    """Group columns, each with the lines of its name, into pages. Each comes with its width."""
+    pages: list[list[tuple[int, list[Text]]]] = []
+    room = 0
+    for names, values in columns:
+        cells = [line(name, "bold") for name in names]
+        cells += [value if isinstance(value, Text) else line(str(value)) for value in values]
+        if (needed := 1 + max(cell.cell_len for cell in cells)) > room:
+            pages.append([])
+            room = width
+        pages[-1].append((needed, cells))
+        room -= needed
+    return pages
+
+
+def _broken(name: str) -> tuple[str, str]:
+    """Return two lines for a name.
+
+    >>> _broken("constant-velocity"), _broken("erm-vrex")
+    (('constant-', 'velocity'), ('', 'erm-vrex'))
+    """
+    cut = name.rfind("-") + 1 if len(name) > SHORT_NAME else 0
+    return name[:cut], name[cut:]

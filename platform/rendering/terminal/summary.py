@@ -1,7 +1,6 @@
 """Prints results as tables and findings: test scores, adaptation, latents and the verdict."""
 
 from collections import Counter
-from dataclasses import replace
 
 import pandas as pd
 from rich.console import Console
@@ -9,12 +8,15 @@ from rich.console import Console
 from shiftlab.adaptation.records import AdaptationResult
 from shiftlab.analysis.comparisons import adaptation_changes, best_models, by_method, oracle_losses
 from shiftlab.analysis.estimates import MISSING, Estimates, describe_seeds, estimates, worst_domain
+from shiftlab.analysis.invariance import INVARIANCE, invariance_finding
 from shiftlab.analysis.reliance import findings
 from shiftlab.analysis.results import Results
+from shiftlab.analysis.slices import by_agent, families
 from shiftlab.analysis.verdict import Verdict
-from shiftlab.metrics.registry import METRICS
+from shiftlab.envs.domain import Domain
 from shiftlab.metrics.scorer import Sampler, Scorer
-from shiftlab.rendering.terminal.console import line, say, show_table
+from shiftlab.rendering.breakdowns import GAIN, Breakdowns
+from shiftlab.rendering.terminal.console import line, say, show, show_table
 from shiftlab.rendering.terminal.plots import show_plot
 from shiftlab.storage.migrations import OLD, OLD_SCORES, retraining_advice
 from shiftlab.storage.run import Run
@@ -45,15 +47,17 @@ def show_summary(console: Console, run: Run) -> None:
         return
     scores = results.scores[results.scores.domain.isin(results.sweep_domains)]
     scores = pd.concat([scores[scores.model == model] for model in results.models])
-    if results.holdouts:
-        _show_splits(console, results, scores)
+    if results.split_places:
+        _show_splits(console, Breakdowns.of(results, results.sweep_domains))
         scores = scores[scores.domain.map(is_mean)]
     else:
-        show_scores(console, results, scores, results.sweep_domains)
+        _show_domains(console, results, scores, results.sweep_domains)
         for finding in findings(results.probes, results.models):
             say(console, finding)
     for finding in oracle_losses(scores, results.plans, results.scorer):
         say(console, finding)
+    if finding := invariance_finding(results):
+        say(console, f"{INVARIANCE}: {finding}")
     if ends := run.manifest.get("ends"):
         say(console, f"Tested on the end of the training tracks, after a gap: {', '.join(ends)}")
     if results.sweep_domains[0].endswith(OLD):
@@ -61,11 +65,26 @@ def show_summary(console: Console, run: Run) -> None:
     say(console, f"Saved in {run}", "dim")
 
 
-def show_scores(
-    console: Console, results: Results, table: pd.DataFrame, domains: list[str] | None = None
+def show_scores(console: Console, results: Results, table: pd.DataFrame) -> None:
+    """Show the scores that `evaluate` returned. Over splits, add the means that they make up."""
+    domains = list(table.domain.unique())
+    if results.split_places:
+        means = [name for name, parts in results.means.items() if parts.keys() <= set(domains)]
+        own = (s.joined_name(n) for s in results.splits for n in s.run.manifest["test_domains"])
+        shown = [*domains, *means]
+        if set(domains) == set(own):  # as short as the sweep's summary
+            shown = [domain for domain in results.sweep_domains if domain in shown]
+        scores = results.scores[results.scores.model.isin(table.model)]
+        _show_splits(console, Breakdowns(results, scores, list(table.model.unique()), shown))
+    else:
+        _show_domains(console, results, table, domains)
+
+
+def _show_domains(
+    console: Console, results: Results, table: pd.DataFrame, domains: list[str]
 ) -> None:
     """Show each model's error in each domain, and further metrics for its worst domain."""
-    domains, scorer = domains or list(table.domain.unique()), results.scorer
+    scorer = results.scorer
     errors = estimates(table, scorer)
     details = {label: estimates(table, each) for label, each in _detail_rows(scorer).items()}
     if len(domains) <= MAX_DETAILED_DOMAINS:
@@ -93,6 +112,11 @@ def show_scores(
         show_table(console, ["domain", *domains], columns)
     if len(domains) > 1:
         show_plot(console, errors, domains)
+    last_of_place = {Domain.named(domain).place: domain for domain in domains}
+    tables = Breakdowns(results, table, list(errors), list(last_of_place.values()))
+    if tables.kinds or tables.histories:
+        show(console, tables.by_family())
+        _show_groups(console, tables)
 
 
 def show_adaptation(console: Console, result: AdaptationResult) -> None:
@@ -159,7 +183,8 @@ def show_verdict(console: Console, verdict: Verdict, title: str = "") -> None:
     console.print()
     say(console, f"{title}: " * bool(title) + verdict.headline, "bold")
     for topic, text in verdict.points:
-        say(console, f"{topic}: {text}")
+        if topic != INVARIANCE:  # the summary above it has said that
+            say(console, f"{topic}: {text}")
 
 
 def _show_heading(console: Console, results: Results, table: pd.DataFrame, scorer: Scorer) -> None:
@@ -187,20 +212,22 @@ def _distribution_rows(table: pd.DataFrame) -> dict[str, Estimates]:
     return {label: values for label, values in found.items() if values}
 
 
-def _show_splits(console: Console, results: Results, table: pd.DataFrame) -> None:
+def _show_splits(console: Console, tables: Breakdowns) -> None:
     """Show a table for each family of metrics, such as the joint ADE / FDE, the run's own first."""
-    domains = [name for name in results.sweep_domains if name in results.domains]
-    scorers = results.scorer, *map(Scorer, METRICS.values())
-    for family in dict.fromkeys(tuple(each.family()) for each in scorers):
-        main, mean = family[0], results.sweep_domains[-1]
-        rows = [(name, name, main.sampler) for name in domains]
-        if mean in domains and main.sampler is Sampler.DIVERSE:
-            rows.append((" iid draws", mean, Sampler.INDEPENDENT))
-        found = {s: [estimates(table, each.using(s)) for each in family] for s in Sampler}
-        columns = {}
-        for model in results.models:
-            cells = ([each.get(model, {}).get(name) for each in found[s]] for _, name, s in rows)
-            columns[model] = [" / ".join(str(e) for e in cell if e) for cell in cells]
-        both = replace(main.metric, label=" / ".join(each.metric.label for each in family))
-        _show_heading(console, results, table, Scorer(both, main.sampler))
-        show_table(console, ["domain", *(label for label, *_ in rows)], columns)
+    for scorer in families(tables.results.scorer):
+        show(console, tables.by_place(scorer))
+    if tables.results.pairs and (model := tables.best_trained()):
+        show(console, tables.matrix(model))
+    if tables.has_gains:
+        say(console, GAIN, "dim")
+    _show_groups(console, tables)
+
+
+def _show_groups(console: Console, tables: Breakdowns) -> None:
+    scorer = tables.results.scorer
+    if tables.kinds:
+        show(console, tables.by_kind([scorer], scorer))
+    if tables.histories:
+        show(console, tables.by_history(by_agent(scorer)))
+        if len(tables.domains) > 1:
+            say(console, tables.history_domains, "dim")
