@@ -186,13 +186,15 @@ class Results:
 
         Scores on outdated scenes count only if there are no others.
         """
-        excluded = {domain for domain in self.domains if self.split_places and is_mean(domain)}
+        excluded: set[str] = set()
         for split in self.splits:
             names = {name for name, facts in split.run.added.items() if facts["seen"]}
             names |= repeated_places(split.run)
-            names = set(map(split.joined_name, names)) | (set() if split.pairs else names)
+            joined = set(map(split.joined_name, names))
+            names = joined if split.pairs else joined | names  # other pairs did not train on it
             excluded |= {name + end for name in names for end in ("", LATE, OLD)}
-        named = {domain: Domain.named(domain.removesuffix(OLD)) for domain in self.domains}
+        tested = (d for d in self.domains if not (self.split_places and is_mean(d)))
+        named = {domain: Domain.named(domain.removesuffix(OLD)) for domain in tested}
         found = [d for d, own in named.items() if not excluded & {d, own.place, *own.places}]
         return [domain for domain in found if not domain.endswith(OLD)] or found
 

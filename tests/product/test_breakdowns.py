@@ -28,6 +28,12 @@ RISKS = {"erm-vrex": {"risk": "vrex"}, "erm-groupdro": {"risk": "groupdro"}}
 ODD_KIND = "[red]<b>a_b|$&\x1b"
 
 
+@pytest.fixture(autouse=True)
+def _no_list_of_packages(monkeypatch):
+    """Reading it would take most of the time that making a run takes."""
+    monkeypatch.setattr("shiftlab.storage.run.distributions", list, raising=False)
+
+
 def stored(errors, places="abc", metric="ade@1", groups=None, seeds=1, **data):
     """A run of splits in which `errors(model, tested, split, seed, metric)` gave the scores."""
     train = {place: tracks_table(seed, frames=120) for seed, place in enumerate(places)}
@@ -158,6 +164,7 @@ def test_kinds_and_histories_are_shown_where_there_are_any_and_stay_text():
     assert max(map(len, lines)) <= 80
     assert sum(line.startswith("mean") for line in lines) == 3  # no table is cut in two
     new = results.scores.query("domain != 'mean'")
+    new = pd.concat([new[new.model == model] for model in results.models])
     assert summary.startswith(shown(show_scores, results, new))
 
     files = report_files([report])
