@@ -158,7 +158,7 @@ class _Explanation:
             ratios = {kind: own[kind].mean / max(other[kind].mean, 1e-300) for kind in shared}
             if worse := sorted((k for k in ratios if ratios[k] > 1), key=lambda k: -ratios[k]):
                 named.update(worse)
-                names = _join([f"{kind.label} ({ratios[kind] - 1:+.0%})" for kind in worse])
+                names = _join([f"{kind.label} ({ratios[kind] - 1:+.1%})" for kind in worse])
                 metric = scorer.describe(results.best_of)
                 yield f"Its {metric} is worse than constant velocity's on {names}."
         if not named:

@@ -21,6 +21,7 @@ from shiftlab.storage.splits import is_mean
 GAIN = "gain: how far the error is under constant velocity's, in the mean over places."
 SMALL = 0.01
 """Only errors below this get a fourth decimal, so that six models fit in 80 columns."""
+_BOLD = "The lowest {} is bold."
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Breakdowns:
 
     def by_place(self, scorer: Scorer) -> Table:
         """Tabulate a family of metrics by test place. Pairs are averaged over training places."""
-        family, note = scorer.family(), self._note(scorer)
+        family, note = scorer.family(), _BOLD.format(scorer.metric.label)
         places = slices.by_place(self.results, self._tested)
         means = [Slice(name, (name,)) for name in self._means]
         rows, totals = (self._rows(family, scorer, each) for each in (places, means))
@@ -77,7 +78,8 @@ class Breakdowns:
 
     def by_family(self) -> Table:
         """Tabulate the single, marginal and joint errors together, for a run without splits."""
-        scorers = [s for s in slices.families(self.results.scorer) if len(s.family()) > 1]
+        scorers = slices.families(self.results.scorer)
+        scorers = [each for each in scorers if each.metric.best_of and each.metric.is_length]
         rows = [
             row
             for domain in self.domains
@@ -85,7 +87,9 @@ class Breakdowns:
             for label in [f"{domain}: " * (len(self.domains) > 1) + _family_name(scorer)]
             for row in self._rows(scorer.family(), scorer, [Slice(label, (domain,))])
         ]
-        title = f"ADE / FDE in {self.results.unit}: single, and best of {self.results.best_of}"
+        labels = dict.fromkeys(each.metric.label for s in scorers for each in s.family())
+        unit, k = self.results.unit, self.results.best_of
+        title = f"{' / '.join(labels)} in {unit}: single, and best of {k}"
         return Table(title, self._note(scorers[0]), ["errors", *self.models], rows)
 
     def matrix(self, model: str) -> Table:
@@ -167,7 +171,7 @@ class Breakdowns:
         return self.results.heading(Scorer(both, family[0].sampler))
 
     def _note(self, scorer: Scorer) -> str:
-        return f"{self._seeds.capitalize()}. The lowest {scorer.metric.label} is bold."
+        return f"{self._seeds.capitalize()}. {_BOLD.format(scorer.metric.label)}"
 
 
 def _text(found: Sequence[dict[Slice, Estimate]], own: Slice) -> str:

@@ -153,7 +153,7 @@ class RunSplits:
         groups = rows.groupby(list(self.parent.results.key), sort=False).value
         means = groups.mean(skipna=False).reset_index()
         complete = groups.size().to_numpy() == [needed.get(d, len(tables)) for d in means.domain]
-        return means[complete]
+        return pd.DataFrame(means[complete])
 
     def _tested(self, place: str) -> list[str]:
         return self.pairs.get(place, [place])

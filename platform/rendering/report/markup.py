@@ -34,7 +34,7 @@ def markdown(table: Table) -> str:
     corner, *names = table.header
     lines = [line(escape_markdown(corner), map(Cell, names)), "|---|" + "--:|" * len(names)]
     lines += [line(escape_markdown(label), cells) for label, cells in table.rows]
-    lines += [line(f"*{escape_markdown(label)}*", cells) for label, cells in table.totals]
+    lines += [line(f"*{escape_markdown(label.strip())}*", cells) for label, cells in table.totals]
     title, note = escape_markdown(table.title), escape_markdown(table.note)
     return "\n".join([f"### {title}\n", *lines, f"\n{note}\n"])
 

@@ -117,17 +117,20 @@ def _markdown(report: Report) -> Iterator[str]:
     yield from map(markdown, report.all_tables)
 
 
-def _sections(results: Results, extremes: list[Picture]) -> Iterator[Section]:
+def _error_sections(results: Results) -> Iterator[Section]:
     first, *others = tables.error_tables(results)
     caption = f"{first.title} in each test domain. {BARS}"
     pictures = [Picture.of(figure, caption) for figure in charts.shift_charts(results)]
     scorers = families(results.scorer)
     sweep = Breakdowns.of(results, results.sweep_domains)
     overview = [*map(sweep.by_place, scorers)] if results.split_places else [sweep.by_family()]
+    overview = [table for table in overview if table.rows]
     if results.averaged_domains and set(results.domains) == set(results.sweep_domains):
         yield Section("Error by place", [*overview, *pictures], collapsed=[first, *others])
-    else:
+    elif results.split_places or len(sweep.domains) == 1:
         yield Section("Error against shift", [*pictures, first, *overview], collapsed=others)
+    else:
+        yield Section("Error against shift", [*pictures, first], collapsed=[*overview, *others])
     if results.pairs:
         matrices = [sweep.matrix(model) for model in results.models]
         yield Section("From place to place", matrices)
@@ -138,6 +141,10 @@ def _sections(results: Results, extremes: list[Picture]) -> Iterator[Section]:
     if sweep.histories:
         main, *more = map(sweep.by_history, dict.fromkeys(map(by_agent, scorers)))
         yield Section("Error by length of history", [main], collapsed=more)
+
+
+def _sections(results: Results, extremes: list[Picture]) -> Iterator[Section]:
+    yield from _error_sections(results)
 
     caption = f"Error after adapting. {BARS}"
     pictures = [Picture.of(figure, caption) for figure in charts.adaptation_by_domain(results)]
