@@ -31,9 +31,9 @@ def test_splits_have_the_known_counts_and_scores(real_data, monkeypatch, holdout
     counts, errors, with_lone = KNOWN[holdout]
     splits = EthUcy(holdout=holdout).splits()
     parts = [splits.train.values(), splits.validation.values(), splits.test.values()]
-    assert [(sum(map(len, part)), sum(s.agents for s in part)) for part in parts] == counts
-    assert constant_velocity(splits.test[holdout]) == pytest.approx(errors, abs=5e-5)
-    test = EthUcy(holdout=holdout, min_agents=1).splits().test[holdout]
+    assert [(sum(map(len, part)), sum(s.scored_agents for s in part)) for part in parts] == counts
+    assert constant_velocity(splits.test[holdout].whole()) == pytest.approx(errors, abs=5e-5)
+    test = EthUcy(holdout=holdout, min_agents=1).splits().test[holdout].whole()
     assert (test.agents, constant_velocity(test)[0]) == pytest.approx(with_lone, abs=1e-4)
 
 

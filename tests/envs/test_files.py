@@ -41,7 +41,7 @@ def test_windows_are_those_of_a_plain_search():
     starts = [(f, a) for f, a in seen if all((f + t, a) in seen for t in range(20))]
     expected = sorted([seen[f + t, a] for t in range(20)] for f, a in starts)
     scenes = scenes_of(table)
-    assert sorted(scenes.positions.tolist()) == expected
+    assert sorted(scenes.whole().positions.tolist()) == expected
     assert len(scenes) == len({frame for frame, _ in starts})
 
 

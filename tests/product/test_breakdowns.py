@@ -156,7 +156,7 @@ def test_kinds_and_histories_are_shown_where_there_are_any_and_stay_text():
     }
     assert texts(tables.by_history(results.scorer))["gcrl"] == ["0.400", "1.500", "0.400"]
     report = Report.of(results)
-    assert dict(report.verdict.points)["Kinds"].endswith("velocity's on a: car (+50%).")
+    assert dict(report.verdict.points)["Kinds"].endswith("velocity's on a: car (+50.0%).")
 
     summary = shown(show_summary, Run("run"))
     assert r"a: [red]<b>a_b|$&\x1b" in summary

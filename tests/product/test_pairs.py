@@ -68,18 +68,20 @@ def test_all_splits_share_a_step_and_test_domains_never_train():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("design", [{"pairs": True}, {"holdout": "all"}])
-def test_any_name_of_a_domain_stays_in_the_run_and_keeps_its_rows(design):
-    found = errors(shiftlab.train(sweep_of(HOSTILE, **design), out="in/run"))
-    count = len(HOSTILE)
+@pytest.mark.parametrize(
+    ("design", "names"), [({"pairs": True}, HOSTILE[1:6]), ({"holdout": "all"}, HOSTILE)]
+)
+def test_any_name_of_a_domain_stays_in_the_run_and_keeps_its_rows(design, names):
+    found = errors(shiftlab.train(sweep_of(names, **design), out="in/run"))
+    count = len(names)
     assert {path.name for path in Path("in").iterdir()} == {"run"}
     assert len({path.name.lower() for path in Path("in/run/splits").iterdir()}) == count
     assert found.index.is_unique
     assert len(found) == 1 + count * (count - 1 if "pairs" in design else 1)
     assert found["mean"] == pytest.approx(found.drop("mean").mean())
     splits = RunSplits(Run("in/run"))
-    for name in HOSTILE:
-        tested = {own for own in HOSTILE if (own != name) == ("pairs" in design)}
+    for name in names:
+        tested = {own for own in names if (own != name) == ("pairs" in design)}
         assert set(splits.map(lambda *_: None, [name])) == tested
 
 

@@ -216,7 +216,7 @@ def _show_splits(console: Console, tables: Breakdowns) -> None:
     """Show a table for each family of metrics, such as the joint ADE / FDE, the run's own first."""
     for scorer in families(tables.results.scorer):
         show(console, tables.by_place(scorer))
-    if tables.results.pairs and (model := tables.best_trained()):
+    if tables.results.pairs and len(tables.domains) > 1 and (model := tables.best_trained()):
         show(console, tables.matrix(model))
     if tables.has_gains:
         say(console, GAIN, "dim")
