@@ -82,7 +82,9 @@ def _evaluate(
         stored = stored_models(run, models, str(target))
         unseen = (_unseen(run, dataset, added, domain, target) for domain in domains)
         tests = {domain: source for source, domain in unseen}
-    warn_of_kinds(stored[0], (each.test(domain) for domain, each in tests.items()), bool(added))
+    warn_of_kinds(
+        run, stored[0], (each.test(domain) for domain, each in tests.items()), bool(added)
+    )
 
     from shiftlab.core.devices import default_device
     from shiftlab.evaluation.evaluator import Evaluator

@@ -104,7 +104,7 @@ def run_experiment(
     with splits.training():
         for place, split in experiment.splits().items():
             with progress(split, run := splits.runs[place]) as monitor:
-                _warn_of_kinds(dataset := split.load_data())
+                _warn_of_kinds(split, dataset := split.load_data())
                 with run.store.locked():
                     run.begin(split, dataset)
                     record_as_latest(splits.parent)
@@ -128,9 +128,11 @@ def _run_for(experiment: Experiment, out: str | Path | None) -> tuple[Run, Exper
     return run, resumed
 
 
-def _warn_of_kinds(dataset: Dataset) -> None:
+def _warn_of_kinds(split: Experiment, dataset: Dataset) -> None:
     known = sorted({kind for scenes in dataset.train.values() for kind in scenes.kinds})
-    warn_of_new_kinds(known, [scenes.kinds for scenes in dataset.splits.test.values()], "data.")
+    warn_of_new_kinds(
+        known, [scenes.kinds for scenes in dataset.splits.test.values()], split.source
+    )
 
 
 def _execute_and_export(schedule: Schedule, dataset: Dataset, cluster: str | None) -> None:

@@ -70,13 +70,13 @@ def stored_models(
     return found
 
 
-def warn_of_kinds(model: StoredModel, tests: Iterable[Scenes], added: bool) -> None:
+def warn_of_kinds(run: Run, model: StoredModel, tests: Iterable[Scenes], added: bool) -> None:
     """Warn if a model treats kinds as unknown, in the run's domains or in an `added` file."""
     from shiftlab.storage.header import read_header
 
     known = read_header(model.path)["shape"].kinds
     found = [scenes.kinds for scenes in tests] if known else []  # `tests` may be lazy and slow
-    warn_of_new_kinds(known, found, "" if added else "data.")
+    warn_of_new_kinds(known, found, None if added else run.experiment.source)
 
 
 def check_read(data: Data | None, read: Mapping[str, Any] | None) -> None:

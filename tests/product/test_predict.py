@@ -17,7 +17,9 @@ import shiftlab
 from shiftlab.api.predict import predict_file
 from shiftlab.core.errors import DataError, ShiftlabError
 from shiftlab.envs.simulators.walkers import walkers
+from shiftlab.envs.sources.eth_ucy import EthUcy
 from shiftlab.evaluation.scoring import score
+from shiftlab.forecasting.kinds import kinds_warning
 from shiftlab.metrics.collisions import collides
 from shiftlab.models.batch import Batch
 
@@ -162,7 +164,15 @@ def test_each_command_tells_once_of_kinds_that_training_never_saw(caplog, recwar
     assert [str(each.message) for each in recwarn] == [message]
     with pytest.warns(UserWarning, match="have no kinds"):
         pd.testing.assert_frame_equal(model.predict(live.drop(columns="label")), unknown)
-    assert not model.predict(live, read={"kinds": {"robot": "car"}}).equals(unknown)
+    as_car = model.predict(live, read={"kinds": {"robot": "car"}})
+    assert not as_car.equals(unknown)
+    array = model.predict(live[["x", "y"]].to_numpy()[None], read={"kind": "car"})
+    np.testing.assert_allclose(array.reshape(-1, 2), as_car[["x", "y"]], atol=1e-5)
+
+
+def test_a_source_without_read_options_gets_no_advice_to_set_them():
+    assert kinds_warning(["car"], ["bus"], EthUcy()).endswith("unknown: bus. Training saw car")
+    assert not kinds_warning(["car"], [])
 
 
 def test_row_order_the_origin_and_the_unit_change_nothing(gcrl):
