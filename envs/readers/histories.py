@@ -115,7 +115,8 @@ def _trajnet_moments(recording: Recording, rows: Ints, horizon: float) -> Foreca
         end = scene.last - horizon if scene.last - horizon > scene.first else scene.last
         if (agent := agents.get(str(scene.primary))) is not None:
             own = frames[rows[agent] : rows[agent + 1]]
-            end = min(end, own[(own >= scene.first) & (own <= scene.last)].max(initial=own[0]))
+            seen = own[(own >= scene.first) & (own <= scene.last)]
+            end = min(end, int(seen.max(initial=own[0])))
         ends.append(end)
     ids = [scene.id for scene in recording.trajnet_scenes]
     names = pa.array(ids if all(type(name) is int for name in ids) else list(map(str, ids)))

@@ -34,7 +34,7 @@ class RecordedPlace:
                 kept = np.random.default_rng(0).random(len(agents)) < density
                 timeline = timeline.where(kept[agent])
             timeline = replace(timeline, step=speed * timeline.step)
-            check_upsampling(timeline.tracks.name, timeline.interval.min(), timeline.step)
+            check_upsampling(timeline.tracks.name, float(timeline.interval.min()), timeline.step)
             found.append(self.scenes(self.spec.windows(timeline)))
         return Scenes.concatenate(found)
 

@@ -191,7 +191,8 @@ class WindowSpec:
 
 def _runs(values: Floats, first: Ints, length: int) -> Floats:
     """Copy consecutive rows of values [N, C] from each first row [A], to [A, length, C]."""
-    return sliding_window_view(np.ascontiguousarray(values), (length, values.shape[1]))[first, 0]
+    runs = sliding_window_view(np.ascontiguousarray(values), (length, values.shape[1]))
+    return np.asarray(runs[first, 0])
 
 
 def _moments(segments: Segments, stride: int, phase: int) -> tuple[Ints, Ints]:

@@ -1,15 +1,25 @@
 """MCC on latents whose answer is known, and the command on a small run."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from matplotlib.image import imread
-from support import cli, command, contents
+from support import cli, command, contents, cut, prepared, tracks_table
 
 import shiftlab
+from shiftlab.core.devices import repeatable
 from shiftlab.core.errors import ShiftlabError
+from shiftlab.envs.domain import Domain
+from shiftlab.evaluation.examples import Examples
+from shiftlab.evaluation.identifiability import LabelledAgents, Latents
+from shiftlab.evaluation.probes import probe
 from shiftlab.metrics.correlation import fitted_mcc, held_out_r2, signed_mcc, strong_mcc, weak_mcc
+from shiftlab.metrics.registry import DEFAULT_METRIC
+from shiftlab.models.batch import Batch
+from shiftlab.rendering.figures.model import forecasts_figure
 from shiftlab.storage.run import Run
 
 N = 20_000
@@ -79,3 +89,22 @@ def test_one_seed_has_no_mcc_and_a_model_without_latents_is_refused(trained_run)
     table = shiftlab.identify(trained_run, model="grin")
     assert set(table.name) == {"za", "zg"}
     assert not table.metric.str.contains("mcc").any()
+
+
+def test_no_probe_example_or_picture_takes_a_filled_in_future_for_truth():
+    scenes, _ = cut(tracks_table(frames=120), partial=True, stride=8)
+    filled = ~scenes.mask & (np.arange(20) >= 8)
+    assert filled.any()
+    wrong = replace(scenes, positions=scenes.positions + 100 * filled[..., None])
+    model = prepared("gcrl", [scenes.whole()], hidden=8, k=3).eval()
+
+    def found(scenes):
+        examples = Examples.of(model.diverse, scenes, 3)
+        agents = LabelledAgents({Domain("t"): scenes}, torch.device("cpu"))
+        assert len(Latents.of(model, agents).means["z"]) == len(agents.fit) == scenes.scored_agents
+        figure = forecasts_figure(model, scenes, 3, "", DEFAULT_METRIC)
+        limits = [axes.dataLim.bounds for axes in figure.axes]
+        with repeatable():
+            return probe(model, Batch.of([scenes]), 3), examples.errors.tolist(), limits
+
+    assert found(wrong) == found(scenes)

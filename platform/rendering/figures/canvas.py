@@ -94,7 +94,8 @@ def _draw_context(axes: Axes, scene: Scenes) -> None:
     past, truth = seen[:, :now][:, -MAX_PAST_STEPS:], seen[:, now - 1 :]
     for tracks, style in ((past, "solid"), (truth, "dotted")):
         axes.plot(*tracks.T, color="0.75", linewidth=1, linestyle=style, zorder=1)
-    axes.scatter(*past[:, -1].T, s=20, facecolors="white", edgecolors="0.5", zorder=2)
+    x, y = past[:, -1].T
+    axes.scatter(x, y, s=20, facecolors="white", edgecolors="0.5", zorder=2)
 
 
 def _draw_court(axes: Axes) -> None:
