@@ -67,7 +67,9 @@ def test_the_kind_decides_the_forecast_and_is_never_screened(kind):
     scenes = turning_by_kind()
     domains = [scenes.select(np.flatnonzero(scenes.kind[::2] == name)) for name in scenes.kinds]
     with repeatable():
-        model = trained(kind, domains, steps=50, hidden=32, batch=16, lr=0.02, mirror=False, guess=1)
+        model = trained(
+            kind, domains, steps=50, hidden=32, batch=16, lr=0.02, mirror=False, guess=1
+        )
 
     def error(scenes):
         batch = Batch.of([scenes])
