@@ -129,6 +129,9 @@ class Training(Settings):
     penalty: float | None = bounded(None, ge=0)
     """λ of `irm` and `vrex`, by default 1, or the step of `groupdro`, by default 0.01."""
 
+    size_weight: float = bounded(0.0, ge=0, le=1)
+    """A scene counts as its number of agents to this power: at 0 as one, and at 1 as each agent."""
+
     def total_steps(self, scenes: int) -> int:
         return self.epochs * math.ceil(scenes / self.batch) if self.epochs else self.steps
 
@@ -140,10 +143,13 @@ class BackboneSettings(Training):
     """The width of an encoder. A decoder is twice as wide."""
     k: int = bounded(20, ge=1, le=1000)
     """The K of the min-of-K loss."""
-    guess: float = bounded(0.1, ge=0)
+    guess: float = bounded(0.5, ge=0)
     """The weight of the first forecast's error in that loss. More improves the single forecast."""
     marginal_heads: bool = True
     """Learn a second set of K forecasts, for each agent alone. Otherwise one set serves both."""
+    roughness: bool = True
+    """Tell the network how rough each track is, from which it learns how much to smooth."""
+    size_weight: float = bounded(0.5, ge=0, le=1)
     mirror: bool = True
     """Train on mirrored scenes too."""
     zoom: float = bounded(2.0, ge=1)

@@ -89,7 +89,7 @@ def choose_velocity(preferred: complex, limit: float, normals: Points, bounds: F
     best, found = _nearest_allowed(preferred, limit, normals, bounds, 0.0)
     if found:
         return best
-    best, low, high = 0j, 0.0, bounds.max()  # with a slack of `high`, standing still is allowed
+    best, low, high = 0j, 0.0, float(bounds.max())  # with that slack, standing still is allowed
     for _ in range(16):
         slack = (low + high) / 2
         velocity, found = _nearest_allowed(preferred, limit, normals, bounds, slack)

@@ -17,7 +17,7 @@ class Erm(Forecaster):
         super().__init__(settings, shape)
         hidden = settings.hidden
         self.transform = AgentFrameTransform(settings, shape, settings.channels)
-        self.encoder = MotionEncoder(shape, 2 * self.transform.channels.width, hidden, hidden)
+        self.encoder = MotionEncoder(shape, self.transform.width, hidden, hidden)
         self.decoder = Heads(settings, shape, hidden)
 
     def adaptable(self) -> dict[str, list[nn.Parameter]]:

@@ -68,9 +68,10 @@ class DefaultNetworks(Networks):
         hidden, latent = settings.hidden, settings.z_dim + settings.s_dim
         self.heads = settings.k
         self.transform = AgentFrameTransform(settings, shape, "screened")
-        features = self.transform.channels.width
-        self.z_encoder = MotionEncoder(shape, features, hidden, 2 * settings.z_dim)
-        self.s_encoder = MotionEncoder(shape, 2 * features, hidden, 2 * settings.s_dim)
+        self.z_encoder = MotionEncoder(
+            shape, self.transform.stable_width, hidden, 2 * settings.z_dim
+        )
+        self.s_encoder = MotionEncoder(shape, self.transform.width, hidden, 2 * settings.s_dim)
         self.past_decoder = mlp(latent, hidden, 2 * shape.observe)
         if settings.objective == "coupled":  # which trains one set of heads, as a mixture
             settings = replace(settings, marginal_heads=False)

@@ -33,6 +33,7 @@ class GcrlSettings(BackboneSettings):
             "batch": 64,
             "lr": 1e-3,
             "weight_decay": 0.0,
+            "size_weight": 0.0,
         }
     }
 

@@ -58,7 +58,7 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         if shape.anchored:  # an arena has one size
             settings = replace(settings, zoom=1, jitter=0)
         self.transform = AgentFrameTransform(settings, shape, "screened")
-        self.intention = IntentionEncoder(shape, 2 * self.transform.channels.width, hidden)
+        self.intention = IntentionEncoder(shape, self.transform.width, hidden)
         self.relation = RelationEncoder(hidden, zg)
         self.prior = nn.Linear(hidden, 2 * za + zg)
         self.posterior = mlp(hidden + 2 * steps, hidden, 2 * (za + zg))

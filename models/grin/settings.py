@@ -10,6 +10,7 @@ class GrinSettings(BackboneSettings):
     """`paper` has the published networks, and changes the defaults below to the published ones."""
     steps: int = bounded(1500, ge=1)
     """Half of the usual, as a step rolls out a graph network and costs several times as much."""
+    guess: float = bounded(0.1, ge=0)
     za_dim: int = bounded(16, ge=1, le=1024)
     """Dimensions of z_A, an agent's private intention."""
     zg_dim: int = bounded(8, ge=1, le=1024)
@@ -37,6 +38,7 @@ class GrinSettings(BackboneSettings):
             "batch": 128,
             "lr": 1e-3,
             "weight_decay": 0.0,
+            "size_weight": 0.0,
         }
     }
 

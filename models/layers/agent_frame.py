@@ -15,6 +15,7 @@ from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Shape, Statistics
 from shiftlab.models.layers.channels import Channels
 from shiftlab.models.layers.normalizer import mean_step
+from shiftlab.models.layers.roughness import roughness_of, roughness_width
 from shiftlab.models.layers.traits import traits_of
 from shiftlab.models.ops.gaps import fill_gaps
 from shiftlab.models.settings import BackboneSettings, ChannelMode
@@ -55,7 +56,7 @@ class View:
     edges: Tensor
     """[A, N, EDGE_WIDTH]: where its nearest neighbours are and how they move."""
     stable: Tensor
-    """[A, W]: feature channels that any part of a network may use."""
+    """[A, W]: inputs that any part of a network may use: channels, and the track's roughness."""
     shifting: Tensor
     """[A, W]: feature channels that vary with the domain."""
     traits: Tensor
@@ -80,6 +81,10 @@ class AgentFrameTransform(Statistics):
         super().__init__()
         self.settings, self.shape = settings, shape
         self.channels = Channels(shape, channels)
+        self._roughness = roughness_width(settings, shape)
+        self.stable_width = self.channels.width + self._roughness
+        self.width = self.stable_width + self.channels.width
+        """Of a view's stable and shifting inputs together."""
         self.register_buffer("step_length", torch.tensor(1.0))
 
     def fit(self, train: Batch) -> None:
@@ -124,13 +129,13 @@ class AgentFrameTransform(Statistics):
         relative = state[past.neighbour_rows] - state[:, None]
         relative = relative * frame.axis.reciprocal()[:, None, None]
 
-        stable, shifting = self.channels(
-            past.features, torch.view_as_real(heading), domain, visible
-        )
-        own = frame.to_local(torch.view_as_real(track))
-        return View(
-            past, frame, own, edge_features(relative), stable, shifting, traits_of(past, self.shape)
-        )
+        direction, own = torch.view_as_real(heading), frame.to_local(torch.view_as_real(track))
+        stable, shifting = self.channels(past.features, direction, domain, visible)
+        if self._roughness:
+            unit = self.step_length
+            stable = torch.cat([stable, roughness_of(track / unit, frame.axis.abs() / unit)], 1)
+        traits = traits_of(past, self.shape)
+        return View(past, frame, own, edge_features(relative), stable, shifting, traits)
 
 
 class Translation:

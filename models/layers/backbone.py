@@ -66,8 +66,6 @@ class Heads(nn.Module):
 
     NOISE = 0.15
     KNOTS = 4
-    MARGINAL_WEIGHT = 1.0
-    """The weight of the marginal error in the loss of the joint heads, if there is a second set."""
     CHUNK_WEIGHTS = 1_000_000
     """How many mixed weights a CPU computes together, so that they stay in its cache."""
 
@@ -95,9 +93,8 @@ class Heads(nn.Module):
         assert mask is not None
         hidden = self._hidden(code)
         forecasts = self._futures(self.net[-1](hidden), view)
-        weight = 1.0 if self.marginal is None else self.MARGINAL_WEIGHT
         error = partial(summed_distance, mask=mask)
-        loss, best = nested_min_of_k(forecasts, target, view.past, error, self.guess, weight)
+        loss, best = nested_min_of_k(forecasts, target, view.past, error, self.guess)
         if self.marginal is not None:
             own = self._departures(forecasts[:, :1].detach(), hidden)
             loss = loss + marginal_min_of_k(own, target, mask)

@@ -25,7 +25,7 @@ def run_lstm(
         on_input, on_state, bias = _weights(lstm, overrides)
         weight = torch.cat([on_state, on_input, bias[:, None]], dim=1)
         matrix = torch.eye(lstm.hidden_size) if readout is None else readout.weight
-        outputs: Tensor = Lstm.apply(inputs.mT, state.T, weight, matrix).mT  # type: ignore[no-untyped-call]
+        outputs: Tensor = Lstm.apply(inputs.mT, state.T, weight, matrix).mT
         return outputs if readout is None else outputs + readout.bias
     start = state[None].contiguous(), torch.zeros_like(state[None])
     outputs = torch.func.functional_call(lstm, overrides or {}, (inputs, start))[0]

@@ -26,7 +26,7 @@ class GraphAttention(nn.Module):
         if compiled := use_numba(states):
             from shiftlab.models.kernels.attention import Attention, Standardise
 
-            states = Standardise.apply(past.sizes, states.flatten(1), self.EPS).view(states.shape)  # type: ignore[no-untyped-call]
+            states = Standardise.apply(past.sizes, states.flatten(1), self.EPS).view(states.shape)
         else:
             states = states - gather_rows(past.scene_mean(states), past.scene)
             scales = (past.scene_mean(states * states) + self.EPS).rsqrt()
@@ -42,7 +42,7 @@ class GraphAttention(nn.Module):
         values = values.view(*states.shape[:2], self.heads, -1)
         if compiled:
             layers = values.flatten(1, 2).transpose(0, 1), scores.permute(2, 1, 3, 0).flatten(1, 2)
-            mixed: Tensor = Attention.apply(past.sizes, *layers)  # type: ignore[no-untyped-call]
+            mixed: Tensor = Attention.apply(past.sizes, *layers)
             return mixed.transpose(0, 1).reshape(*states.shape[:2], -1)
 
         blocks, results = past.blocks, []

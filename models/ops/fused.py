@@ -35,7 +35,7 @@ def fused_linear(
     On some processors oneDNN is twice as fast as the library behind torch's own linear layer.
     """
     if _ONEDNN and len(inputs) >= MIN_ONEDNN_ROWS and may_fuse(inputs):
-        fused: Tensor = _OneDnn.apply(inputs, weight, bias, "relu" if relu else "none")  # type: ignore[no-untyped-call]
+        fused: Tensor = _OneDnn.apply(inputs, weight, bias, "relu" if relu else "none")
         return fused
     outputs = nn.functional.linear(inputs, weight, bias)
     return outputs.relu_() if relu else outputs

@@ -30,7 +30,7 @@ from shiftlab.envs.tracks.magnitude import Magnitude
 from shiftlab.envs.tracks.overlap import Fingerprint, TrackSummary, mix_hashes
 from shiftlab.envs.tracks.timeline import Tracks
 from shiftlab.models.catalog import MODELS, kind_of
-from shiftlab.models.settings import BackboneSettings, Settings
+from shiftlab.models.settings import BackboneSettings, Settings, Training
 from shiftlab.storage.folder import RunFolder
 from shiftlab.storage.metadata import SCENES_VERSION, summary_of
 from shiftlab.storage.settings import Values, differences
@@ -56,6 +56,9 @@ NEW_DEFAULTS = (
     NewDefault(Source, "partial", False),
     NewDefault(Files, "columns.kind", None),
     NewDefault(BackboneSettings, "marginal_heads", False),
+    NewDefault(BackboneSettings, "roughness", False),
+    NewDefault(BackboneSettings, "guess", 0.1, existed=True),
+    NewDefault(Training, "size_weight", 0.0),
 )
 """Settings files, weights, checkpoints and resumed sweeps all follow this table.
 

@@ -1,5 +1,6 @@
 """Training objectives, which reduce the losses of a batch's scenes to one number.
 
+Means weight each scene by its size to the power `size_weight`.
 With R_e the mean loss of training domain e, over E domains:
 
     erm       the mean over all scenes
@@ -42,6 +43,8 @@ class Objective:
         self.risk, self._distributed = settings.risk, distributed
         default = DEFAULT_PENALTY.get(self.risk, 0.0)
         self._penalty = default if settings.penalty is None else settings.penalty
+        self._power = settings.size_weight
+        self._mean_weight = float((scenes.past.sizes**self._power).mean())
         self.state = scenes.future.new_zeros(domains)
         """For each domain, GroupDRO's log q, or IRM's running mean of g."""
 
@@ -49,11 +52,12 @@ class Objective:
         self, loss: Loss, part: Batch, share: float, progress: float
     ) -> tuple[Tensor, Tensor]:
         """Return this rank's loss to backpropagate, and its part of the loss that is reported."""
+        weights = part.past.counts[:, 0].to(loss.per_scene.dtype) ** self._power / self._mean_weight
         if self.risk == "erm":
-            value = loss.per_scene.mean() * share
+            value = (loss.per_scene * weights).mean() * share
             return value, value.detach()
         g = _irm_g(loss, part) if self.risk == "irm" else torch.zeros_like(loss.per_scene)
-        terms = torch.stack([torch.ones_like(g), loss.per_scene, g, g * g], 1)
+        terms = torch.stack([torch.ones_like(g), loss.per_scene, g, g * g], 1) * weights[:, None]
         domain = part.past.scene_mean(part.domain.float()).round().long()
         sums = terms.new_zeros(len(self.state), 4).index_add(0, domain, terms * (share > 0))
         # The values are summed over all ranks, but gradients flow only to this rank's scenes.
@@ -90,7 +94,7 @@ class Objective:
         self, progress: float, count: Tensor, losses: Tensor, g_sum: Tensor, g2_sum: Tensor
     ) -> Tensor:
         """Compute the objective from sums by domain, ignoring domains absent from the batch."""
-        present, count = count > 0, count.clamp(min=1)
+        present, count = count > 0, count.where(count > 0, 1)
         risks, domains = losses / count, present.sum()
         if self.risk == "groupdro":
             self.state = (self.state + self._penalty * risks.detach()).log_softmax(0)

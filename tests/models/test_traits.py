@@ -15,6 +15,7 @@ from shiftlab.evaluation.scoring import score_samplers
 from shiftlab.models import losses
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Shape
+from shiftlab.models.layers.roughness import FLOOR, roughness_of
 from shiftlab.models.layers.traits import traits_of
 from shiftlab.models.ops.gaps import fill_gaps
 from shiftlab.training.trainer import Trainer
@@ -148,3 +149,12 @@ def test_scores_by_group_match_a_direct_computation():
         errors = joint[best, np.arange(scenes.agents)][groups[name]]
         assert found[f"joint_ade{name}"] == pytest.approx(errors.mean(), rel=1e-5)
     assert "joint_ade:history=3" not in found
+
+
+def test_roughness_tells_a_curve_from_noise():
+    steps = torch.arange(8.0)
+    curve, zigzag = steps + 0.05j * steps**2, steps + 0.1j * (-1) ** steps
+    found = roughness_of(torch.stack([curve, zigzag]), torch.ones(2))
+    sizes = torch.tensor([[0.1] * 4 + [0] * 2, [0.4] * 4 + [0.8] * 2])
+    torch.testing.assert_close(found[:, :6], (sizes + FLOOR).log() / 2 + 1.5, atol=1e-3, rtol=0)
+    assert (found[:, 6] / 2).tolist() == pytest.approx([5 / 6, -5 / 6], abs=1e-3)

@@ -12,6 +12,7 @@ from shiftlab.core.devices import repeatable
 from shiftlab.core.distributed import SINGLE_PROCESS
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.envs.scenes import Scenes
+from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.models.batch import Batch
 from shiftlab.testing import ModelUnderTest
 from shiftlab.training.objectives import Objective
@@ -102,3 +103,11 @@ def test_the_number_in_a_name_is_its_penalty():
     assert [plans[f"invariant-{n}"].settings.penalty for n in (1, 3, 5)] == [1, 3, 5]
     with pytest.raises(ShiftlabError, match="invariant-3 always has penalty: 3"):
         Experiment.load("robustness", ["models.invariant-3.penalty=2"])
+
+
+@pytest.mark.parametrize("risk", ["erm", "vrex"])
+def test_a_size_weight_of_one_gives_the_mean_over_agents(risk):
+    batch, errors = Batch.of([walkers([1, 5, 2])]), torch.rand(8)
+    objective = Objective(Training(size_weight=1, risk=risk), 1, batch, SINGLE_PROCESS)
+    value, _ = objective(Loss(batch.past.scene_mean(errors)), batch, 1.0, 1.0)
+    assert value.item() == pytest.approx(errors.mean().item())
