@@ -24,7 +24,7 @@ LEFT_OUT = {
     "repeated": "rows that repeat another",
     "copied": "rows of files that are copies of others",
     "short": "tracks, or pieces between their gaps, that are too short for a window",
-    "incomplete": "windows of single agents whose future has a gap or ends early",
+    "incomplete": "windows of single agents whose future has a gap or ends early, from the scores",
     "featureless": "windows of single agents that lack a feature's value",
     "lone": "windows of single agents in scenes with too few agents",
     "gap": "windows of single agents that reach into the gap between two parts",

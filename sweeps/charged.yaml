@@ -9,6 +9,8 @@ models:
 baselines: [constant-velocity]
 training:
   steps: 15000
+  marginal_heads: false  # only joint errors are compared
+  roughness: false  # all tracks are equally smooth
 search:
   trials: 4
 seeds: 3

@@ -13,6 +13,9 @@ models:
   fqa: {steps: 1700}
   social-gan: {steps: 6200}
 baselines: [constant-velocity]
+training:
+  marginal_heads: false  # only joint errors are compared
+  roughness: false  # all tracks are equally smooth
 search:
   trials: 0
 seeds: 2

@@ -3,12 +3,15 @@
 name: nba
 data:
   source: nba
+  partial: false  # the ball and all players are there throughout
 models:
   grin:
     k: 100
 baselines: [constant-velocity]
 training:
   steps: 7000
+  marginal_heads: false  # only joint errors are compared
+  roughness: false  # all tracks are equally smooth
 search:
   trials: 4
 seeds: 3

@@ -3,6 +3,7 @@
 name: nba_ablations
 data:
   source: nba
+  partial: false  # the ball and all players are there throughout
 models:
   grin: {}
   grin-fixed-zg: {deterministic: zg}
@@ -12,6 +13,8 @@ baselines: []
 training:
   k: 100
   steps: 2000
+  marginal_heads: false  # only joint errors are compared
+  roughness: false  # all tracks are equally smooth
 search:
   trials: 0
 seeds: 1

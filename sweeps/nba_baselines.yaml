@@ -3,6 +3,7 @@
 name: nba_baselines
 data:
   source: nba
+  partial: false  # the ball and all players are there throughout
   validate_on: 500
 models:
   grin: {steps: 750, batch: 16, k: 100}
@@ -14,6 +15,8 @@ models:
 baselines: [constant-velocity]
 training:
   batch: 8
+  marginal_heads: false  # only joint errors are compared
+  roughness: false  # all tracks are equally smooth
 search:
   trials: 0
 seeds: 2

@@ -15,6 +15,8 @@ training:
   batch: 96
   jitter: 0  # simulated positions are exact
   guess: 1
+  marginal_heads: false  # only joint errors are compared
+  roughness: false  # all tracks are equally smooth
 search:
   trials: 0
 seeds: 3

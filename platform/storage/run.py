@@ -115,8 +115,7 @@ class Run(RunFolder):
         raise ShiftlabError(f"{what}, so new results would not match the stored ones. {advice}")
 
     def _create(self, settings: dict[str, Any], of_data: dict[str, Any]) -> None:
-        installed = {package.name: package.version for package in distributions()}
-        versions = {name: installed.get(name) for name in PACKAGES}
+        versions = {n: next((d.version for d in distributions(name=n)), None) for n in PACKAGES}
         manifest = {
             "format": FORMAT,
             "versions": {"python": sys.version.split()[0], **versions},

@@ -28,12 +28,6 @@ RISKS = {"erm-vrex": {"risk": "vrex"}, "erm-groupdro": {"risk": "groupdro"}}
 ODD_KIND = "[red]<b>a_b|$&\x1b"
 
 
-@pytest.fixture(autouse=True)
-def _no_list_of_packages(monkeypatch):
-    """Reading it would take most of the time that making a run takes."""
-    monkeypatch.setattr("shiftlab.storage.run.distributions", list, raising=False)
-
-
 def stored(errors, places="abc", metric="ade@1", groups=None, seeds=1, **data):
     """A run of splits in which `errors(model, tested, split, seed, metric)` gave the scores."""
     train = {place: tracks_table(seed, frames=120) for seed, place in enumerate(places)}

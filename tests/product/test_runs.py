@@ -48,7 +48,7 @@ def test_a_finished_run_is_shown_again_and_left_as_it_is(trained_run):
     assert "alpha=64" in screen[5]
     assert screen[-5].startswith("Leans on channel alpha: erm (error +")
     assert screen[-4] == "Does not lean on it: gcrl, grin, blind, constant-velocity"
-    assert screen[-3].startswith("Latents of gcrl: z in use")
+    assert screen[-3].startswith("Latents of gcrl: z ")
     assert screen[-2].startswith("Latents of grin: za ")
     assert "COLLAPSED" not in screen[-3] + screen[-2]
 

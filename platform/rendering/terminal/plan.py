@@ -15,8 +15,9 @@ from shiftlab.storage.run import Run
 def show_plan(console: Console, experiment: Experiment, run: Run, datasets: list[Dataset]) -> None:
     verb = "resume" if run.exists() else "start"
     say(console, f"{experiment.file.name} would {verb} in {run}", "bold")
-    if holdouts := ", ".join(experiment.splits()):
-        say(console, f"For each held-out place of {holdouts}:")
+    if places := ", ".join(experiment.splits()):
+        role = "training" if experiment.source.pairings() else "held-out"
+        say(console, f"For each {role} place of {places}:")
     for model in experiment.models.values():
         settings = model.settings
         if not isinstance(settings, Training):
