@@ -1,7 +1,5 @@
 """Units of length and time. They are parsed by Pint, which is imported on first use."""
 
-from __future__ import annotations
-
 import re
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Annotated, Any
@@ -82,7 +80,7 @@ def _parse_unit(word: str, base: str) -> tuple[str, float] | None:
         try:
             name = registry.get_name(spelling)
             size = registry.Quantity(1.0, registry.Unit(name)).m_as(base)
-        except (PintError, ValueError, TypeError):
+        except PintError, ValueError, TypeError:
             continue
         return registry.get_symbol(name), float(f"{size:.12g}")
     return None

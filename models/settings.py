@@ -8,12 +8,10 @@ import inspect
 import math
 from collections.abc import Mapping
 from dataclasses import MISSING, FrozenInstanceError, dataclass, field, fields
-from typing import Any, ClassVar, Literal, TypeVar, dataclass_transform
-
-T = TypeVar("T")
+from typing import Any, ClassVar, Literal, dataclass_transform
 
 
-def bounded(default: T, **bounds: float) -> T:
+def bounded[T](default: T, **bounds: float) -> T:
     """Declare a setting that a sweep file must keep within `ge`, `gt` and `le`."""
     return field(default=default, metadata=bounds)
 

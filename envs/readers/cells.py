@@ -137,7 +137,7 @@ class Cells:
         """Return a column as floats, with NaN where a value is missing or infinite."""
         try:
             values = as_numpy(self.columns[index].cast(pa.float64(), safe=False))
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        except pa.ArrowInvalid, pa.ArrowNotImplementedError:
             values = self._parse_numbers(index)
         if (large := np.abs(values) > MAX_NUMBER).any():
             self.reject(index, large & np.isfinite(values), "which is too large")
@@ -184,7 +184,7 @@ class Cells:
             coded = self.columns[index].dictionary_encode(null_encoding="encode")
             coded = coded.combine_chunks() if isinstance(coded, pa.ChunkedArray) else coded
             coded.dictionary.cast(pa.string())
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        except pa.ArrowInvalid, pa.ArrowNotImplementedError:
             raise self._wrong_type(index) from None
         return self._distinct.setdefault(index, (as_numpy(coded.indices), coded.dictionary))
 

@@ -1,7 +1,5 @@
 """Convert a table's frame numbers, times or dates to whole frames."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

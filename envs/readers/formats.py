@@ -1,7 +1,5 @@
 """Open a file of any supported format, a DataFrame or an array as a `Table`."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Collection, Mapping
@@ -175,7 +173,7 @@ def _entries(text: InputFile, key: str) -> list[tuple[int, dict[str, Any]]]:
                 try:
                     if (entry := json.loads(line).get(key)) is not None:
                         found.append((number, dict(entry)))
-                except (ValueError, AttributeError, TypeError, RecursionError):
+                except ValueError, AttributeError, TypeError, RecursionError:
                     raise DataError(
                         f"{text.name}, line {number}: expected a track or a scene in JSON, "
                         f"found {line.strip()[:60]!r}"
@@ -190,7 +188,7 @@ def _trajnet_scene(text: InputFile, number: int, row: dict[str, Any]) -> Trajnet
             raise ValueError
         name, primary = (v if type(v) is int else str(v) for v in (row["id"], row["p"]))
         return TrajnetScene(name, primary, first, last, rate or None, row.get("tag"))
-    except (KeyError, ValueError, TypeError, OverflowError):
+    except KeyError, ValueError, TypeError, OverflowError:
         raise DataError(
             f"{text.name}, line {number}: a scene needs an id, p, and the frames s and e"
         ) from None

@@ -67,7 +67,7 @@ def _files(path: Path) -> Iterator[tuple[PurePath, bytes]]:
                     if member.isfile() and _is_wanted(name, member.size):
                         content = archive.extractfile(member)
                         yield name, content.read() if content else b""
-        except (tarfile.TarError, EOFError, lzma.LZMAError, zlib.error):
+        except tarfile.TarError, EOFError, lzma.LZMAError, zlib.error:
             raise DataError(
                 f"{path} is neither a whole tar archive nor a file of plays ({', '.join(SUFFIXES)})"
             ) from None

@@ -69,7 +69,7 @@ def read_estimated_scale(path: Path, place: str, video: str) -> float:
     try:
         loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
         return _scale(yaml.load(path.read_bytes(), loader)[place][video]["scale"])
-    except (yaml.YAMLError, LookupError, TypeError):
+    except yaml.YAMLError, LookupError, TypeError:
         raise ValueError(f"it has no scale for {place}/{video}") from None
 
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Self, TypeVar
+from typing import Self
 from urllib.parse import quote
 
 from shiftlab.core.errors import DataError
@@ -16,8 +16,6 @@ from shiftlab.envs.tracks.timeline import Tracks
 GITHUB = "https://raw.githubusercontent.com/"
 CHECKSUMS = Path(__file__).with_name("checksums.txt")
 """The output of `sha256sum` for the published files, run in `$SHIFTLAB_DATA`."""
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class DataFolder:
     def names(self, pattern: str) -> list[str]:
         return sorted(name for name in self.paths if PurePosixPath(name).match(pattern))
 
-    def read(self, name: str, reader: Callable[..., T], *arguments: str) -> T:
+    def read[T](self, name: str, reader: Callable[..., T], *arguments: str) -> T:
         """Apply `reader` to a file's path. If that raises a `ValueError`, say what to do."""
         try:
             return reader(self.paths[name], *arguments)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -32,10 +31,7 @@ class Encoded:
         return {name: prior.mean[:, None].expand(-1, k, -1) for name, prior in self.prior.items()}
 
 
-E = TypeVar("E", bound=Encoded)
-
-
-class Networks(nn.Module, ABC, Generic[E]):
+class Networks[E: Encoded](nn.Module, ABC):
     """An encoder that yields the prior and the posterior, and a decoder with its likelihood."""
 
     signed: bool

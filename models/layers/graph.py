@@ -5,8 +5,6 @@ torch for small ones, scenes of one size, other devices and installs without DGL
 [A, ...] on agents and [E, ...] on edges, which are ordered by receiver.
 """
 
-from __future__ import annotations
-
 import os
 from abc import ABC, abstractmethod
 from functools import cache, cached_property
@@ -210,6 +208,6 @@ def _dgl() -> Any:
     try:
         import dgl
         import dgl.ops
-    except (Exception, SystemExit):  # a build for another torch fails in many ways
+    except Exception, SystemExit:  # a build for another torch fails in many ways
         return None
     return dgl

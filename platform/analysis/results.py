@@ -1,7 +1,5 @@
 """The stored tables of one run, or of several whose scores can be compared."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property

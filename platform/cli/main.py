@@ -315,7 +315,7 @@ def cluster(file: Annotated[Path, _argument("FILE", "As cluster.yaml")]) -> None
     print("The file is ready for `ray up`.")
 
 
-def _terminal() -> "AbstractContextManager[Console]":
+def _terminal() -> AbstractContextManager[Console]:
     from shiftlab.rendering.terminal.console import terminal
 
     return terminal()
@@ -328,8 +328,8 @@ def _parse_keys(settings: list[str] | None) -> dict[str, Any]:
 
 
 def _run_and_show(
-    console: "Console", experiment: "Experiment", out: str | None = None, address: str | None = None
-) -> "Run":
+    console: Console, experiment: Experiment, out: str | None = None, address: str | None = None
+) -> Run:
     from shiftlab.api.experiment import run_experiment
     from shiftlab.execution.progress import ProgressLog
     from shiftlab.rendering.terminal.live import Dashboard

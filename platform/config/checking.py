@@ -3,7 +3,7 @@
 from dataclasses import MISSING, fields
 from functools import cache
 from types import NoneType
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic_core import ErrorDetails
@@ -11,12 +11,10 @@ from pydantic_core import ErrorDetails
 from shiftlab.core.errors import ShiftlabError, brief, unknown
 from shiftlab.models.settings import Range, Settings
 
-Model = TypeVar("Model", bound=BaseModel)
-Dataclass = TypeVar("Dataclass", bound=Settings | Range)
 _UNION_TAGS = ("int", "float", "str", "bool", "constrained-int", "[key]")
 
 
-def check(model: type[Model], values: dict[str, Any], section: str = "") -> Model:
+def check[Model: BaseModel](model: type[Model], values: dict[str, Any], section: str = "") -> Model:
     """Validate values against a pydantic model. Errors name their keys under `section`."""
     try:
         return model.model_validate(values)
@@ -28,7 +26,9 @@ def check(model: type[Model], values: dict[str, Any], section: str = "") -> Mode
         raise ShiftlabError("\n".join(f"{key}: {cause}" for key, cause in by_key.items())) from None
 
 
-def check_settings(kind: type[Dataclass], values: dict[str, Any], section: str = "") -> Dataclass:
+def check_settings[Dataclass: Settings | Range](
+    kind: type[Dataclass], values: dict[str, Any], section: str = ""
+) -> Dataclass:
     """Like `check`, for a `Settings` or `Range` dataclass."""
     given = kind.with_preset(values) if issubclass(kind, Settings) else values
     try:

@@ -1,7 +1,5 @@
 """An experiment: a validated sweep file with its defaults filled in."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Model selection rules for trials and checkpoints, following DomainBed."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

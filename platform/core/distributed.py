@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,8 +10,6 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from shiftlab.core.devices import to_device
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class DistributedContext:
         for tensor in tensors if self.world_size > 1 else ():
             dist.broadcast(tensor, src=0)
 
-    def broadcast_object(self, value: T) -> T:
+    def broadcast_object[T](self, value: T) -> T:
         """Return rank 0's value."""
         values = [value]
         if self.world_size > 1:
@@ -59,7 +57,7 @@ class DistributedContext:
         """Tell whether an error comes from the process group. Gloo's have no class of their own."""
         return self.world_size > 1 and (isinstance(error, dist.DistError) or "gloo/" in str(error))
 
-    def all_gather(self, value: T) -> list[T]:
+    def all_gather[T](self, value: T) -> list[T]:
         """Return the value of every rank, in order."""
         values: list[Any] = [value] * self.world_size
         if self.world_size > 1:

@@ -121,7 +121,7 @@ class JobRunner:
         own = domains[len(domains) * rank // size : len(domains) * (rank + 1) // size]
         return [Evaluator(self.dataset, d, self.best_of, self.device) for d in own]
 
-    def run(self, job: Job) -> Generator[Event, None, None]:
+    def run(self, job: Job) -> Generator[Event]:
         """Run a job. Yield its validations, and then `Finished` or `Failed`."""
         try:
             with repeatable(job.seed):

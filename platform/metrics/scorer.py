@@ -1,10 +1,8 @@
 """A metric together with the forecasts that it is computed on, as in `joint_ade@iid`."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from enum import Enum
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from shiftlab.core.errors import unknown
 from shiftlab.metrics.registry import DEFAULT_METRIC, METRICS, Metric
@@ -18,7 +16,7 @@ if TYPE_CHECKING:
     from shiftlab.models.forecast import Forecast
     from shiftlab.models.forecaster import Forecaster
 
-Sample: TypeAlias = "Callable[[Past, int], Forecast | Tensor]"
+type Sample = Callable[[Past, int], Forecast | Tensor]
 """A model's `sample` or `diverse`, or a function like them."""
 
 

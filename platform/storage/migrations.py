@@ -7,14 +7,12 @@ resampling leaked later samples into the history, files kept their own rates, an
 ignored. Where scenes changed, the domain gets the suffix `OLD`, so old and new scores never mix.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -90,7 +88,6 @@ STORED_NAMES = {
     "vectors": "scorers",
 }
 """The attributes of built-in models that format 1 stores under another name."""
-T = TypeVar("T")
 
 
 def defaults_since(run: RunFolder) -> tuple[NewDefault, ...]:
@@ -152,7 +149,7 @@ def stored_key(key: str) -> str:
     return ".".join(STORED_NAMES.get(part, part) for part in key.split("."))
 
 
-def state_for(keys: Collection[str], stored: Mapping[str, T]) -> dict[str, T]:
+def state_for[T](keys: Collection[str], stored: Mapping[str, T]) -> dict[str, T]:
     """Rename stored tensors to a model's `state_dict` keys, where they differ by `STORED_NAMES`."""
     current = {stored_key(key): key for key in keys} | {key: key for key in keys}
     # A user's model stores its own attributes as they are, also around a built-in layer.

@@ -1,7 +1,5 @@
 """A run of any release: starting it, resuming it, and checking that its data is unchanged."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,12 +1,9 @@
 """A run as a set of splits, so that other modules treat one split and several alike."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import TypeVar
 
 import pandas as pd
 
@@ -21,7 +18,6 @@ from shiftlab.storage.run import Run
 
 MAX_FOLDER_NAME = 200
 """In bytes. File systems allow 255."""
-T = TypeVar("T")
 
 
 class RunSplits:
@@ -68,7 +64,7 @@ class RunSplits:
             self.parent.begin(self._experiment, None)
             yield
 
-    def map(
+    def map[T](
         self,
         work: Callable[[Run, list[str]], T],
         domains: Sequence[str] = (),

@@ -7,9 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self, TextIO, TypeVar
-
-T = TypeVar("T")
+from typing import Self, TextIO
 
 
 @contextmanager
@@ -44,7 +42,7 @@ class OutputRedirect:
             _set_streams(*self._original)
             os.close(self._original[2])
 
-    def bypass(self, function: Callable[[], T]) -> T:
+    def bypass[T](self, function: Callable[[], T]) -> T:
         """Call a function with the original streams, and return its result."""
         try:
             _set_streams(*self._original)

@@ -4,14 +4,12 @@ Tune places jobs, streams their events and stops them. Its own restore can repea
 after a kill, so its files are temporary and the run folder is the only record.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 from ray import tune
@@ -27,7 +25,6 @@ from shiftlab.execution.cluster.worker import JobHandle, JobTrainable, WorkerCon
 from shiftlab.execution.jobs import Event, WorkerLost
 from shiftlab.execution.schedule import Schedule
 
-T = TypeVar("T")
 CAPACITY_INTERVAL_S = 5
 
 
@@ -160,7 +157,7 @@ class ScheduleAdapter(tune.Stopper, tune.Callback):
             del self._jobs[trial_id]
         return stop
 
-    def _call_schedule(self, call: Callable[[], T], after_error: T) -> T:
+    def _call_schedule[T](self, call: Callable[[], T], after_error: T) -> T:
         """Call with the caller's streams. Keep the first error, as Tune would wrap it."""
         try:
             return after_error if self.error else self.output.bypass(call)

@@ -1,7 +1,5 @@
 """What runs in Ray's worker processes: the actor of a Tune trial, and its Ray Train workers."""
 
-from __future__ import annotations
-
 import asyncio
 import hashlib
 import os
@@ -111,7 +109,7 @@ class WorkerGroup:
         self._config = config
         self._channel: Any = None
 
-    def run(self, job: Job) -> Generator[Event, None, None]:
+    def run(self, job: Job) -> Generator[Event]:
         if self._channel is None:
             self._start()
         request: Request = job

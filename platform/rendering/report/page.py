@@ -158,7 +158,7 @@ def _sections(results: Results, extremes: list[Picture]) -> Iterator[Section]:
     yield Section("Settings", items, "Nothing was searched. “shiftlab sweep” does that.")
 
     captions = [f"The final models on validation scenes. {BARS}", "Their training losses."]
-    pictures = list(map(Picture.of, charts.learning_charts(results), captions))
+    pictures = list(map(Picture.of, charts.learning_charts(results), captions, strict=False))
     yield Section("Learning curves", pictures, "The run has stored no curves of final models.")
 
     hint = "They take a verdict, the run's data and its model, and one of these was not at hand."
