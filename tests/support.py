@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import redirect_stdout, suppress
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -16,6 +17,7 @@ import pytest
 
 from shiftlab.cli.main import app
 from shiftlab.envs.readers.options import DomainFiles
+from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.envs.sources.files import Files
 from shiftlab.models.batch import Batch
 from shiftlab.testing import ModelUnderTest
@@ -39,6 +41,17 @@ def trained(kind, domains, **settings):
     model = prepared(kind, domains, **settings)
     fit(model, Batch.of(domains), model.settings)
     return model
+
+
+def partial_scenes(sizes=(4, 3, 5), seed=0):
+    """Each scene's first agent is whole. The others start late, end early, or both."""
+    scenes, rng = walkers(sizes, seed), np.random.default_rng(seed)
+    first, last = rng.integers(0, 8, scenes.agents), rng.integers(7, 20, scenes.agents)
+    leaders = np.cumsum(sizes) - sizes
+    first[leaders], last[leaders], last[leaders + 1] = 0, 19, 19
+    mask = (np.arange(20) >= first[:, None]) & (np.arange(20) <= last[:, None])
+    kind = rng.choice(["car", "pedestrian"], scenes.agents)
+    return replace(scenes, mask=mask, scored=mask.all(1), kind=kind)
 
 
 def tracks_table(seed=0, frames=400, turning=0.0):

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import prepared
+from support import partial_scenes, prepared
 from torch.overrides import TorchFunctionMode
 
+from shiftlab.envs.shifts import alpha_shift
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS
 from shiftlab.models.settings import Training
@@ -96,10 +97,12 @@ class NoWaitingCopies(TorchFunctionMode):
 @pytest.mark.slow
 def test_a_step_stays_on_its_device_and_reads_nothing_back(kind):
     """Meta tensors have no values, so a read by the host or a stray CPU tensor raises."""
-    model = prepared(kind, DOMAINS).to("meta")
-    batch = Batch.of(DOMAINS, "meta").select(np.array([2, 0, 5]))
+    domains = [alpha_shift(partial_scenes(seed=seed), 1 + seed) for seed in range(2)]
+    model = prepared(kind, domains).to("meta")
+    batch = Batch.of(domains, "meta").select(np.array([2, 0, 5]))
     with NoWaitingCopies():
         model.loss(batch).per_scene.mean().backward()
     assert all(parameter.grad.is_meta for parameter in model.parameters())
     assert model.sample(batch.past, 3).is_meta
     assert model.diverse(batch.past, 30).is_meta
+    assert model.diverse_by_agent(batch.past, 3).is_meta

@@ -4,19 +4,20 @@ import copy
 
 import pytest
 import torch
-from support import prepared
+from support import partial_scenes, prepared
 
 from shiftlab.core.devices import repeatable
+from shiftlab.envs.shifts import alpha_shift
 from shiftlab.models.batch import Batch, Past
 from shiftlab.models.catalog import MODELS
 from shiftlab.models.settings import Training
 from shiftlab.storage.weights import dump_model, load_model
-from shiftlab.testing import SAMPLERS, two_domains
+from shiftlab.testing import SAMPLERS
 from shiftlab.training.trainer import Trainer, fit
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
-DOMAINS = two_domains()
+DOMAINS = [alpha_shift(partial_scenes([3, 2, 9, 2], seed), 1 + seed) for seed in range(2)]
 TRAINABLE = [kind for kind, entry in MODELS.items() if issubclass(entry.settings, Training)]
 
 

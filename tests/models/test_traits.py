@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import prepared, trained
+from support import partial_scenes, prepared, trained
 
 from shiftlab.core.devices import repeatable
 from shiftlab.envs.simulators.walkers import walkers
@@ -21,17 +21,6 @@ from shiftlab.models.ops.gaps import fill_gaps
 from shiftlab.training.trainer import Trainer
 
 default_models = pytest.mark.parametrize("kind", ["gcrl", "grin", "erm"])
-
-
-def partial_scenes(sizes=(4, 3, 5), seed=0):
-    """Each scene's first agent is whole. The others start late, end early, or both."""
-    scenes, rng = walkers(sizes, seed), np.random.default_rng(seed)
-    first, last = rng.integers(0, 8, scenes.agents), rng.integers(7, 20, scenes.agents)
-    leaders = np.cumsum(sizes) - sizes
-    first[leaders], last[leaders], last[leaders + 1] = 0, 19, 19
-    mask = (np.arange(20) >= first[:, None]) & (np.arange(20) <= last[:, None])
-    kind = rng.choice(["car", "pedestrian"], scenes.agents)
-    return replace(scenes, mask=mask, scored=mask.all(1), kind=kind)
 
 
 def turning_by_kind(count=60):
