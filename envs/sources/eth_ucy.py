@@ -8,6 +8,7 @@ from typing import Annotated, NamedTuple, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from shiftlab.core.errors import DataError
+from shiftlab.core.validators import chosen_names
 from shiftlab.envs.dataset import DataSplits
 from shiftlab.envs.readers.published import read_tracks
 from shiftlab.envs.scenes import Scenes
@@ -56,13 +57,7 @@ PLACES = tuple(dict.fromkeys(recording.place for recording in RECORDINGS))
 
 
 def _places(given: object) -> str | tuple[str, ...]:
-    listed = given if isinstance(given, list | tuple) else [given]
-    names = [name.lower() if isinstance(name, str) else "" for name in listed]
-    if names == ["all"]:
-        return PLACES
-    if not names or any(name not in PLACES for name in names):
-        raise ValueError(f"should be one of {', '.join(PLACES)}, a list of them, or all")
-    places = tuple(dict.fromkeys(names))
+    places = chosen_names(given, PLACES)
     return places if len(places) > 1 else places[0]
 
 
