@@ -32,7 +32,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt .python-version
 	test -x $(BIN)/python$(VERSION) || $(PYTHON) -I -m venv --clear $(VENV)
-	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e '.[dev]' --config-settings editable_mode=strict
+	$(BIN)/pip install --quiet $(PIP_OPTIONS) -c constraints.txt -e '.[dev]' --config-settings editable_mode=strict
 	test -d $(PACKAGES)/dgl || $(BIN)/pip install --quiet $(DGL) --target $(PACKAGES) || echo "Going on without DGL"
 	rm -f $(VENV)/installed-*
 	touch $@

@@ -1,5 +1,7 @@
 """Units of length and time. They are parsed by Pint, which is imported on first use."""
 
+from __future__ import annotations
+
 import re
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Annotated, Any

@@ -1,5 +1,7 @@
 """The models that a sweep file can name. A model's code is imported only when it is built."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pkgutil import resolve_name

@@ -1,5 +1,7 @@
 """Convert a table's frame numbers, times or dates to whole frames."""
 
+from __future__ import annotations
+
 import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

@@ -1,5 +1,7 @@
 """Convert recordings to the length unit and the time step of a run, and positions back."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache

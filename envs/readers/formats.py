@@ -1,5 +1,7 @@
 """Open a file of any supported format, a DataFrame or an array as a `Table`."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Collection, Mapping

@@ -1,5 +1,7 @@
 """The source that reads a user's own files of tracks."""
 
+from __future__ import annotations
+
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence

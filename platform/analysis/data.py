@@ -1,5 +1,7 @@
 """What was read from a user's files, and what was left out."""
 
+from __future__ import annotations
+
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,5 +1,7 @@
 """`shiftlab.data`: a summary of a file of tracks."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,5 +1,7 @@
 """`shiftlab.identify`: the identifiability of a run's latents."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,5 +1,7 @@
 """`shiftlab.load`, and the command `predict`, which writes a model's forecasts to a file."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

@@ -1,5 +1,7 @@
 """`shiftlab.report`: a run's HTML page and tables."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,5 +1,7 @@
 """`shiftlab.bench`: runs the benchmark's cases and collects their measurements."""
 
+from __future__ import annotations
+
 import json
 import os
 import sys

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so `--help` is quick."""
 
+from __future__ import annotations
+
 import atexit
 import gc
 import io

@@ -3,6 +3,8 @@
 All lasting state is in the run folder, so a new schedule on the same folder resumes the run.
 """
 
+from __future__ import annotations
+
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace

@@ -5,6 +5,8 @@ be named in `search.metric`. Definitions use only tensor methods, so that a swee
 without importing torch.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,5 +1,7 @@
 """A metric together with the forecasts that it is computed on, as in `joint_ade@iid`."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import TYPE_CHECKING

@@ -7,6 +7,8 @@ resampling leaked later samples into the history, files kept their own rates, an
 ignored. Where scenes changed, the domain gets the suffix `OLD`, so old and new scores never mix.
 """
 
+from __future__ import annotations
+
 import os
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress

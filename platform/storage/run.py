@@ -1,5 +1,7 @@
 """A run of any release: starting it, resuming it, and checking that its data is unchanged."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -59,7 +61,7 @@ class Run(RunFolder):
         if self.exists():
             asked = self.migrated(migrations.resumed(self, experiment).resolved())
             asked = change_paths(asked, self._absolute)
-            if keys := changed_settings(self.experiment.resolved(), asked):
+            if keys := changed_settings(self.migrated(self.experiment.resolved()), asked):
                 raise ShiftlabError(
                     f"{self.location} holds a run with other settings "
                     f"({', '.join(keys[:4])}). Choose another --out"
@@ -82,7 +84,8 @@ class Run(RunFolder):
         if self.exists():
             if dataset:
                 self.check_data(dataset)
-            if self.experiment.resolved() != self.migrated(settings):  # more trials or seeds
+            stored = self.migrated(self.experiment.resolved())
+            if stored != self.migrated(settings):  # more trials or seeds
                 self.write_settings(settings, self.manifest)
         elif dataset:
             summary = metadata.summary_of(dataset)

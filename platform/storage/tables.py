@@ -1,5 +1,7 @@
 """Long-form CSV tables with one value for each key."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path

@@ -61,7 +61,7 @@ def test_the_reversed_cue_breaks_erm_and_cannot_move_gcrl():
     dataset = Crowds(scenes=300, cue={}).load()
     domains, scenes = list(dataset.train.values()), dataset.splits.test["market"]
     usual, reversed_ = (Batch.of([cue_shift(scenes, link)]) for link in (0.9, -0.9))
-    erm, gcrl = trained("erm", domains, steps=300, hidden=32), prepared("gcrl", domains)
+    erm, gcrl = trained("erm", domains, steps=450, hidden=32), prepared("gcrl", domains)
     errors = [score(erm.diverse, batch, 20)["joint_ade"] for batch in (usual, reversed_)]
     assert errors[1] > 1.2 * errors[0]
     assert torch.equal(gcrl.diverse(usual.past, 3), gcrl.diverse(reversed_.past, 3))

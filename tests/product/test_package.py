@@ -16,7 +16,7 @@ FOLDERS = {"platform": "", "envs": "envs/", "models": "models/", "sweeps": "swee
 FILES = {
     f"shiftlab/{inside}{path.relative_to(CHECKOUT / folder)}": path
     for folder, inside in FOLDERS.items()
-    for pattern in ("*.py", "*.yaml", "*.html")
+    for pattern in ("*.py", "*.yaml", "*.html", "*.txt")
     for path in (CHECKOUT / folder).rglob(pattern)
 }
 

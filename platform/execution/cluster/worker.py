@@ -1,5 +1,7 @@
 """What runs in Ray's worker processes: the actor of a Tune trial, and its Ray Train workers."""
 
+from __future__ import annotations
+
 import asyncio
 import hashlib
 import os
