@@ -11,7 +11,7 @@ from shiftlab.models.batch import Past
 Error = Callable[[Tensor, Tensor], Tensor]
 """Maps candidates [A, N, ...] and a target [A, 1, T, 2] to errors [A, N]."""
 Decode = Callable[[Tensor], Tensor]
-"""Maps noise [A, K, D] to forecasts [A, K, T, 2]."""
+"""Maps noise or codes [A, K, D] to forecasts [A, K, T, 2]."""
 NESTED = (1, 5, 20)
 """The first 1, 5 and 20 of K forecasts are also trained as sets of their own."""
 NESTED_WEIGHT = 0.1
@@ -21,8 +21,8 @@ FINAL_WEIGHT = 0.25
 
 def distance(a: Tensor, b: Tensor, floor: float = 0.0) -> Tensor:
     """Return the distances between points [..., 2]. A floor keeps the gradient finite at zero."""
-    x, y = (a - b).unbind(-1)
-    return (x * x + y * y + floor**2).sqrt()
+    x, y = (a - b).square().unbind(-1)
+    return (x + y).add_(floor**2).sqrt_()
 
 
 def summed_distance(a: Tensor, b: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -101,19 +101,20 @@ def nested_min_of_k(
     return errors[:, 0] + guess * errors[:, 1:2].sum(1) + NESTED_WEIGHT * errors[:, 2:].sum(1), best
 
 
-def marginal_min_of_k(forecasts: Tensor, target: Tensor, mask: Tensor) -> Tensor:
-    """Return each agent's loss [A] for a set of forecasts [A, K, T, 2] that serves it alone.
+def marginal_min_of_k(codes: Tensor, decode: Decode, target: Tensor, mask: Tensor) -> Tensor:
+    """Return each agent's loss [A] for codes [A, K, D] whose forecasts serve it alone.
 
     It adds the least summed distance, of all K and of the `NESTED` subsets, and the least final
     one. As in the metrics, these may belong to different forecasts.
     """
-    count, steps = forecasts.shape[1:3]
+    count, steps = codes.shape[1], target.shape[1]
     subsets = [each for each in NESTED[1:] if each < count]
+    weights = mask.to(target.dtype)[:, None]
     with torch.no_grad():
-        distances = distance(forecasts, target[:, None]) * mask[:, None]
-        running = distances.sum(-1).cummin(1).indices
+        distances = distance(decode(codes), target[:, None])
+        running = (distances * weights).sum(-1).cummin(1).indices
         chosen = [distances[..., -1].argmin(1), *(running[:, n - 1] for n in (count, *subsets))]
-    best = forecasts.take_along_dim(torch.stack(chosen, 1)[..., None, None], dim=1)
-    distances = distance(best, target[:, None], floor=1e-3) * mask[:, None]
+    best = decode(codes.take_along_dim(torch.stack(chosen, 1)[..., None], dim=1))
+    distances = distance(best, target[:, None], floor=1e-3) * weights
     final, whole, nested = distances[:, 0, -1], distances[:, 1], distances[:, 2:]
     return FINAL_WEIGHT * steps * final + whole.sum(1) + NESTED_WEIGHT * nested.sum((1, 2))

@@ -209,14 +209,17 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         unit = self._unit * (1 if self.shape.anchored else encoded.frame.length[..., None, None])
         target = (residual + self._plans(encoded, codes[:, :1])) / unit
 
+        def decode(codes: Tensor) -> Tensor:
+            return self._plans(encoded, codes) / unit
+
         def error(codes: Tensor, target: Tensor) -> Tensor:
-            return summed_distance(self._plans(encoded, codes) / unit, target, mask)
+            return summed_distance(decode(codes), target, mask)
 
         loss, _ = nested_min_of_k(codes, target[:, 0], past, error, guess, MARGINAL_WEIGHT)
         if self.marginal_codes is None:
             return loss
-        plans = self._plans(encoded, self._codes(encoded, by_agent=True)) / unit
-        return loss + marginal_min_of_k(plans, target.detach()[:, 0], mask)
+        codes = self._codes(encoded, by_agent=True)
+        return loss + marginal_min_of_k(codes, decode, target.detach()[:, 0], mask)
 
     def _step_loss(self, encoded: DefaultEncoded) -> Tensor:
         """Return -log p(next state | state), [A], at a few observed steps.

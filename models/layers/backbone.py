@@ -96,8 +96,8 @@ class Heads(nn.Module):
         error = partial(summed_distance, mask=mask)
         loss, best = nested_min_of_k(forecasts, target, view.past, error, self.guess)
         if self.marginal is not None:
-            own = self._departures(forecasts[:, :1].detach(), hidden)
-            loss = loss + marginal_min_of_k(own, target, mask)
+            missed = target - forecasts[:, 0].detach()
+            loss = loss + marginal_min_of_k(self._knots(hidden), self._departures, missed, mask)
         return loss - self.head_logits.log_softmax(0)[best] * mask[:, -1], forecasts
 
     def sample(self, code: Tensor, view: View, k: int) -> Tensor:
@@ -121,7 +121,7 @@ class Heads(nn.Module):
         hidden = self._hidden(code)
         heads = self._futures(self.net[-1](hidden), view)
         if by_agent and self.marginal is not None:
-            heads = self._departures(heads[:, :1], hidden)
+            heads = heads[:, :1] + self._departures(self._knots(hidden))
         heads = heads[:, :k]
         return heads if k <= self.k else torch.cat([heads, self.sample(code, view, k - self.k)], 1)
 
@@ -130,12 +130,15 @@ class Heads(nn.Module):
             code = layer(code)
         return code
 
-    def _departures(self, guess: Tensor, hidden: Tensor) -> Tensor:
-        """Return the marginal heads [A, K, T, 2], given the first head's future [A, 1, T, 2]."""
+    def _knots(self, hidden: Tensor) -> Tensor:
+        """Return the marginal heads' knots [A, K, 2 KNOTS]. The first head's are zero."""
         assert self.marginal is not None
         knots = self.marginal(hidden).view(len(hidden), self.k - 1, -1)
-        departures = nn.functional.pad(knots, (0, 0, 1, 0)) @ self.basis
-        return guess + departures.view(len(hidden), self.k, -1, 2)
+        return nn.functional.pad(knots, (0, 0, 1, 0))
+
+    def _departures(self, knots: Tensor) -> Tensor:
+        """Interpolate knots to departures [A, K, T, 2] from the first head's future."""
+        return (knots @ self.basis).unflatten(-1, (-1, 2))
 
     def _mix_first(self, code: Tensor, weights: Tensor, past: Past) -> Tensor:
         """Decode codes [A, k, D] with heads that are mixed by weights [S, k, K], to [A, k, 2T].

@@ -195,7 +195,7 @@ def _show_heading(console: Console, results: Results, table: pd.DataFrame, score
 def _detail_rows(scorer: Scorer) -> dict[str, Scorer]:
     """Return the scorers that are shown below a table's main one, by the label of their row."""
     rows = {f" its {each.metric.label}": each for each in scorer.family() if each != scorer}
-    if scorer.sampler is not Sampler.INDEPENDENT:
+    if scorer.sampler is Sampler.DIVERSE:
         rows[f" iid {scorer.metric.label}"] = scorer.using(Sampler.INDEPENDENT)
     return rows
 
