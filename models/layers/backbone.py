@@ -138,7 +138,7 @@ class Heads(nn.Module):
 
     def _departures(self, knots: Tensor) -> Tensor:
         """Interpolate knots to departures [A, K, T, 2] from the first head's future."""
-        return (knots @ self.basis).unflatten(-1, (-1, 2))
+        return torch.unflatten(knots @ self.basis, -1, (-1, 2))
 
     def _mix_first(self, code: Tensor, weights: Tensor, past: Past) -> Tensor:
         """Decode codes [A, k, D] with heads that are mixed by weights [S, k, K], to [A, k, 2T].
