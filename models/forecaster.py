@@ -184,6 +184,10 @@ class Forecaster(nn.Module, ABC):
         """As `diverse`, but each agent's k futures cover its own, and need not form k scenes."""
         return self.diverse(past, k)
 
+    def mixture(self, past: Past, k: int, by_agent: bool = True) -> Forecast:
+        """Return a diverse set with the probabilities and scales that the model can give."""
+        return Forecast.of((self.diverse_by_agent if by_agent else self.diverse)(past, k))
+
     def trains_on_partial_tracks(self) -> bool:
         """Tell whether `loss` heeds `batch.mask`. If not, it gets only whole windows."""
         return False
