@@ -1,0 +1,1 @@
+"""Tell when a live stream of tracks has changed, and how. NumPy only, without a model."""
