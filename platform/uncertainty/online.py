@@ -1,0 +1,161 @@
+"""Calibration that follows a site's outcomes as they arrive.
+
+Each group and step has a histogram of its recent scores, which starts as the offline calibration.
+The threshold is its quantile, at a level that is corrected by the misses so far, as in adaptive
+conformal inference (Gibbs and Candès, 2021).
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from shiftlab.envs.scenes import Flags, Floats, Ints, Names
+from shiftlab.uncertainty.calibration import COVERAGE, Arrays, Calibration, Kinds, check_coverage
+from shiftlab.uncertainty.histograms import bin_of, quantile
+
+START_WEIGHT = 30.0
+"""The offline calibration counts as this many outcomes."""
+MEMORY_OUTCOMES, MEMORY_STEPS = 500, 40
+"""A score's weight falls to 1 / e once both so many outcomes and so many steps have followed."""
+GAIN = 1.0
+"""How fast misses correct the level, in relation to how fast scores are forgotten."""
+MAX_CORRECTION = 1.0
+"""The most that the level's log odds are corrected by, so that a run of misses is soon undone."""
+
+
+class OnlineCalibration:
+    """Thresholds for one coverage. Each group and step depends only on its own outcomes."""
+
+    def __init__(self, calibration: Calibration, coverage: float = COVERAGE) -> None:
+        self.coverage, self._start = check_coverage(coverage), calibration
+        self._counts, self._corrections, self._thresholds = self._fresh(0)
+
+    def groups(self, kinds: Kinds, whole_history: Flags) -> Ints:
+        """As in `Calibration`, but a new kind gets groups of its own."""
+        if (wider := self._start.with_kinds(kinds)) is not self._start:
+            self._start, old = wider, (self._counts, self._corrections, self._thresholds)
+            joined = map(np.concatenate, zip(old, self._fresh(len(self._counts)), strict=True))
+            self._counts, self._corrections, self._thresholds = joined
+        return self._start.groups(kinds, whole_history)
+
+    def thresholds(self, groups: Ints) -> Floats:
+        """Return [A, T] for forecasts that are made now."""
+        return self._thresholds[groups]
+
+    def update(self, groups: Ints, scores: Floats, thresholds_used: Floats) -> None:
+        """Learn from the forecasts of one moment, once their last step has passed.
+
+        Args:
+            groups: [A]
+            scores: [A, T], with NaN where an agent was not seen.
+            thresholds_used: [A, T]: what `thresholds` gave at that moment.
+        """
+        if not scores.shape == thresholds_used.shape == self._thresholds[groups].shape:
+            raise ValueError("Each agent needs a score and a threshold at each step")
+        state = self._counts, self._corrections, self._thresholds
+        _update(*state, self.coverage, groups, scores, thresholds_used)
+
+    def state(self) -> Arrays:
+        """Return copies of all that `restore` needs to go on exactly."""
+        own = {"counts": self._counts, "corrections": self._corrections}
+        return self._start.state() | {name: each.copy() for name, each in own.items()}
+
+    def restore(self, state: Mapping[str, NDArray[Any]]) -> None:
+        """Undo `state`. Raise `ValueError` or `KeyError` for arrays that did not come from it."""
+        start = Calibration.from_state(state)
+        counts, corrections = (np.array(state[name], float) for name in ("counts", "corrections"))
+        if counts.shape != start.shares.shape or corrections.shape != counts.shape[:2]:
+            raise ValueError(f"its online calibration has the shape {counts.shape}")
+        self._start, self._counts, self._corrections = start, counts, corrections
+        self._thresholds = _thresholds(counts, corrections, self.coverage)
+
+    def _fresh(self, first: int) -> tuple[Floats, Floats, Floats]:
+        """Return the counts, corrections and thresholds of the groups from `first` on."""
+        counts = START_WEIGHT * self._start.shares[first:]
+        corrections = np.zeros(counts.shape[:2])
+        return counts, corrections, _thresholds(counts, corrections, self.coverage)
+
+
+def replay_thresholds(
+    calibration: Calibration,
+    scores: Floats,
+    kinds: Names | None,
+    whole_history: Flags,
+    recording: Names | Ints,
+    moment: Ints,
+    coverage: float = COVERAGE,
+) -> Floats:
+    """Return the thresholds [A, T] that windows get if each recording is played from its start.
+
+    Args:
+        calibration: What each recording starts from.
+        scores: [A, T], with NaN for steps that are unseen or not wanted.
+        kinds: [A]
+        whole_history: [A]
+        recording: [A]
+        moment: [A]: the step of its recording at which each forecast is made. It knows the outcomes
+            of those that were made at least T steps earlier.
+        coverage: The share of outcomes to cover.
+    """
+    thresholds = np.empty_like(scores)
+    for name in np.unique(recording):
+        rows = np.flatnonzero(recording == name)
+        rows = rows[np.argsort(moment[rows], kind="stable")]
+        times, firsts = np.unique(moment[rows], return_index=True)
+        finished = np.searchsorted(times, times - scores.shape[1], side="right")
+        online, groups = OnlineCalibration(calibration, coverage), np.empty(len(scores), np.int64)
+        by_time, learned = np.split(rows, firsts[1:]), 0
+        for now, known in zip(by_time, finished, strict=True):
+            for past in by_time[learned:known]:
+                online.update(groups[past], scores[past], thresholds[past])
+            groups[now] = online.groups(None if kinds is None else kinds[now], whole_history[now])
+            thresholds[now], learned = online.thresholds(groups[now]), known
+    return thresholds
+
+
+@njit(cache=True)
+def _threshold(counts: Floats, correction: float, coverage: float) -> float:
+    odds = coverage / (1 - coverage) * math.exp(correction)
+    return quantile(counts, odds / (1 + odds))
+
+
+@njit(cache=True)
+def _thresholds(counts: Floats, corrections: Floats, coverage: float) -> Floats:
+    found = np.empty_like(corrections)
+    for group in range(len(counts)):
+        for step, own in enumerate(counts[group]):
+            found[group, step] = _threshold(own, corrections[group, step], coverage)
+    return found
+
+
+@njit(cache=True)
+def _update(
+    counts: Floats,
+    corrections: Floats,
+    thresholds: Floats,
+    coverage: float,
+    groups: Ints,
+    scores: Floats,
+    used: Floats,
+) -> None:
+    for step in range(scores.shape[1]):
+        outcomes, hits = np.zeros(len(counts)), np.zeros(len(counts))
+        for agent, group in enumerate(groups):
+            score = scores[agent, step]
+            if not np.isnan(score):
+                counts[group, step, bin_of(score)] += 1
+                outcomes[group] += 1
+                hits[group] += score <= used[agent, step]
+        for group, count in enumerate(outcomes):
+            if count:
+                rate = min(count / MEMORY_OUTCOMES, 1 / MEMORY_STEPS)
+                counts[group, step, :] *= 1 - rate
+                shortfall = (coverage - hits[group] / count) / (coverage * (1 - coverage))
+                correction = corrections[group, step] + GAIN * rate * shortfall
+                correction = min(max(correction, -MAX_CORRECTION), MAX_CORRECTION)
+                corrections[group, step] = correction
+                thresholds[group, step] = _threshold(counts[group, step], correction, coverage)
