@@ -179,6 +179,27 @@ def _own_project(tmp_path_factory):
     return made_once(tmp_path_factory, "project", make)
 
 
+@pytest.fixture(scope="session")
+def _site_run(tmp_path_factory):
+    def make():
+        data = {"train": [1, 3, 5], "test": 9, "minutes": 3, "stride": 2, "validate_on": 100}
+        sweep = {
+            "name": "site",
+            "data": {"source": "floorplans", **data},
+            "models": {"gcrl": {"steps": 100, "batch": 8, "hidden": 32}},
+            "baselines": ["constant-velocity"],
+        }
+        shiftlab.train(sweep, "search.metric=ade@1", "seeds=1", "parallel=1")
+
+    return made_once(tmp_path_factory, "site", make) / "runs/site"
+
+
+@pytest.fixture
+def site_run(_site_run, tmp_path):
+    """A finished run on the simulated sites 1, 3 and 5, which was tested on `site-9`."""
+    return Path(shutil.copytree(_site_run, tmp_path / "site run"))
+
+
 @pytest.fixture
 def own_run(_own_project, tmp_path):
     """A finished run on two CSV files, which have moved along with it."""

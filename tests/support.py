@@ -17,6 +17,7 @@ import pytest
 
 from shiftlab.cli.main import app
 from shiftlab.envs.readers.options import DomainFiles
+from shiftlab.envs.simulators.traffic import record
 from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.envs.sources.files import Files
 from shiftlab.models.batch import Batch
@@ -63,6 +64,18 @@ def tracks_table(seed=0, frames=400, turning=0.0):
     agent = [f"P{person}" for person in range(people) for _ in range(40)]
     x, y = points.real.ravel(), points.imag.ravel()
     return pd.DataFrame({"frame": frame.ravel(), "agent": agent, "x": x, "y": y})
+
+
+def site_table(site=11, traffic=0, minutes=2, rate=2.5, **options):
+    """A simulated site's recording, with the columns time_s, id, x and y."""
+    return record(site, traffic, minutes, rate, **options).table()
+
+
+def frames_of(table):
+    """Each frame of a site's table that shows somebody, as its time, ids and positions [A, 2]."""
+    time, agents, positions = table.time_s.to_numpy(), table.id.to_numpy(), table[["x", "y"]].values
+    frames = np.split(np.arange(len(table)), np.flatnonzero(np.diff(time)) + 1)
+    return [(float(time[rows[0]]), agents[rows].tolist(), positions[rows]) for rows in frames]
 
 
 def recorded(times, agents=2, seed=0):

@@ -18,13 +18,13 @@ _TINY = 1e-9
 
 
 @njit(cache=True)
-def _dot(a: complex, b: complex) -> float:
+def dot(a: complex, b: complex) -> float:
     return a.real * b.real + a.imag * b.imag
 
 
 @njit(cache=True)
-def _length(a: complex) -> float:
-    return math.sqrt(_dot(a, a))
+def length(a: complex) -> float:
+    return math.sqrt(dot(a, a))
 
 
 @njit(cache=True)
@@ -37,18 +37,18 @@ def obstacle_edge(
     holds the relative velocities that bring the two within `reach` before `horizon` seconds. It is
     a cone whose tip is cut off by a circle. The depth is negative outside it.
     """
-    distance = _length(offset)
+    distance = length(offset)
     touching = distance <= reach
     time = dt if touching else horizon  # agents that touch must separate within one step
     from_centre = closing - offset / time
-    away = _length(from_centre)
-    if touching or -_dot(from_centre, offset) > reach * away:
+    away = length(from_centre)
+    if touching or -dot(from_centre, offset) > reach * away:
         normal = from_centre / away if away > _TINY else 1 + 0j
         return normal, reach / time - away
-    side = 1.0 if _dot(1j * offset, closing) > 0 else -1.0
+    side = 1.0 if dot(1j * offset, closing) > 0 else -1.0
     cosine = math.sqrt(distance**2 - reach**2) / distance
     normal = offset / distance * complex(cosine, side * reach / distance) * (1j * side)
-    return normal, -_dot(closing, normal)
+    return normal, -dot(closing, normal)
 
 
 @njit(cache=True)
@@ -56,10 +56,10 @@ def _nearest_allowed(
     preferred: complex, limit: float, normals: Points, bounds: Floats, slack: float
 ) -> tuple[complex, bool]:
     """Solve the linear program incrementally: a violated half-plane has the optimum on its edge."""
-    best = preferred * min(1.0, limit / max(_length(preferred), _TINY))
+    best = preferred * min(1.0, limit / max(length(preferred), _TINY))
     for i in range(len(bounds)):
         bound = bounds[i] - slack
-        if _dot(normals[i], best) >= bound:
+        if dot(normals[i], best) >= bound:
             continue
         if bound > limit:
             return best, False
@@ -67,7 +67,7 @@ def _nearest_allowed(
         high = math.sqrt(max(limit**2 - bound**2, 0.0))
         low = -high
         for j in range(i):
-            rate, need = _dot(normals[j], along), bounds[j] - slack - _dot(normals[j], foot)
+            rate, need = dot(normals[j], along), bounds[j] - slack - dot(normals[j], foot)
             if rate > _TINY:
                 low = max(low, need / rate)
             elif rate < -_TINY:
@@ -76,7 +76,7 @@ def _nearest_allowed(
                 return best, False
         if low > high:
             return best, False
-        best = foot + along * min(max(_dot(preferred, along), low), high)
+        best = foot + along * min(max(dot(preferred, along), low), high)
     return best, True
 
 
@@ -134,7 +134,7 @@ def walk(
                 if tick % substeps == 0:
                     path[first + i, frame] = position[i]
                 way, speed = goals[first + i, frame] - position[i], speeds[first + i, frame]
-                preferred = way * min(1.0, speed / max(_length(way), _TINY))
+                preferred = way * min(1.0, speed / max(length(way), _TINY))
                 preferred = velocity[i] + follow * (preferred - velocity[i])
                 planes = 0
                 for j in range(count):
@@ -142,9 +142,9 @@ def walk(
                         offset, closing = position[j] - position[i], velocity[i] - velocity[j]
                         normal, depth = obstacle_edge(offset, closing, 2 * radius, horizon, dt)
                         normals[planes] = normal
-                        bounds[planes] = _dot(normal, velocity[i]) + depth / 2  # half each
+                        bounds[planes] = dot(normal, velocity[i]) + depth / 2  # half each
                         planes += 1
-                limit = max(speed, _length(velocity[i]), sidestep)
+                limit = max(speed, length(velocity[i]), sidestep)
                 chosen[i] = choose_velocity(preferred, limit, normals[:planes], bounds[:planes])
             for i in range(count):
                 velocity[i] = chosen[i]

@@ -7,6 +7,7 @@ from shiftlab.envs.sources.base import Source
 SOURCES = {
     "files": "files:Files",
     "crowds": "crowds:Crowds",
+    "floorplans": "floorplans:FloorPlans",
     "eth-ucy": "eth_ucy:EthUcy",
     "charged": "charged:Charged",
     "nba": "nba:Nba",
