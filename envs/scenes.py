@@ -41,6 +41,11 @@ def rows_of(sizes: Ints, chosen: Ints) -> Ints:
     return np.arange(after[-1]) + np.repeat(before - after[:-1], sizes[chosen])
 
 
+def kinds_in(kind: Names | None) -> tuple[str, ...]:
+    """Return the known kinds among those of some agents, in alphabetical order."""
+    return () if kind is None else tuple(sorted(set(kind.tolist()) - {""}))
+
+
 class Scenes(Record):
     """S windows of equal length that hold A agents in all, stored scene after scene.
 
@@ -124,7 +129,7 @@ class Scenes(Record):
     @property
     def kinds(self) -> tuple[str, ...]:
         """The known kinds of agents, in alphabetical order."""
-        return () if self.kind is None else tuple(sorted(set(self.kind.tolist()) - {""}))
+        return kinds_in(self.kind)
 
     def of_kind(self, kind: str) -> Self:
         """Give every agent this kind."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from shiftlab.envs.scenes import Scenes
@@ -136,6 +137,8 @@ class Forecaster(nn.Module, ABC):
     def __init__(self, settings: Settings, shape: Shape) -> None:
         super().__init__()
         self.settings, self.shape = settings, shape
+        self.attachments: dict[str, dict[str, NDArray[Any]]] = {}
+        """Arrays of numbers that are stored with the weights, such as the regions' calibration."""
 
     @classmethod
     def settings_class(cls) -> Any:

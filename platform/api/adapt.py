@@ -101,7 +101,7 @@ def _adapt_split(request: AdaptationRequest, run: Run, domains: list[str]) -> Ad
         target = dataset.target(domains[0]) if domains else dataset.test_domains[0]
         pool = dataset.adaptation_scenes(target)
         request = replace(request, shots=request.counts(target, len(pool)))
-        warn_of_kinds(run, stored_models(run, models)[0], map(dataset.test, [target]), bool(added))
+        warn_of_kinds(run, stored_models(run, models)[0], [dataset.test(target).kinds], bool(added))
 
         from shiftlab.adaptation.curves import adaptation_curves
         from shiftlab.analysis.results import Results

@@ -1,8 +1,10 @@
 """`shiftlab.evaluate`: test scores of a run's stored models."""
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -14,7 +16,8 @@ from shiftlab.api.opening import (
     stored_models,
     warn_of_kinds,
 )
-from shiftlab.core.errors import DataError
+from shiftlab.core.errors import USER_ERRORS, DataError
+from shiftlab.core.logging import log
 from shiftlab.core.tables import Data
 from shiftlab.core.text import as_list
 from shiftlab.envs.dataset import Dataset
@@ -24,6 +27,11 @@ from shiftlab.storage.metadata import load_fingerprint
 from shiftlab.storage.run import Run
 from shiftlab.storage.scores import store_scores
 from shiftlab.storage.splits import RunSplits
+
+if TYPE_CHECKING:
+    import torch
+
+    from shiftlab.models.forecaster import Forecaster
 
 
 def evaluate(
@@ -82,26 +90,43 @@ def _evaluate(
         stored = stored_models(run, models, str(target))
         unseen = (_unseen(run, dataset, added, domain, target) for domain in domains)
         tests = {domain: source for source, domain in unseen}
-    warn_of_kinds(
-        run, stored[0], (each.test(domain) for domain, each in tests.items()), bool(added)
-    )
 
     from shiftlab.core.devices import default_device
     from shiftlab.evaluation.evaluator import Evaluator
     from shiftlab.storage.weights import open_model
 
-    device, results, influences = default_device(), [], []
+    device, results, influences, kinds = default_device(), [], [], []
     forecasters = {each: open_model(run, each.name, each.path, device) for each in stored}
+    _calibrate_older_models(run, forecasters.values(), None if added else dataset, device)
     for domain, source in tests.items():
         evaluator = Evaluator(source, domain, run.experiment.source.best_of, device)
+        kinds.append(evaluator.kinds)
         for each, forecaster in forecasters.items():
             scores, blocks = evaluator.evaluate(forecaster, each.label, each.seed)
             results += scores
             influences += blocks
+    warn_of_kinds(run, stored[0], kinds, bool(added))
     if added:
         added.record(run)
     table = run.results.frame(store_scores(run, results, influences, reference=stored[0].label))
     return table[table.model.isin([each.label for each in stored])].reset_index(drop=True)
+
+
+def _calibrate_older_models(
+    run: Run, models: Iterable[Forecaster], dataset: Dataset | None, device: torch.device
+) -> None:
+    """Calibrate the models that were stored without a calibration, if the run's data is at hand."""
+    from shiftlab.evaluation.calibrating import calibrate, calibration_of
+
+    if not (older := [model for model in models if calibration_of(model) is None]):
+        return
+    try:
+        dataset = dataset or run.load_data()
+    except USER_ERRORS as error:
+        log.warning(f"Regions are not scored, as they are calibrated on the run's data. {error}")
+        return
+    for model in older:
+        calibrate(model, dataset, run.experiment.source.best_of, device)
 
 
 def _target(run: Run, dataset: Dataset, added: AddedDomain | None, adapted: str) -> Domain:

@@ -1,6 +1,6 @@
 """Helpers of the API: open a run, choose its models, and add a file as a domain."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +10,6 @@ from shiftlab.core.logging import log
 from shiftlab.core.tables import Data
 from shiftlab.core.text import as_list
 from shiftlab.envs.dataset import LEFT_OUT
-from shiftlab.envs.scenes import Scenes
 from shiftlab.forecasting.kinds import warn_of_new_kinds
 from shiftlab.storage.added import AddedDomain
 from shiftlab.storage.finding import latest_run
@@ -70,13 +69,14 @@ def stored_models(
     return found
 
 
-def warn_of_kinds(run: Run, model: StoredModel, tests: Iterable[Scenes], added: bool) -> None:
-    """Warn if a model treats kinds as unknown, in the run's domains or in an `added` file."""
+def warn_of_kinds(
+    run: Run, model: StoredModel, tests: Sequence[Sequence[str]], added: bool
+) -> None:
+    """Warn if a model treats the kinds of test domains, or of an `added` file, as unknown."""
     from shiftlab.storage.header import read_header
 
     known = read_header(model.path)["shape"].kinds
-    found = [scenes.kinds for scenes in tests] if known else []  # `tests` may be lazy and slow
-    warn_of_new_kinds(known, found, None if added else run.experiment.source)
+    warn_of_new_kinds(known, tests, None if added else run.experiment.source)
 
 
 def check_read(data: Data | None, read: Mapping[str, Any] | None) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 from shiftlab.core.devices import repeatable
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.domain import Domain
+from shiftlab.evaluation.regions import score_regions
 from shiftlab.evaluation.sampling import forecast, slices
 from shiftlab.evaluation.scoring import groups_of, score_samplers
 from shiftlab.metrics.collisions import collision_rate
@@ -34,6 +35,7 @@ class Evaluator:
         self.domain, self.best_of, self.device = str(domain), best_of, device
         self._collision, scenes = dataset.collision, dataset.test(domain)
         self._scenes, self._batch = scenes, Batch.of([scenes], device)
+        self.kinds = scenes.kinds
         self._sizes = self._batch.whole.past.sizes
         self._by_scene = bool(np.ptp(self._sizes) == 0)
 
@@ -41,6 +43,7 @@ class Evaluator:
         """Return the model's rows of `results.csv` and of `influences.csv`."""
         key = {"model": name, "seed": seed, "domain": self.domain}
         scores = score_samplers(model, self._batch, self.best_of, seed)
+        scores |= score_regions(model, self._scenes, self._batch, self.best_of, seed)
         with repeatable(seed), torch.no_grad():
             scores |= self._likelihood(model) | self._sign_accuracy(model)
             mmd = self._estimate_mmd(model)

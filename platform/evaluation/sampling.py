@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import torch
 
+from shiftlab.envs.scenes import Floats
 from shiftlab.metrics.scorer import Sample
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecast import Forecast
@@ -25,3 +26,8 @@ def forecast(sample: Sample, batch: Batch, k: int) -> Forecast:
     """Return k futures for all agents. Noise comes from torch's global generator."""
     parts = [Forecast.of(sample(part.past, k)).arrays() for part in slices(batch, k)]
     return Forecast(**{name: torch.cat([part[name] for part in parts], 1) for name in parts[0]})
+
+
+def numpy_arrays(found: Forecast) -> dict[str, Floats]:
+    """Return `found.arrays()` on the host, in double precision."""
+    return {name: each.cpu().double().numpy() for name, each in found.arrays().items()}

@@ -22,6 +22,7 @@ from shiftlab.core.errors import ModelError
 from shiftlab.core.files import BLANK_CHECKSUM, with_checksum
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.scenes import Scenes
+from shiftlab.evaluation.calibrating import calibrate
 from shiftlab.evaluation.evaluator import Evaluator
 from shiftlab.evaluation.probes import probe
 from shiftlab.evaluation.scoring import score_model
@@ -157,6 +158,7 @@ class JobRunner:
             yield Finished()
             return
 
+        calibrate(model, self.dataset, self.best_of, self.device)  # the same on every rank
         own = [evaluator.evaluate(model, job.model, job.seed) for evaluator in self._evaluators]
         gathered = [tables for rank in self.distributed.all_gather(own) for tables in rank]
         if self.distributed.rank > 0:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.core.text import escape_formula
+from shiftlab.envs.readers.conversion import Conversion
 from shiftlab.envs.readers.histories import Histories
 from shiftlab.envs.readers.recording import Recording
 from shiftlab.envs.readers.table import Column
@@ -26,7 +27,10 @@ class Forecasts:
     pasts: Histories
     futures: Floats
     """[K, A, T, 2], of the agents in `pasts.wanted`."""
+    probabilities: Floats
+    """[K, A]"""
     frames_per_step: float
+    conversion: Conversion
     marginalised: list[str]
     """Channels that new tracks cannot have."""
     matched_scale: float | None
@@ -143,6 +147,7 @@ class Forecasts:
             "frame": self.recording.clock.zoned(frames),
             "x": x,
             "y": y,
+            "probability": self.probabilities.T.repeat(steps),
         }
 
 

@@ -1,32 +1,36 @@
 """A stored model that is ready to forecast."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from shiftlab.core.devices import repeatable
-from shiftlab.core.errors import DataError, ShiftlabError
+from shiftlab.core.errors import USER_ERRORS, DataError, ShiftlabError
 from shiftlab.core.tables import Data
 from shiftlab.envs.readers.conversion import Conversion
 from shiftlab.envs.readers.histories import Histories, histories_of
 from shiftlab.envs.readers.recording import Recording
-from shiftlab.envs.scenes import Floats, Scenes
+from shiftlab.envs.scenes import Floats, kinds_in
 from shiftlab.envs.tracks.magnitude import Magnitude
 from shiftlab.envs.units import DEGREE
-from shiftlab.evaluation.sampling import forecast
 from shiftlab.forecasting.forecasts import Forecasts
+from shiftlab.forecasting.inference import forecast_scenes, scenes_without_future
 from shiftlab.forecasting.kinds import kinds_warning
-from shiftlab.metrics.scorer import Sample, Sampler
-from shiftlab.models.batch import Batch
+from shiftlab.metrics.scorer import Sample
+from shiftlab.models.forecast import Forecast
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.storage.run import Run
+
+if TYPE_CHECKING:
+    from shiftlab.uncertainty.calibration import Calibration
 
 MAX_POINTS = 50_000_000
 
@@ -37,7 +41,8 @@ class Predictor:
     def __init__(self, run: Run, name: str, model: Forecaster, device: str) -> None:
         self.name, self.model, self._device = name, model, torch.device(device)
         self._reader, self._pace = run.reader(model.shape), run.manifest.get("pace")
-        self._scorer, self._warned = run.experiment.scorer, {""}
+        self._run, self._warned = run, {""}
+        self._marginalised = [c for c in model.shape.channels if c not in self._reader.channels]
 
     def __repr__(self) -> str:
         shape = self.model.shape
@@ -91,9 +96,9 @@ class Predictor:
             read: How to read the table, as in `{"rate": 30}`.
 
         Returns:
-            For a table, the columns `scene, agent, sample, frame, x, y`, with the agents that have
-            no forecast in `attrs["skipped"]`. For an array, [samples, ..., agents, steps, 2], with
-            NaN for those agents.
+            For a table, the columns `scene, agent, sample, frame, x, y, probability`, with the
+            agents that have no forecast in `attrs["skipped"]`. For an array,
+            [samples, ..., agents, steps, 2], with NaN for those agents.
 
         Raises:
             ShiftlabError: There are too many points, or the model needs a channel from the future.
@@ -134,56 +139,85 @@ class Predictor:
         pasts = histories_of(
             recording, timeline, shape.observe, shape.predict, reader.files.partial
         )
-        if (points := samples * len(pasts.agent) * shape.predict) > MAX_POINTS:
+        arrays = self._arrays(pasts, int(samples), sample, seed, recording.name)
+        if not np.isfinite(futures := conversion.to_file(arrays["paths"])).all():
+            raise ShiftlabError(self._not_finite(recording.name))
+        kinds = kinds_in(pasts.kind)
+        warning = kinds_warning(shape.kinds, kinds) if len(pasts.agent) else ""
+        return Forecasts(
+            recording,
+            pasts,
+            futures,
+            arrays["probabilities"],
+            timeline.step,
+            conversion,
+            self._marginalised,
+            scale,
+            warning,
+        )
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        """That of the regions around `model.mixture(past, best_of)`, for new tracks.
+
+        Raises:
+            ShiftlabError: The model was stored without one, and the run's data is not at hand.
+        """
+        from shiftlab.evaluation.calibrating import calibrate, calibration_of
+
+        if calibration_of(self.model) is None:
+            try:
+                dataset = self._run.load_data()
+            except USER_ERRORS as error:
+                raise ShiftlabError(
+                    f"{self.name} was stored before models had regions, so they must be "
+                    f"calibrated on the run's validation scenes. {error}"
+                ) from error
+            calibrate(self.model, dataset, self._reader.files.best_of, self._device)
+        if found := calibration_of(self.model, marginalised=bool(self._marginalised)):
+            return found
+        raise ShiftlabError(self._not_finite("new tracks"))
+
+    def _sampler(self, independent: bool, by_agent: bool | None) -> Sample:
+        model, scorer = self.model, self._run.experiment.scorer
+        if independent and by_agent is not None:
+            raise ShiftlabError(
+                "Independent draws are no diverse set, by agent or by scene. Ask for only one"
+            )
+        if independent:
+            return lambda past, k: Forecast.of(model.sample(past, k)).paths
+        return partial(model.mixture, by_agent=scorer.by_agent if by_agent is None else by_agent)
+
+    def _arrays(
+        self, pasts: Histories, k: int, sample: Sample, seed: int, name: str
+    ) -> dict[str, Floats]:
+        """Return the arrays of a `Forecast` of the wanted agents, always with probabilities."""
+        shape, sizes = self.model.shape, np.unique(pasts.moment, return_counts=True)[1]
+        if (points := k * len(pasts.agent) * shape.predict) > MAX_POINTS:
             raise ShiftlabError(
                 f"samples × agents × steps is {points:,}, over the limit of {MAX_POINTS:,}. "
                 "Ask for fewer samples, or cut the file"
             )
-        futures: Floats = np.zeros((samples, 0, shape.predict, 2))
+        arrays: dict[str, Floats] = {"paths": np.zeros((k, 0, shape.predict, 2))}
         if len(pasts.agent):
-            futures = self._moves(pasts, int(samples), sample, seed)
-            futures = conversion.to_file((futures + pasts.positions[:, -1:])[:, pasts.wanted])
-        missing = [name for name in shape.channels if name not in reader.channels]
-        if not np.isfinite(futures).all():
-            raise ShiftlabError(
-                f"{self.name} needs the channel {' and '.join(missing)}, which is made from the "
-                "future, so it cannot forecast new tracks. Choose another --model"
-                if missing
-                else f"{self.name} gives forecasts that are not finite for {recording.name}"
+            observed = pasts.positions, pasts.features, pasts.mask, pasts.kind
+            scenes = scenes_without_future(shape, sizes, *observed)
+            arrays = forecast_scenes(sample, scenes, k, seed, self._device)
+            arrays = {key: each[:, pasts.wanted] for key, each in arrays.items()}
+        if not all(np.isfinite(each).all() for each in arrays.values()):
+            raise ShiftlabError(self._not_finite(name))
+        weights = arrays.get("probabilities", np.ones(arrays["paths"].shape[:2]))
+        if (weights < 0).any() or not weights.any(0).all():
+            raise ShiftlabError(f"{self.name} gives probabilities that are negative, or all zero")
+        return arrays | {"probabilities": weights / weights.sum(0)}
+
+    def _not_finite(self, tracks: str) -> str:
+        if self._marginalised:
+            return (
+                f"{self.name} needs the channel {' and '.join(self._marginalised)}, which is made "
+                "from the future, so it cannot forecast new tracks. Choose another --model"
             )
-        kinds = set() if pasts.kind is None else set(pasts.kind.tolist()) - {""}
-        warning = kinds_warning(shape.kinds, kinds) if len(pasts.agent) else ""
-        return Forecasts(recording, pasts, futures, timeline.step, missing, scale, warning)
-
-    def _sampler(self, independent: bool, by_agent: bool | None) -> Sample:
-        model, scorer = self.model, self._scorer
-        if by_agent is not None:
-            if independent:
-                raise ShiftlabError(
-                    "Independent draws are no diverse set, by agent or by scene. Ask for only one"
-                )
-            return model.diverse_by_agent if by_agent else model.diverse
-        if independent:
-            return model.sample
-        return scorer.method(model) if scorer.sampler is Sampler.DIVERSE else model.diverse
-
-    def _moves(self, pasts: Histories, k: int, sample: Sample, seed: int) -> Floats:
-        """Return futures [K, A, T, 2], measured from each agent's last position."""
-        shape, sizes = self.model.shape, np.unique(pasts.moment, return_counts=True)[1]
-        unknown = len(shape.channels) - pasts.features.shape[-1]  # the shifts' channels come last
-        features = np.dstack([pasts.features, np.full((*pasts.mask.shape, unknown), np.nan)])
-        future = np.zeros((len(features), shape.predict, 2))  # its length sets the slices' size
-        positions, mask = (
-            np.hstack([pasts.positions, future]),
-            np.hstack([pasts.mask, future[..., 0] > 0]),
-        )
-        zeros = np.zeros_like(sizes)
-        scenes = Scenes(positions, features, sizes, zeros.astype(str), zeros)
-        scenes = replace(scenes, anchored=shape.anchored, kind=pasts.kind, mask=mask)
-        with repeatable(seed), torch.inference_mode():
-            batch = Batch.of([scenes], self._device)
-            moves = forecast(sample, batch, k).paths.sub_(batch.past.positions[:, -1:])
-        return moves.cpu().numpy().astype(np.float64)
+        return f"{self.name} gives forecasts that are not finite for {tracks}"
 
     def _conversion(self, recording: Recording) -> tuple[Conversion, float | None]:
         """Return the conversion to the run's unit, and its factor if estimated from the speed."""

@@ -62,8 +62,12 @@ class Scorer:
         """Return the model's method whose forecasts are scored."""
         if self.sampler is Sampler.INDEPENDENT:
             return model.sample
-        by_agent = self.sampler is Sampler.DIVERSE and self.metric.best_of == "marginal"
-        return model.diverse_by_agent if by_agent else model.diverse
+        return model.diverse_by_agent if self.by_agent else model.diverse
+
+    @property
+    def by_agent(self) -> bool:
+        """Whether it scores the diverse set that is best for each agent alone."""
+        return self.sampler is Sampler.DIVERSE and self.metric.best_of == "marginal"
 
     def using(self, sampler: Sampler) -> Scorer:
         return replace(self, sampler=sampler)

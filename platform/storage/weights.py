@@ -18,6 +18,9 @@ from shiftlab.storage import migrations
 from shiftlab.storage.header import read_header, reading_weights
 from shiftlab.storage.run import Run
 
+ATTACHED = "attached/"
+"""An array of `Forecaster.attachments` is stored as `attached/ATTACHMENT/NAME`."""
+
 
 def dump_model(model: Forecaster, kind: str) -> bytes:
     header = {"kind": kind, "settings": asdict(model.settings), "shape": asdict(model.shape)}
@@ -26,6 +29,9 @@ def dump_model(model: Forecaster, kind: str) -> bytes:
         migrations.stored_key(key) if kind in MODELS else key: tensor.cpu().contiguous().clone()
         for key, tensor in model.state_dict().items()
     }
+    for attachment, arrays in model.attachments.items():
+        for name, array in arrays.items():
+            tensors[f"{ATTACHED}{attachment}/{name}"] = torch.from_numpy(array.copy())
     metadata = {"shiftlab": json.dumps({"checksum": BLANK_CHECKSUM, **header})}
     return with_checksum(save(tensors, metadata))
 
@@ -43,7 +49,11 @@ def load_model(
         settings = check_settings(entry.settings, values)
         with torch.random.fork_rng(devices=[]):
             model = entry.model_class(settings, header["shape"])
-        model.load_state_dict(migrations.state_for(model.state_dict(), load(content)))
+        tensors = load(content)
+        for key in [key for key in tensors if key.startswith(ATTACHED)]:
+            _, attachment, name = key.split("/", 2)
+            model.attachments.setdefault(attachment, {})[name] = tensors.pop(key).numpy()
+        model.load_state_dict(migrations.state_for(model.state_dict(), tensors))
     return model.to(device).eval()
 
 

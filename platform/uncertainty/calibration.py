@@ -9,13 +9,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shiftlab.core.errors import ShiftlabError, brief
 from shiftlab.envs.scenes import Flags, Floats, Ints, Names
+from shiftlab.uncertainty.coverage import COVERAGE, check_coverage
 from shiftlab.uncertainty.histograms import BINS, count, quantile, shrink
 from shiftlab.uncertainty.mixture import Mixture
 
-COVERAGE = 0.9
-"""The default, and the one that the metrics are given for."""
 MAX_KINDS = 32
 """So many kinds are calibrated apart. Any others share a calibration."""
 POOLED_WEIGHT = 50
@@ -95,14 +93,6 @@ class Calibration:
         if shares.shape != (2 + 2 * len(kinds), len(widths), BINS):
             raise ValueError(f"its calibration has the shape {shares.shape}")
         return cls(widths, kinds, shares)
-
-
-def check_coverage(coverage: object) -> float:
-    if not isinstance(coverage, float | np.floating) or not 0 < coverage < 1:
-        raise ShiftlabError(
-            f"coverage must be a number between 0 and 1, such as 0.9, not {brief(coverage)}"
-        )
-    return float(coverage)
 
 
 def mixture_of(

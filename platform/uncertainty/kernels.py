@@ -56,11 +56,11 @@ def squared_radii(components: Floats, level: float) -> Floats:
 
 
 @_compiled
-def areas(components: Floats, levels: Floats) -> Floats:
+def areas(components: Floats, levels: Floats, points: int) -> Floats:
     """Return the areas [N] in which N mixtures [N, 5, K] reach their levels [N].
 
-    Points are spread evenly over the ellipses of `squared_radii`, and one that lies in several
-    counts for a share in each. That is exact for one kernel.
+    Up to `AREA_POINTS` points are spread evenly over the ellipses of `squared_radii`, and one that
+    lies in several counts for a share in each. That is exact for one kernel.
     """
     found = np.full(len(levels), np.nan)
     for n in range(len(levels)):
@@ -71,8 +71,8 @@ def areas(components: Floats, levels: Floats) -> Floats:
         if not 0 < ends[-1] < math.inf:
             found[n] = ends[-1]
             continue
-        for m in range(AREA_POINTS):
-            position = (m + 0.5) / AREA_POINTS * ends[-1]
+        for m in range(points):
+            position = (m + 0.5) / points * ends[-1]
             while ends[source] <= position:
                 source += 1
             radius = math.sqrt(radii[source] * (ends[source] - position) / sizes[source])
@@ -84,5 +84,5 @@ def areas(components: Floats, levels: Floats) -> Floats:
                 density += own[4, k] / falloff**3
                 ellipses += falloff <= 1 + radii[k] / 2
             inside += (density >= levels[n]) / max(ellipses, 1)
-        found[n] = ends[-1] * inside / AREA_POINTS
+        found[n] = ends[-1] * inside / points
     return found

@@ -17,6 +17,8 @@ agents that are hard to forecast. At 1, they end at one share of each agent's ow
 LEAST_DEPTH = 0.01
 """Every region reaches at least this many nats below its peak."""
 LEAST_SCALE = 1e-9
+PEAK_KERNELS = 32
+"""The peak is sought at the centres of the first so many kernels, to bound the time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +83,7 @@ class Mixture:
     @cached_property
     def log_peak(self) -> Floats:
         """[A, T]: the highest log density at a kernel's centre."""
-        centres = np.ascontiguousarray(self.components[:, :2])
+        centres = np.ascontiguousarray(self.components[:, :2, :PEAK_KERNELS])
         return self._log(densities(self.components, centres).max(1))
 
     @cached_property

@@ -14,7 +14,8 @@ from numba import njit
 from numpy.typing import NDArray
 
 from shiftlab.envs.scenes import Flags, Floats, Ints, Names
-from shiftlab.uncertainty.calibration import COVERAGE, Arrays, Calibration, Kinds, check_coverage
+from shiftlab.uncertainty.calibration import Arrays, Calibration, Kinds
+from shiftlab.uncertainty.coverage import COVERAGE, check_coverage
 from shiftlab.uncertainty.histograms import bin_of, quantile
 
 START_WEIGHT = 30.0

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shiftlab.envs.scenes import Flags, Floats
-from shiftlab.uncertainty.kernels import areas, densities, squared_radii
+from shiftlab.uncertainty.kernels import AREA_POINTS, areas, densities, squared_radii
 from shiftlab.uncertainty.mixture import Mixture
 
 type Polygon = list[Floats]
@@ -35,7 +35,12 @@ class Regions:
     @cached_property
     def area(self) -> Floats:
         """[A, T], in the square of the paths' unit, to within a few percent."""
-        return areas(self.mixture.components, self._levels.ravel()).reshape(self.mixture.shape)
+        return self.area_from(AREA_POINTS)
+
+    def area_from(self, points: int) -> Floats:
+        """Return `area` as measured with fewer points, which is faster and less precise."""
+        found = areas(self.mixture.components, self._levels.ravel(), min(points, AREA_POINTS))
+        return found.reshape(self.mixture.shape)
 
     def polygons(self, agent: int, step: int) -> list[Polygon]:
         """Return the parts of one region. `agent` and `step` are indices."""

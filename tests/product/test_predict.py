@@ -57,7 +57,7 @@ def test_ragged_agents_get_a_forecast_or_are_named(constant_velocity, caplog):
     }
     table = pd.concat(straight(name, list(own)) for name, own in frames.items())
     found = pd.read_csv(written(constant_velocity, table), dtype={"agent": str})
-    assert list(found) == ["scene", "agent", "sample", "frame", "x", "y"]
+    assert list(found) == ["scene", "agent", "sample", "frame", "x", "y", "probability"]
     assert set(found.agent) == {"whole", "007", "back"}
     assert found.frame.tolist() == list(range(110, 221, 10)) * 6
     assert found["sample"].tolist() == ([0] * 12 + [1] * 12) * 3

@@ -1,0 +1,96 @@
+"""Calibrating a model's regions on scenes. The calibration is stored with its weights."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from shiftlab.core.devices import repeatable
+from shiftlab.core.errors import DamagedRun, ModelError
+from shiftlab.envs.dataset import Dataset
+from shiftlab.envs.scenes import Flags, Floats, Names
+from shiftlab.envs.shifts import CHANNELS
+from shiftlab.evaluation.sampling import forecast, numpy_arrays, slices
+from shiftlab.models.batch import Batch
+from shiftlab.models.forecaster import Forecaster
+from shiftlab.uncertainty.calibration import Arrays, Calibration, likeliest_widths, mixture_of
+
+ATTACHMENTS = {False: "calibration", True: "marginalised calibration"}
+"""By whether the channels that are made from the future are marginalised, as for new tracks."""
+WIDTH_AGENTS = 1000
+"""The kernels' widths are fitted to about this many agents."""
+
+
+def calibration_of(model: Forecaster, marginalised: bool = False) -> Calibration | None:
+    """Return a model's calibration, or None if it has none."""
+    state = model.attachments.get(ATTACHMENTS[marginalised])
+    try:
+        return None if state is None else Calibration.from_state(state)
+    except (KeyError, ValueError) as error:
+        raise DamagedRun(f"A model's stored calibration is damaged ({error})") from error
+
+
+def calibrate(model: Forecaster, dataset: Dataset, k: int, device: torch.device) -> None:
+    """Calibrate the regions around a model's k forecasts on the validation scenes."""
+    parts = [each.subsample(dataset.validate_on) for each in dataset.validation.values()]
+    batch = Batch.of(parts, device)
+    model.attachments[ATTACHMENTS[False]] = _fit(model, batch, k).state()
+    if set(CHANNELS) & set(model.shape.channels):
+        with suppress(
+            ModelError
+        ):  # a user's model may refuse NaN, and then forecasts no new tracks
+            model.attachments[ATTACHMENTS[True]] = _fit(model, _hidden(model, batch), k).state()
+
+
+def recalibrate(model: Forecaster, batch: Batch, k: int) -> None:
+    """Move a model's calibration, if it has one, towards a few scenes of a new site.
+
+    Regions come out too small if the model has been tuned on these scenes' futures.
+    """
+    for marginalised, name in ATTACHMENTS.items():
+        if old := calibration_of(model, marginalised):
+            own = _hidden(model, batch) if marginalised else batch
+            scores = _scores(model, own, k, old.widths)
+            model.attachments[name] = old.refit(scores, *traits_of(batch)).state()
+
+
+def mixtures(model: Forecaster, batch: Batch, k: int) -> Iterator[tuple[Arrays, Batch]]:
+    """Yield the arrays of `model.mixture` with their slice of the batch. The caller seeds torch."""
+    for part in slices(batch, k):
+        yield numpy_arrays(forecast(model.mixture, part, k)), part
+
+
+def traits_of(batch: Batch) -> tuple[Names, Flags]:
+    """Return each agent's kind [A], and whether its history is whole [A]."""
+    past = batch.past
+    return np.array(past.kinds)[past.kind.cpu().numpy()], past.mask.all(1).cpu().numpy()
+
+
+def seen_future(batch: Batch) -> Floats:
+    """Return the future [A, T, 2], with NaN where an agent was not seen."""
+    return batch.future.where(batch.mask[..., None], torch.nan).double().cpu().numpy()
+
+
+def _fit(model: Forecaster, batch: Batch, k: int) -> Calibration:
+    some = batch.select(np.arange(0, len(batch), 1 + len(batch.future) // WIDTH_AGENTS))
+    with repeatable():
+        arrays = numpy_arrays(forecast(model.mixture, some, k))
+    widths: Floats = np.ones(model.shape.predict)
+    if "scales" not in arrays:
+        widths = likeliest_widths(arrays["paths"], arrays.get("probabilities"), seen_future(some))
+    return Calibration.fit(widths, _scores(model, batch, k, widths), *traits_of(batch))
+
+
+def _scores(model: Forecaster, batch: Batch, k: int, widths: Floats) -> Floats:
+    with repeatable():
+        parts = mixtures(model, batch, k)
+        return np.concatenate([mixture_of(widths, **a).score(seen_future(p)) for a, p in parts])
+
+
+def _hidden(model: Forecaster, batch: Batch) -> Batch:
+    """Return the batch with NaN in the channels that are made from the future."""
+    features = batch.past.features.clone()
+    features[..., [name in CHANNELS for name in model.shape.channels]] = torch.nan
+    return replace(batch, past=replace(batch.past, features=features))
