@@ -10,6 +10,7 @@ import numpy as np
 from shiftlab.analysis.estimates import MISSING
 from shiftlab.analysis.invariance import INVARIANCE, invariance_finding
 from shiftlab.analysis.leads import Lead, deciding_error, gain_over_baseline
+from shiftlab.analysis.regions import Coverage, coverages
 from shiftlab.analysis.reliance import channel_use
 from shiftlab.analysis.results import Results
 from shiftlab.analysis.slices import by_kind, errors_in
@@ -17,6 +18,7 @@ from shiftlab.envs.domain import MEAN, Domain
 from shiftlab.metrics.scorer import Sampler, Scorer
 from shiftlab.storage.added import latest_adapted, original_of
 from shiftlab.storage.migrations import OLD, OLD_SCORES
+from shiftlab.uncertainty.coverage import COVERAGE
 
 GROWTH_THRESHOLD = 1.5
 """A domain is named if the error there exceeds the model's reference error by this factor."""
@@ -51,6 +53,7 @@ def verdict_on(results: Results) -> Verdict:
         "Its lead": explain.lead(runner_up) if runner_up else "",
         "Where it breaks": " ".join(explain.weaknesses()),
         "Kinds": " ".join(explain.weak_kinds()),
+        "Regions": " ".join(explain.regions()),
         INVARIANCE: invariance_finding(results),
         "One forecast": explain.single_forecast(),
         "Its inputs": explain.inputs(),
@@ -163,6 +166,31 @@ class _Explanation:
                 yield f"Its {metric} is worse than constant velocity's on {names}."
         if not named:
             yield "On no kind of agent is it worse than constant velocity."
+
+    def regions(self) -> Iterator[str]:
+        """Name the domains and kinds where coverage fails, and say if learning there repairs it."""
+
+        def named(some: list[Coverage]) -> str:
+            return _join([f"{each.label} ({each.share:.0%})" for each in some])
+
+        if not (found := coverages(self.results, self.model)):
+            return
+        regions = f"Its {COVERAGE:.0%} regions"
+        if low := [each for each in found if each.fails and each.share < COVERAGE]:
+            yield f"{regions} hold too few of the true end points in {named(low)}."
+        replayed = [each for each in low if not math.isnan(each.replayed)]
+        for verb, repaired in (("repairs", True), ("does not repair", False)):
+            own = (each for each in replayed if each.is_repaired == repaired)
+            if names := [f"{each.label} ({each.replayed:.0%})" for each in own]:
+                yield f"Learning from the site's own tracks {verb} that in {_join(names)}."
+        if high := [each for each in found if each.fails and each.share > COVERAGE]:
+            yield f"{'They' if low else regions} are larger than needed in {named(high)}."
+        if not (low or high):
+            least, most = (f"{end(each.share for each in found):.0%}" for end in (min, max))
+            shares = " to ".join(dict.fromkeys([least, most]))
+            noisy = any(each.is_off for each in found)
+            noise = f", which the test scenes cannot tell from {COVERAGE:.0%}" * noisy
+            yield f"{regions} hold {shares} of the true end points{noise}."
 
     def omissions(self) -> Iterator[str]:
         """Name the domains in which only some of the models were scored."""

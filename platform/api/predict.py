@@ -8,19 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 from shiftlab.api.opening import choose_models, open_run, stored_models
 from shiftlab.core.errors import ShiftlabError
-from shiftlab.core.files import write
+from shiftlab.core.files import write_all
 from shiftlab.core.logging import log
 from shiftlab.envs.dataset import LEFT_OUT
 from shiftlab.storage.added import latest_adapted
 from shiftlab.storage.outputs import check_output
 from shiftlab.storage.run import Run
 from shiftlab.storage.splits import RunSplits
+from shiftlab.uncertainty.coverage import COVERAGE, check_coverage
 
 if TYPE_CHECKING:
     from shiftlab.forecasting.forecasts import Forecasts
     from shiftlab.forecasting.predictor import Predictor
 
-SUFFIXES = (".csv", ".ndjson", ".parquet")
+SUFFIXES = {"--out": (".csv", ".ndjson", ".parquet"), "--regions": (".geojson", ".json")}
 MAX_NAMED = 1000
 
 
@@ -64,21 +65,39 @@ def load(
     return Predictor(run, chosen.label, open_model(run, name, chosen.path, device), device)
 
 
-def check_out(files: Sequence[Path], out: Path, run: Run) -> None:
-    if out.suffix.lower() not in SUFFIXES:
-        raise ShiftlabError(f"--out: {out} should end in {', '.join(SUFFIXES)}")
-    check_output(out, "--out", [run], files)
+def check_out(files: Sequence[Path], out: Path, run: Run, option: str = "--out") -> None:
+    if out.suffix.lower() not in SUFFIXES[option]:
+        raise ShiftlabError(f"{option}: {out} should end in {', '.join(SUFFIXES[option])}")
+    check_output(out, option, [run], files)
+
+
+def check_request(
+    files: Sequence[Path], out: Path | None, regions: Path | None, coverage: float | None, run: Run
+) -> None:
+    if not (out or regions):
+        raise ShiftlabError("Say where to write: --out FILE, --regions FILE, or both")
+    if out:
+        check_out(files, out, run)
+    if regions:
+        check_out(files, regions, run, "--regions")
+    if coverage is not None:
+        check_coverage(coverage)
+        if regions is None:
+            raise ShiftlabError("--coverage sets the size of regions, and there is no --regions")
 
 
 def predict_file(
     predictor: Predictor,
     files: Path | Sequence[Path],
-    out: Path,
+    out: Path | None,
     samples: int | None,
     independent: bool,
     read: Mapping[str, Any],
     by_agent: bool | None = None,
+    regions: Path | None = None,
+    coverage: float = COVERAGE,
 ) -> None:
+    """Write forecasts to `out`, and their `regions`. If either fails, neither is written."""
     found = predictor.forecast(files, samples, independent, 0, read, by_agent)
     for note in _notes(found):
         log.info(note)
@@ -86,12 +105,21 @@ def predict_file(
         log.warning(found.kinds_warning)
     if not len(found.agents):
         raise ShiftlabError(f"No agent of {found.recording.name} can be forecast")
-    writers = dict(zip(SUFFIXES, (found.csv, found.trajnet, found.parquet), strict=True))
-    write(out, writers[out.suffix.lower()]())
+    contents: dict[Path, str | bytes] = {}
     count, agents, steps, _ = found.futures.shape
+    if out:
+        writers = dict(
+            zip(SUFFIXES["--out"], (found.csv, found.trajnet, found.parquet), strict=True)
+        )
+        contents[out] = writers[out.suffix.lower()]()
+    if regions:
+        contents[regions] = predictor.geojson(found, coverage)
+    write_all(contents)
     log.info(
-        f"Wrote {out} with {predictor.name}. Scenes: {len(set(found.moments)):,}, agents: "
-        f"{agents:,}, samples: {count}, steps: {steps}"
+        f"Wrote {' and '.join(map(str, contents))} with {predictor.name}. Scenes: "
+        f"{len(set(found.moments)):,}, agents: {agents:,}, "
+        + f"samples: {count}, " * bool(out)
+        + f"steps: {steps}"
     )
 
 

@@ -185,8 +185,16 @@ def evaluate(
 @app.command()
 def predict(
     file: Annotated[Path, _argument("FILE", "A table of tracks, or a folder")],
-    out: Annotated[Path, _option("FILE", "A .csv, a .parquet, or for TrajNet++ an .ndjson.")],
     read: Read = None,
+    out: Annotated[
+        Path | None, _option("FILE", "A .csv, a .parquet, or for TrajNet++ an .ndjson.")
+    ] = None,
+    regions: Annotated[
+        Path | None, _option("FILE", "A .geojson with each agent's region at each step.")
+    ] = None,
+    coverage: Annotated[
+        float | None, _option("SHARE", "How often a region holds the truth.  [default: 0.9]")
+    ] = None,
     run: RunFolder = None,
     model: Annotated[str | None, _option("NAME", "[default: the sweep's first]")] = None,
     samples: Annotated[
@@ -212,14 +220,16 @@ def predict(
     gc.disable()  # the command is short, and collecting would add a fifth to its imports
     atexit.register(gc.freeze)
     from shiftlab.api.opening import open_run
-    from shiftlab.api.predict import check_out, load, predict_file
+    from shiftlab.api.predict import check_request, load, predict_file
+    from shiftlab.uncertainty.coverage import COVERAGE
 
     more = [text for text in read or () if Path(text).is_file()]  # as when a shell expands a glob
     files, keys = [file, *map(Path, more)], [text for text in read or () if text not in more]
-    check_out(files, out, opened := open_run(run, trust_code))
+    check_request(files, out, regions, coverage, opened := open_run(run, trust_code))
     with _terminal():
         predictor = load(opened, model, seed=seed, adapted=adapted)
-        predict_file(predictor, files, out, samples, independent, _parse_keys(keys), by_agent)
+        options = samples, independent, _parse_keys(keys), by_agent
+        predict_file(predictor, files, out, *options, regions, coverage or COVERAGE)
 
 
 @app.command()
@@ -242,7 +252,7 @@ def report(
         for each in runs:
             for split in RunSplits(each).runs.values():
                 show_status(console, split)
-            show_summary(console, each)
+            show_summary(console, each, before_verdict=True)
         for found in (reports := make_reports(runs, out)):
             show_verdict(console, found.verdict, found.results.title * (len(reports) > 1))
         save_reports(runs, out, reports)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 BLANK_CHECKSUM = "sha256:" + "0" * 64
@@ -12,17 +13,26 @@ _CHECKSUM = re.compile(rb"sha256:[0-9a-f]{64}")
 
 def write(path: Path, content: str | bytes) -> None:
     """Write a file atomically: write a temporary file, sync it to disk, and rename it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.draft")
+    write_all({path: content})
+
+
+def write_all(contents: Mapping[Path, str | bytes]) -> None:
+    """As `write`, but no file is renamed until all are on disk."""
+    drafts: dict[Path, Path] = {}
     try:
-        temporary.unlink(missing_ok=True)
-        with temporary.open("wb") as file:
-            file.write(as_bytes(content))
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
+        for path, content in contents.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            drafts[path] = path.with_name(f".{path.name}.draft")
+            drafts[path].unlink(missing_ok=True)
+            with drafts[path].open("wb") as file:
+                file.write(as_bytes(content))
+                file.flush()
+                os.fsync(file.fileno())
+        for path, draft in drafts.items():
+            draft.replace(path)
     finally:
-        temporary.unlink(missing_ok=True)
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
 
 
 def as_bytes(content: str | bytes) -> bytes:

@@ -102,7 +102,7 @@ class Forecasts:
         return bytes(sink.getvalue())
 
     def trajnet(self) -> bytes:
-        if self._frames().dtype.kind != "i":
+        if self.frames().dtype.kind != "i":
             raise ShiftlabError(
                 f"TrajNet++ needs whole frame numbers, which these forecasts for "
                 f"{self.recording.name} do not fall on. Write a .csv file"
@@ -110,7 +110,7 @@ class Forecasts:
         return "".join(self._trajnet_lines()).encode()
 
     def _trajnet_lines(self) -> Iterator[str]:
-        recording, frames, moments = self.recording, self._frames(), self.moments
+        recording, frames, moments = self.recording, self.frames(), self.moments
         scenes = list(map(_identifier, self.pasts.moments.names.to_pylist()))
         agents = list(map(_identifier, recording.agent_names.take(self.agents).to_pylist()))
         length = (self.pasts.positions.shape[1] + frames.shape[1] - 1) * round(self.frames_per_step)
@@ -131,7 +131,7 @@ class Forecasts:
                 for frame, (x, y) in zip(steps, future, strict=True):
                     yield f'{{"track": {{"f": {frame}, "p": {agent}, "x": {x}, "y": {y}, {end}'
 
-    def _frames(self) -> NDArray[Any]:
+    def frames(self) -> NDArray[Any]:
         """Return the frames [Q, T] that are forecast for each of the Q scenes."""
         ahead = self.frames_per_step * np.arange(1, self.futures.shape[2] + 1)
         return self.recording.clock.written(self.pasts.moments.frame[:, None] + ahead)
@@ -139,7 +139,7 @@ class Forecasts:
     def _columns(self, agent_names: Column, scene_names: Column) -> dict[str, Any]:
         samples, agents, steps, _ = self.futures.shape
         x, y = self.futures.transpose(3, 1, 0, 2).reshape(2, -1)
-        frames = np.tile(self._frames()[self.moments], samples).ravel()
+        frames = np.tile(self.frames()[self.moments], samples).ravel()
         return {
             "scene": scene_names.take(self.moments.repeat(samples * steps)),
             "agent": agent_names.take(self.agents.repeat(samples * steps)),

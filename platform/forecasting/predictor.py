@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
@@ -22,17 +23,20 @@ from shiftlab.envs.scenes import Floats, kinds_in
 from shiftlab.envs.tracks.magnitude import Magnitude
 from shiftlab.envs.units import DEGREE
 from shiftlab.forecasting.forecasts import Forecasts
+from shiftlab.forecasting.geojson import geojson
 from shiftlab.forecasting.inference import forecast_scenes, scenes_without_future
 from shiftlab.forecasting.kinds import kinds_warning
 from shiftlab.metrics.scorer import Sample
 from shiftlab.models.forecast import Forecast
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.storage.run import Run
+from shiftlab.uncertainty.coverage import COVERAGE, check_coverage
 
 if TYPE_CHECKING:
     from shiftlab.uncertainty.calibration import Calibration
 
 MAX_POINTS = 50_000_000
+MAX_REGIONS = 50_000
 
 
 class Predictor:
@@ -105,15 +109,54 @@ class Predictor:
             DataError: `data` cannot be read, or does not fit the run's unit or step.
         """
         found = self.forecast(data, samples, independent, seed, read, by_agent)
-        if found.kinds_warning not in self._warned:
-            self._warned.add(found.kinds_warning)
-            warnings.warn(found.kinds_warning, stacklevel=2)
-        for reason, agents in found.pasts.skipped.items():
-            names = ", ".join(found.names_of(agents[:20]))
-            warnings.warn(f"Skipped, {reason}: {names}", stacklevel=2)
+        self._warn_of(found)
         if isinstance(data, np.ndarray) and data.ndim > 2:
             return found.array(data.shape)
         return found.table()
+
+    def regions(
+        self,
+        data: Data,
+        coverage: float = COVERAGE,
+        *,
+        seed: int = 0,
+        read: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """Return the region in which each agent is expected at each step that `predict` forecasts.
+
+        Args:
+            data: As in `predict`.
+            coverage: The share of true positions that regions held on the validation scenes.
+            seed: Seeds the draws of a model that samples.
+            read: As in `predict`.
+
+        Returns:
+            A GeoJSON FeatureCollection of MultiPolygons in the coordinates of `data`. Each has the
+            properties `scene, agent, frame, coverage, area`.
+
+        Raises:
+            ShiftlabError: There are too many regions, or the model has no calibration to be had.
+            DataError: `data` cannot be read, or does not fit the run's unit or step.
+        """
+        coverage = check_coverage(coverage)
+        self._warn_of(found := self.forecast(data, 1, False, seed, read))
+        collection: dict[str, Any] = json.loads(self.geojson(found, coverage, seed))
+        return collection
+
+    def geojson(self, found: Forecasts, coverage: float, seed: int = 0) -> str:
+        """Return the regions of the agents in some forecasts, whichever samples those hold."""
+        from shiftlab.uncertainty.regions import Regions
+
+        if (count := len(found.agents) * self.model.shape.predict) > MAX_REGIONS:
+            raise ShiftlabError(
+                f"agents × steps is {count:,} regions, over the limit of {MAX_REGIONS:,}. "
+                "Cut the file"
+            )
+        calibration, pasts, k = self.calibration, found.pasts, self._reader.files.best_of
+        arrays = self._arrays(pasts, k, self.model.mixture, seed, found.recording.name)
+        groups = calibration.groups(pasts.kind, pasts.mask.all(1))[pasts.wanted]
+        regions = Regions(calibration.mixture(**arrays), calibration.thresholds(groups, coverage))
+        return geojson(found, regions, coverage)
 
     def forecast(
         self,
@@ -177,6 +220,14 @@ class Predictor:
         if found := calibration_of(self.model, marginalised=bool(self._marginalised)):
             return found
         raise ShiftlabError(self._not_finite("new tracks"))
+
+    def _warn_of(self, found: Forecasts) -> None:
+        if found.kinds_warning not in self._warned:
+            self._warned.add(found.kinds_warning)
+            warnings.warn(found.kinds_warning, stacklevel=3)
+        for reason, agents in found.pasts.skipped.items():
+            names = ", ".join(found.names_of(agents[:20]))
+            warnings.warn(f"Skipped, {reason}: {names}", stacklevel=3)
 
     def _sampler(self, independent: bool, by_agent: bool | None) -> Sample:
         model, scorer = self.model, self._run.experiment.scorer

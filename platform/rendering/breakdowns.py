@@ -1,6 +1,6 @@
 """Tables of the errors by place, pair, kind and length of history, for terminal and report."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -14,9 +14,11 @@ from shiftlab.analysis.leads import gain_over_baseline
 from shiftlab.analysis.results import Results
 from shiftlab.analysis.slices import Slice
 from shiftlab.envs.domain import MEAN
+from shiftlab.metrics.regions import AREA, COVERED, END_NLL
 from shiftlab.metrics.scorer import Sampler, Scorer
 from shiftlab.rendering.table import Cell, Table
 from shiftlab.storage.splits import is_mean
+from shiftlab.uncertainty.coverage import COVERAGE
 
 GAIN = "gain: how far the error is under constant velocity's, in the mean over places."
 SMALL = 0.01
@@ -138,6 +140,42 @@ class Breakdowns:
         )
         return Table(title, note, ["sightings", *labels], rows)
 
+    def regions(self, kinds: bool = False) -> Table:
+        """Tabulate the regions' coverage and area, by place or by kind."""
+        title = (
+            f"Coverage / area in {self.results.unit}² of {COVERAGE:.0%} regions at the last step"
+        )
+        note = "Regions are calibrated on the validation scenes. Compare areas at equal coverage."
+        formats = {COVERED: "{:.0%}".format, AREA: three_digits}
+        return self._of_end_points(title, f"Mean over seeds. {note}", formats, kinds)
+
+    def end_nll(self, kinds: bool = False) -> Table:
+        title = f"NLL of the end point in nats, for positions in {self.results.unit}"
+        note = "Mean over seeds. Lower is better."
+        return self._of_end_points(title, note, {END_NLL: "{:z.2f}".format}, kinds)
+
+    def _of_end_points(
+        self, title: str, note: str, formats: Mapping[str, Callable[[float], str]], kinds: bool
+    ) -> Table:
+        """Tabulate some metrics of regions together, in the slices that have them."""
+
+        def rows(own: Sequence[Slice]) -> list[tuple[str, list[Cell]]]:
+            found = {name: slices.errors_in(self.scores, name, own) for name in formats if own}
+
+            def cell(model: str, each: Slice) -> Cell:
+                means = ((name, values.get(model, {}).get(each)) for name, values in found.items())
+                return Cell("/".join(formats[name](value.mean) for name, value in means if value))
+
+            lines = ((each.label, [cell(model, each) for model in self.models]) for each in own)
+            return [(label, cells) for label, cells in lines if any(each.text for each in cells)]
+
+        if kinds:
+            return Table(f"{title}, by kind", note, ["kind", *self.models], rows(self.kinds))
+        places = slices.by_place(self.results, self._tested)
+        totals = rows([Slice(name, (name,)) for name in self._means])
+        header = ["tested" if self.results.pairs else "domain", *self.models]
+        return Table(title, note, header, rows(places), totals)
+
     @cached_property
     def _means(self) -> list[str]:
         return [domain for domain in self.domains if self.results.split_places and is_mean(domain)]
@@ -176,6 +214,15 @@ class Breakdowns:
 
 def _text(found: Sequence[dict[Slice, Estimate]], own: Slice) -> str:
     return "/".join(each[own].format(SMALL) for each in found if own in each)
+
+
+def three_digits(value: float) -> str:
+    """Round to three digits, with no exponent for thousands.
+
+    >>> [three_digits(each) for each in (0.04567, 7, 4567.8)]
+    ['0.0457', '7.00', '4568']
+    """
+    return f"{value:.0f}" if 99.9 < value < 1e6 else f"{value:#.3g}"
 
 
 def _family_name(scorer: Scorer) -> str:

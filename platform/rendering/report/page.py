@@ -143,8 +143,19 @@ def _error_sections(results: Results) -> Iterator[Section]:
         yield Section("Error by length of history", [main], collapsed=more)
 
 
+def _regions_section(results: Results) -> Section:
+    found = Breakdowns.of(results, results.domains)
+    shown, collapsed = (
+        [table for kinds in (False, True) if (table := tabulate(kinds)).rows]
+        for tabulate in (found.regions, found.end_nll)
+    )
+    hint = "The run has no scores of regions. “shiftlab evaluate” adds them."
+    return Section("Regions", shown, hint, collapsed)
+
+
 def _sections(results: Results, extremes: list[Picture]) -> Iterator[Section]:
     yield from _error_sections(results)
+    yield _regions_section(results)
 
     caption = f"Error after adapting. {BARS}"
     pictures = [Picture.of(figure, caption) for figure in charts.adaptation_by_domain(results)]

@@ -1,6 +1,7 @@
 """Prints results as tables and findings: test scores, adaptation, latents and the verdict."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 import pandas as pd
 from rich.console import Console
@@ -14,13 +15,15 @@ from shiftlab.analysis.results import Results
 from shiftlab.analysis.slices import by_agent, families
 from shiftlab.analysis.verdict import Verdict
 from shiftlab.envs.domain import Domain
+from shiftlab.metrics.regions import AREA, COVERED, END_NLL
 from shiftlab.metrics.scorer import Sampler, Scorer
-from shiftlab.rendering.breakdowns import GAIN, Breakdowns
+from shiftlab.rendering.breakdowns import GAIN, Breakdowns, three_digits
 from shiftlab.rendering.terminal.console import line, say, show, show_table
 from shiftlab.rendering.terminal.plots import show_plot
 from shiftlab.storage.migrations import OLD, OLD_SCORES, retraining_advice
 from shiftlab.storage.run import Run
 from shiftlab.storage.splits import is_mean
+from shiftlab.uncertainty.coverage import COVERAGE
 
 MAX_DETAILED_DOMAINS = 3
 """With more domains, the screen has no room for MMD² and NLL. They are in `results.csv`."""
@@ -40,8 +43,8 @@ LATENT_LABELS = {
 }
 
 
-def show_summary(console: Console, run: Run) -> None:
-    """Show the scores in the sweep's test domains, and what each model relies on."""
+def show_summary(console: Console, run: Run, before_verdict: bool = False) -> None:
+    """Show the scores in the sweep's test domains, and the findings that no verdict will give."""
     results = Results.of(run)
     if not results.models or not set(results.sweep_domains) & set(results.domains):
         return
@@ -56,7 +59,7 @@ def show_summary(console: Console, run: Run) -> None:
             say(console, finding)
     for finding in oracle_losses(scores, results.plans, results.scorer):
         say(console, finding)
-    if finding := invariance_finding(results):
+    if not before_verdict and (finding := invariance_finding(results)):
         say(console, f"{INVARIANCE}: {finding}")
     if ends := run.manifest.get("ends"):
         say(console, f"Tested on the end of the training tracks, after a gap: {', '.join(ends)}")
@@ -86,7 +89,9 @@ def _show_domains(
     """Show each model's error in each domain, and further metrics for its worst domain."""
     scorer = results.scorer
     errors = estimates(table, scorer)
+    details: dict[str, Mapping[str, Mapping[str, object]]]
     details = {label: estimates(table, each) for label, each in _detail_rows(scorer).items()}
+    details |= _region_rows(table)
     if len(domains) <= MAX_DETAILED_DOMAINS:
         details |= _distribution_rows(table)
     best = {domain: best_models(errors, domain, results.oracles) for domain in domains}
@@ -183,8 +188,7 @@ def show_verdict(console: Console, verdict: Verdict, title: str = "") -> None:
     console.print()
     say(console, f"{title}: " * bool(title) + verdict.headline, "bold")
     for topic, text in verdict.points:
-        if topic != INVARIANCE:  # the summary above it has said that
-            say(console, f"{topic}: {text}")
+        say(console, f"{topic}: {text}")
 
 
 def _show_heading(console: Console, results: Results, table: pd.DataFrame, scorer: Scorer) -> None:
@@ -200,6 +204,19 @@ def _detail_rows(scorer: Scorer) -> dict[str, Scorer]:
     return rows
 
 
+def _region_rows(table: pd.DataFrame) -> dict[str, dict[str, dict[str, str]]]:
+    """Return the rows for the regions' coverage and area, if any model has them."""
+    rows = {
+        f" in {COVERAGE:.0%} region": (COVERED, "{:.0%}".format),
+        " its area": (AREA, three_digits),
+    }
+    return {
+        label: {m: {d: text(each.mean) for d, each in row.items()} for m, row in found.items()}
+        for label, (metric, text) in rows.items()
+        if (found := estimates(table, metric))
+    }
+
+
 def _distribution_rows(table: pd.DataFrame) -> dict[str, Estimates]:
     """Return the rows for MMD², NLL and sign accuracy, where any model has them."""
     squared = table.replace({"metric": {"mmd2@agent": "mmd2"}})
@@ -207,6 +224,7 @@ def _distribution_rows(table: pd.DataFrame) -> dict[str, Estimates]:
         " MMD²": estimates(squared.assign(value=1000 * table.value), "mmd2"),
         " its p": estimates(table, f"mmd2_p@{table.model.iloc[0]}"),
         " NLL": estimates(table, "nll"),
+        " end NLL": estimates(table, END_NLL),
         " signs": estimates(table, "sign_accuracy"),
     }
     return {label: values for label, values in found.items() if values}
@@ -220,6 +238,8 @@ def _show_splits(console: Console, tables: Breakdowns) -> None:
         show(console, tables.matrix(model))
     if tables.has_gains:
         say(console, GAIN, "dim")
+    if (regions := tables.regions()).rows:
+        show(console, regions)
     _show_groups(console, tables)
 
 
@@ -227,6 +247,8 @@ def _show_groups(console: Console, tables: Breakdowns) -> None:
     scorer = tables.results.scorer
     if tables.kinds:
         show(console, tables.by_kind([scorer], scorer))
+        if (regions := tables.regions(kinds=True)).rows:
+            show(console, regions)
     if tables.histories:
         show(console, tables.by_history(by_agent(scorer)))
         if len(tables.domains) > 1:
