@@ -9,7 +9,7 @@ from shiftlab.models.forecast import Forecast
 from shiftlab.models.forecaster import Forecaster, Loss
 from shiftlab.models.settings import Training
 
-SAMPLERS = ("sample", "diverse", "diverse_by_agent")
+SAMPLERS = ("sample", "diverse", "diverse_by_agent", "mixture")
 
 
 class BrokenContract(AssertionError):

@@ -18,13 +18,16 @@ from shiftlab.uncertainty.calibration import Arrays, Calibration, Kinds
 from shiftlab.uncertainty.coverage import COVERAGE, check_coverage
 from shiftlab.uncertainty.histograms import bin_of, quantile
 
-START_WEIGHT = 30.0
+START_WEIGHT = 20.0
 """The offline calibration counts as this many outcomes."""
 MEMORY_OUTCOMES, MEMORY_STEPS = 500, 40
 """A score's weight falls to 1 / e once both so many outcomes and so many steps have followed."""
 GAIN = 1.0
 """How fast misses correct the level, in relation to how fast scores are forgotten."""
-MAX_CORRECTION = 1.0
+FIRST_CORRECTION = 0.5
+"""Added to the level's log odds with a group's first outcomes. Those come from a few tracks, whose
+quantile is too low for the tracks that follow."""
+MAX_CORRECTION = 1.5
 """The most that the level's log odds are corrected by, so that a run of misses is soon undone."""
 
 
@@ -156,7 +159,8 @@ def _update(
                 rate = min(count / MEMORY_OUTCOMES, 1 / MEMORY_STEPS)
                 counts[group, step, :] *= 1 - rate
                 shortfall = (coverage - hits[group] / count) / (coverage * (1 - coverage))
-                correction = corrections[group, step] + GAIN * rate * shortfall
+                correction = corrections[group, step] or FIRST_CORRECTION
+                correction += GAIN * rate * shortfall
                 correction = min(max(correction, -MAX_CORRECTION), MAX_CORRECTION)
                 corrections[group, step] = correction
                 thresholds[group, step] = _threshold(counts[group, step], correction, coverage)

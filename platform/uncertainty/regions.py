@@ -47,7 +47,9 @@ class Regions:
         from contourpy import contour_generator
 
         level = self._levels[agent, step]
-        own = self.mixture.components.reshape(*self.mixture.shape, 5, -1)[agent, step]
+        own = self.mixture.components.reshape(*self.mixture.shape, 5, -1)[agent, step].copy()
+        origin = own[:2, 0].copy()  # map coordinates would leave a fine grid too few digits
+        own[:2] -= origin[:, None]
         radii = np.sqrt(squared_radii(own, level))
         centres, reach = own[:2, radii > 0], (radii / own[2:4])[:, radii > 0]
         if not centres.size:
@@ -57,7 +59,7 @@ class Regions:
         # This root of the density is nearly linear in the distance, so it interpolates well.
         distance = (level / densities(own[None], points)).reshape(len(y), len(x)) ** (1 / 6)
         parts = contour_generator(x, y, distance, fill_type="OuterOffset").filled(-1, 1)
-        return [np.split(rings, ends[1:-1]) for rings, ends in zip(*parts, strict=True)]
+        return [np.split(rings + origin, ends[1:-1]) for rings, ends in zip(*parts, strict=True)]
 
     @cached_property
     def _depths(self) -> Floats:
