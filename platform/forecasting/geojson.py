@@ -65,7 +65,7 @@ def _in_file(rings: list[Floats], conversion: Conversion) -> list[Any]:
             ring[:, 0] -= 360 * np.round((ring[:, 0] - rings[0][0, 0]) / 360)
     direction, found = 1 if _signed_area(rings[0]) > 0 else -1, []
     for ring in rings:
-        decimals = DIGITS - math.ceil(math.log10(max(np.ptp(ring, axis=0).min(), 1e-9)))
+        decimals = DIGITS - math.ceil(math.log10(np.ptp(ring, axis=0).min() + 1e-9))
         found.append(ring[::direction].round(decimals).tolist())
     return found
 
