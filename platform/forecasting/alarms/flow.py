@@ -12,7 +12,7 @@ from shiftlab.forecasting.alarms.samples import MIDDLE, Samples
 from shiftlab.forecasting.alarms.traffic import WARM_UP, Traffic
 
 PROBES, KNOWN = 16, 300
-AGENTS, ARRIVALS, SECONDS = 5, 4, 12
+AGENTS, ARRIVALS, SECONDS = 5, 5, 12
 """A flow has this many agents, who come at this many moments and over this long a time."""
 FACTOR = 14
 """Its share of the traffic has grown by this factor."""

@@ -6,10 +6,11 @@ import numpy as np
 
 from shiftlab.envs.scenes import Floats
 from shiftlab.forecasting.alarms.arrays import empty, quantile
+from shiftlab.forecasting.alarms.traffic import Traffic
 
 FACTOR = 1.3
 SECONDS = 1.5
-"""Between two readings."""
+"""Between two readings, unless two steps take longer."""
 LASTING, SETTLING, KEPT = 8, 4, 200
 """Readings that must all differ, that are ignored before those, and that are kept."""
 
@@ -23,11 +24,12 @@ class IntervalDetector:
     suspects: bool = False
     """Whether the last reading differs."""
 
-    def check(self, clock: float, interval: float) -> tuple[float, float] | None:
+    def check(self, traffic: Traffic, interval: float) -> tuple[float, float] | None:
         """After a lasting change, return the old and the new interval."""
-        if clock < self.due or not interval > 0:
+        if traffic.clock < self.due or not interval > 0:
             return None
-        self.due, self.readings = clock + SECONDS, np.append(self.readings[-KEPT:], interval)
+        self.due = traffic.clock + max(SECONDS, 1.9 * traffic.step)
+        self.readings = np.append(self.readings[-KEPT:], interval)
         old, new = self.readings[: -LASTING - SETTLING], self.readings[-LASTING:]
         if len(old) < SETTLING:
             return None

@@ -15,9 +15,11 @@ RECENT, GUESSES = 72, 32
 MAX_DEGREES = 50
 RARE, COMMON = 0.1, 2.0
 """Soft bounds on the count of usual samples nearby. So no mix of the usual flows is evidence."""
-EVIDENCE = 12
+EVIDENCE = 9
 """The log-likelihood ratio that raises an alarm."""
-AGAINST = 0.25
+STRICT = 1.25
+"""How much more a poor fit counts after a move. Where tracks go anywhere, none fits well."""
+AGAINST = 0.3
 """The samples that fit worse after a move may cancel this share of the evidence. More of them
 mean that the usual flows go on."""
 SECONDS, IDLE_SECONDS = 7, 7
@@ -105,7 +107,7 @@ class _Search:
         return np.asarray(self._weights * np.log((near + RARE) / (near + COMMON)))
 
     def _best(self, shifts: Points, turns: Points) -> _Move:
-        gains = (self._fits(shifts, turns) - self._unmoved)[::-1]
+        gains = (STRICT * self._fits(shifts, turns) - self._unmoved)[::-1]
         # There are more far moves than near ones that could fit by chance.
         cost = np.log1p(abs(shifts / self._traffic.width / 4) ** 2)
         cost += 3 * (turns != 1) + 6 * abs(turns - 1)
@@ -125,13 +127,14 @@ class _Search:
         return complex(np.exp(1j * np.radians(angle * (abs(angle) > 3))))
 
     def _guess_shifts(self, turn: complex) -> Points:
-        """Return shifts that each take a usual start or end to a late one with its heading."""
+        """Return shifts that each take a usual sample to a late one of its role and heading."""
         usual, recent, centre = self._traffic.layout, self._recent, self._centre
         new = self._random.integers(len(recent) // 2, len(recent), 30 * GUESSES)
         old = self._random.integers(len(usual), size=len(new))
         alike = (recent.heading[new] / usual.heading[old] / turn).real > 0.95
-        alike &= (recent.role[new] == usual.role[old]) & (usual.role[old] != MIDDLE)
-        new, old = new[alike][: GUESSES - 1], old[alike][: GUESSES - 1]
+        alike &= recent.role[new] == usual.role[old]
+        edges_first = np.argsort(usual.role[old[alike]] == MIDDLE, kind="stable")[: GUESSES - 1]
+        new, old = new[alike][edges_first], old[alike][edges_first]
         return np.append(recent.point[new] - centre - (usual.point[old] - centre) * turn, 0)
 
 

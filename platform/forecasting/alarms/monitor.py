@@ -118,7 +118,7 @@ class ChangeMonitor:
 
     def _check_interval(self, time: float, interval: float) -> Alarm | None:
         state = self._state
-        if not (change := state.interval.check(state.traffic.clock, interval)):
+        if not (change := state.interval.check(state.traffic, interval)):
             return None
         old, new = change
         if 0.6 < math.log(state.speed.factor) / math.log(old / new) < 1.4:

@@ -114,11 +114,11 @@ def _paired_factor(recent: Samples) -> float:
 
 def _abrupt(samples: Samples, changed: Samples, usual: float) -> bool:
     """Tell a step from the gradual slowing of a jam, by the speeds around the onset."""
-    count = max(8, len(changed) // 4)
+    count = max(12, len(changed) // 4)
     before = samples.speed[(samples.clock < changed.clock[0] - 1) & (samples.speed > 0)][-count:]
     parts = before if len(before) else np.array([usual]), changed.speed[: 2 * count], changed.speed
     early, late, whole = np.log([_typical(speeds) / usual for speeds in parts])
-    return bool(early / whole < 0.3 and late / whole > 0.8)
+    return bool(early / whole < 0.4 and late / whole > 0.7)
 
 
 def _name(time: float, traffic: Traffic, changed: Samples, factor: float) -> Alarm | None:

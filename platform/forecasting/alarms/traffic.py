@@ -80,6 +80,8 @@ class Traffic:
         self.layout = layout = self.usual[self.moves(self.usual)].thinned(LAYOUT_SAMPLES)
         self.spread = layout.spread()
         # The width takes in a good part of a sample's own flow, and at least a few others.
-        probes, widths = layout[evenly(len(layout), 24)], self.move * 2 ** np.arange(-3, 2.1, 0.5)
-        others = [quantile(layout.count(probes, width, self.step)[:, 0]) - 1 for width in widths]
-        self.width = float(np.interp(max(1.5, others[-1] / 2.5), others, widths))
+        probes, widths = layout[evenly(len(layout), 24)], self.move * 2 ** np.arange(-3, 3.1, 0.6)
+        others = [
+            quantile(layout.count(probes, width, self.step)[:, 0], 0.3) - 1 for width in widths
+        ]
+        self.width = float(np.interp(max(1.5, others[-3] / 2.5), others, widths))
