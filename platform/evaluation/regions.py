@@ -16,7 +16,7 @@ from shiftlab.uncertainty.coverage import COVERAGE
 from shiftlab.uncertainty.mixture import Mixture
 from shiftlab.uncertainty.regions import Regions
 
-AREA_POINTS = 64
+AREA_POINTS = 256
 """So few points measure each region. Their errors cancel in the mean over agents."""
 BLOCK_WINDOWS = 2
 """Stretches of a recording that last so many windows are taken to be independent."""

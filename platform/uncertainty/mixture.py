@@ -11,7 +11,7 @@ from shiftlab.core.errors import DataError
 from shiftlab.envs.scenes import Flags, Floats, Ints
 from shiftlab.uncertainty.kernels import densities
 
-PEAK_WEIGHT = 0.5
+PEAK_WEIGHT = 0.1
 """At 0, all agents' regions end at one density, which gives the least mean area but neglects the
 agents that are hard to forecast. At 1, they end at one share of each agent's own peak."""
 LEAST_DEPTH = 0.01

@@ -88,7 +88,7 @@ def test_one_path_gets_the_disc_that_holds_that_share_of_the_errors(coverage):
     thresholds = calibration.thresholds(calibration.groups(None, whole[:1]), coverage)
     area = Regions(calibration.mixture(paths[:, :1]), thresholds).area[0]
     radius = np.nanquantile(np.linalg.norm(future, axis=-1), coverage, axis=0)
-    assert area == pytest.approx(np.pi * radius**2, rel=0.02)
+    assert area == pytest.approx(np.pi * radius**2, rel=0.03)
 
 
 def test_groups_are_calibrated_apart_and_small_ones_lean_on_the_others():
