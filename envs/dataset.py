@@ -86,6 +86,8 @@ class Dataset:
     """The distance at which agents collide, if there is one."""
     validate_on: int = VALIDATION_AGENTS
     """About how many agents of each domain are scored in validation."""
+    replay: bool = True
+    """Whether recorded test domains are also scored under the replay protocol."""
 
     def domain(self, name: str) -> Domain:
         """Return the test domain of this name, which need not be one of `test_domains`.

@@ -14,6 +14,7 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Names = NDArray[np.str_]
+PRECEDENT_VECTORS, PRECEDENT_SCALARS = 7, 4
 
 
 def offsets_of(sizes: Ints) -> Ints:
@@ -79,6 +80,20 @@ class Scenes(Record):
     """[A, observe + predict]: where each agent was seen. Its other positions are filled in."""
     scored: Flags | None = by_agent(default=None)
     """[A]: who has a whole window, as someone in each scene does. The others are context."""
+    timeline: NDArray[np.object_] | None = by_scene(default=None, hashed=False)
+    """[S]: the `Timeline` that each scene was cut from, if it can be replayed."""
+    moment: Ints | None = by_scene(default=None, hashed=False)
+    """[S]: the frame there of each scene's last observed step."""
+    track: Ints | None = by_agent(default=None, hashed=False)
+    """[A]: each agent's index there."""
+    precedents: Floats | None = by_agent(default=None, hashed=False)
+    """[A, N, 18] in half precision: the site's earlier windows that resemble each agent's past.
+
+    Each has seven vectors, in units of `Shape.pace`: its offset from the agent, its last move, its
+    mean observed move, and its mean move over one to four quarters of its future. Then come its
+    recency, whether its track ended early, whether it is of another kind, and the share of its
+    future that has been seen. A missing precedent is all zeros.
+    """
 
     @classmethod
     def episodes(cls, positions: Floats, sizes: Ints, observe: int, name: str) -> Self:
@@ -96,6 +111,8 @@ class Scenes(Record):
         """Join scenes that agree in horizon, channels, step and unit."""
         if any(part.kind is not None for part in parts):
             parts = [p if p.kind is not None else p.of_kind("") for p in parts]
+        if any(part.timeline is None for part in parts):
+            parts = [replace(part, timeline=None, moment=None, track=None) for part in parts]
         if len({part._layout() for part in parts}) != 1:
             raise DataError("Scenes that differ in horizon, channels, step or unit cannot be mixed")
         return parts[0] if len(parts) == 1 else cls.join(parts)

@@ -58,7 +58,8 @@ def noise_shift(scenes: Scenes, deviation: float) -> Scenes:
 
     positions = noisy(scenes.positions)
     velocities = None if scenes.velocities is None else noisy(scenes.velocities)
-    return replace(scenes, positions=positions, velocities=velocities)
+    # A replay of the recording would show the tracks without the noise.
+    return replace(scenes, positions=positions, velocities=velocities, timeline=None)
 
 
 def _scored_then_context(scenes: Scenes) -> list[Ints]:

@@ -52,6 +52,8 @@ class Past(Record):
     """
     kind: Tensor = by_agent()
     """[A]: indices into `kinds`."""
+    precedents: Tensor | None = by_agent(default=None)
+    """In half precision, if the site's earlier tracks are known. See `Scenes.precedents`."""
     kinds: tuple[str, ...] = shared(default=("",))
     """The kinds of agents in these scenes. "" is unknown."""
     shard_rows: tuple[ShardRows, ShardRows] | None = shared(default=None)
@@ -167,7 +169,7 @@ class Batch(Record):
             kind = np.searchsorted(kinds, scenes.kind)
 
         def tensor(array: NDArray[Any]) -> Tensor:
-            dtype = torch.float32 if array.dtype.kind == "f" else None
+            dtype = torch.float32 if array.dtype == np.float64 else None
             return torch.tensor(array, dtype=dtype, device=device)
 
         def copied(name: str, steps: slice) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -35,12 +36,21 @@ class Shape:
     """The kinds of agents in the training scenes."""
     partial: bool = False
     """Whether those scenes are cut from recordings, with partial tracks."""
+    pace: float | None = None
+    """Their mean observed move, if they can be replayed. It is the unit of a site memory."""
 
     @classmethod
     def of(cls, domains: Sequence[Scenes]) -> Self:
         one, kinds = domains[0], tuple(sorted({kind for each in domains for kind in each.kinds}))
         sizes = one.observe, one.predict, one.channels, len(domains)
-        return cls(*sizes, one.step, one.anchored, kinds, one.mask is not None)
+        pace = None if one.timeline is None else _pace(domains)
+        return cls(*sizes, one.step, one.anchored, kinds, one.mask is not None, pace)
+
+
+def _pace(domains: Sequence[Scenes]) -> float:
+    pasts = (each.whole().positions[:, : each.observe] for each in domains)
+    moves = np.concatenate([np.linalg.norm(np.diff(past, axis=1), axis=2) for past in pasts])
+    return float(f"{moves.mean():.3g}") or 1.0
 
 
 @dataclass(frozen=True)
@@ -193,6 +203,10 @@ class Forecaster(nn.Module, ABC):
 
     def trains_on_partial_tracks(self) -> bool:
         """Tell whether `loss` heeds `batch.mask`. If not, it gets only whole windows."""
+        return False
+
+    def uses_site_memory(self) -> bool:
+        """Tell whether it reads `past.precedents`. If not, none are retrieved."""
         return False
 
     def has_diverse_sets(self) -> bool:

@@ -54,11 +54,12 @@ def winners(errors: Tensor, past: Past, subsets: Sequence[int] = ()) -> tuple[Te
     Each is [A, 1 + len(subsets)]: the best of all K, then of the first n for each n in `subsets`.
     """
 
-    def best(errors: Tensor) -> Tensor:
-        running = errors.cummin(1).indices  # a list as an index would wait for the device
-        return torch.stack([running[:, count - 1] for count in (errors.shape[1], *subsets)], dim=1)
+    return _best(past.scene_mean(errors), subsets)[past.scene], _best(errors, subsets)
 
-    return best(past.scene_mean(errors))[past.scene], best(errors)
+
+def _best(errors: Tensor, subsets: Sequence[int]) -> Tensor:
+    running = errors.cummin(1).indices  # a list as an index would wait for the device
+    return torch.stack([running[:, count - 1] for count in (errors.shape[1], *subsets)], dim=1)
 
 
 def best_noise(decode: Decode, noise: Tensor, target: Tensor, past: Past) -> Tensor:
@@ -101,20 +102,23 @@ def nested_min_of_k(
     return errors[:, 0] + guess * errors[:, 1:2].sum(1) + NESTED_WEIGHT * errors[:, 2:].sum(1), best
 
 
-def marginal_min_of_k(codes: Tensor, decode: Decode, target: Tensor, mask: Tensor) -> Tensor:
+def marginal_min_of_k(
+    codes: Tensor, decode: Decode, target: Tensor, mask: Tensor
+) -> tuple[Tensor, Tensor]:
     """Return each agent's loss [A] for codes [A, K, D] whose forecasts serve it alone.
 
     It adds the least summed distance, of all K and of the `NESTED` subsets, and the least final
-    one. As in the metrics, these may belong to different forecasts.
+    one. As in the metrics, these may belong to different forecasts. Also return the errors
+    [A, K, T] of all forecasts, without gradients.
     """
     count, steps = codes.shape[1], target.shape[1]
     subsets = [each for each in NESTED[1:] if each < count]
     weights = mask.to(target.dtype)[:, None]
     with torch.no_grad():
-        distances = distance(decode(codes), target[:, None])
-        running = (distances * weights).sum(-1).cummin(1).indices
-        chosen = [distances[..., -1].argmin(1), *(running[:, n - 1] for n in (count, *subsets))]
-    best = decode(codes.take_along_dim(torch.stack(chosen, 1)[..., None], dim=1))
+        errors = distance(decode(codes), target[:, None])
+        chosen = errors[..., -1:].argmin(1), _best((errors * weights).sum(-1), subsets)
+    best = decode(codes.take_along_dim(torch.cat(chosen, 1)[..., None], dim=1))
     distances = distance(best, target[:, None], floor=1e-3) * weights
     final, whole, nested = distances[:, 0, -1], distances[:, 1], distances[:, 2:]
-    return FINAL_WEIGHT * steps * final + whole.sum(1) + NESTED_WEIGHT * nested.sum((1, 2))
+    loss = FINAL_WEIGHT * steps * final + whole.sum(1) + NESTED_WEIGHT * nested.sum((1, 2))
+    return loss, errors

@@ -147,6 +147,10 @@ class BackboneSettings(Training):
     """Learn a second set of K forecasts, for each agent alone. Otherwise one set serves both."""
     roughness: bool = True
     """Tell the network how rough each track is, from which it learns how much to smooth."""
+    memory: bool = True
+    """Learn to use a site's earlier tracks, if the training scenes are cut from recordings."""
+    mixture: bool = True
+    """Learn each forecast's probability and spread from the input."""
     size_weight: float = bounded(0.5, ge=0, le=1)
     mirror: bool = True
     """Train on mirrored scenes too."""

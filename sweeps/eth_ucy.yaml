@@ -2,6 +2,7 @@
 name: eth_ucy
 data:
   source: eth-ucy
+  replay: false  # the published protocol uses no earlier tracks
   holdout: eth
   alpha:
     train: [1, 2, 4, 8]

@@ -2,6 +2,7 @@
 name: eth_ucy_pairs
 data:
   source: eth-ucy
+  replay: false  # the published protocol uses no earlier tracks
   pairs: true
   min_agents: 1
 models:

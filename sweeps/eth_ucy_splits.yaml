@@ -2,6 +2,7 @@
 name: eth_ucy_splits
 data:
   source: eth-ucy
+  replay: false  # the published protocol uses no earlier tracks
   holdout: [eth, hotel, univ, zara1, zara2]
   alpha:
     train: [1, 2, 4, 8]

@@ -3,6 +3,7 @@
 name: robustness
 data:
   source: eth-ucy
+  replay: false  # the published protocol uses no earlier tracks
   holdout: eth
   alpha:
     train: [1, 2, 4, 8]

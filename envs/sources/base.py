@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import cycle, product
 from typing import Annotated, Any, Self
 
@@ -64,6 +65,8 @@ class Source(BaseModel):
     """Agents that come this close collide. By default 0.2 m, if the unit is a length."""
     partial: bool = True
     """Whether scenes of recordings also hold the agents that lack a whole window, as context."""
+    replay: bool = True
+    """Whether recordings are also played in time order, for models to learn from earlier tracks."""
     alpha: Alpha | None = None
     """Adds the α channel to every scene."""
     cue: Cue | None = None
@@ -105,12 +108,15 @@ class Source(BaseModel):
             tested = [domain.with_shift(name, amount) for domain, amount in grid]
 
         def shifted(part: dict[str, Scenes]) -> dict[str, Scenes]:
-            pairs = zip(trained, part.values(), strict=True)
+            own = (each if self.replay else replace(each, timeline=None) for each in part.values())
+            pairs = zip(trained, own, strict=True)
             return {str(domain): domain.apply(scenes) for domain, scenes in pairs}
 
         train, validation = shifted(splits.train), shifted(splits.validation)
         collision = self.collision_in(next(iter(splits.test.values())).unit)
-        return Dataset(train, validation, tuple(tested), splits, collision, self.validate_on)
+        return Dataset(
+            train, validation, tuple(tested), splits, collision, self.validate_on, self.replay
+        )
 
     def collision_in(self, unit: str) -> float | None:
         metres = metres_in(unit)

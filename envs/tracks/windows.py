@@ -104,7 +104,12 @@ class Windows:
             mask[at] = np.concatenate([past.mask, seen], axis=1)
         if scenes.kind is not None:
             scenes.kind[slots] = context.kinds_of(context.tracks.agent[rows])
-        return replace(scenes, mask=mask, scored=scored)
+        track = self.timeline.tracks.agent[everyone.rows]
+        track[slots] = context.tracks.agent[rows]
+        source = np.full(len(sizes), context, object)
+        return replace(
+            scenes, mask=mask, scored=scored, timeline=source, moment=self.moment, track=track
+        )
 
     def _others(self, context: Timeline, usable: Flags) -> tuple[Ints, Ints, Ints]:
         """Return the scene and the row in `context` of each agent without a whole window.

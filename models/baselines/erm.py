@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from shiftlab.models.baselines.settings import ErmSettings
 from shiftlab.models.batch import Batch, Past
+from shiftlab.models.forecast import Forecast
 from shiftlab.models.forecaster import Forecaster, Loss, Shape
 from shiftlab.models.layers.agent_frame import AgentFrameTransform, View
 from shiftlab.models.layers.backbone import Heads, MotionEncoder
@@ -17,7 +18,9 @@ class Erm(Forecaster):
         super().__init__(settings, shape)
         hidden = settings.hidden
         self.transform = AgentFrameTransform(settings, shape, settings.channels)
-        self.encoder = MotionEncoder(shape, self.transform.width, hidden, hidden)
+        self.encoder = MotionEncoder(
+            shape, self.transform.width, hidden, hidden, self.transform.uses_site_memory
+        )
         self.decoder = Heads(settings, shape, hidden)
 
     def adaptable(self) -> dict[str, list[nn.Parameter]]:
@@ -39,6 +42,13 @@ class Erm(Forecaster):
 
     def diverse_by_agent(self, past: Past, k: int) -> Tensor:
         return self.diverse(past, k, by_agent=True)
+
+    def mixture(self, past: Past, k: int, by_agent: bool = True) -> Forecast:
+        view = self.transform.view(past)
+        return self.decoder.mixture(self._encode(view), view, k, by_agent)
+
+    def uses_site_memory(self) -> bool:
+        return self.transform.uses_site_memory
 
     def trains_on_partial_tracks(self) -> bool:
         return True

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftlab.models.batch import Batch, Past
+from shiftlab.models.forecast import Forecast
 from shiftlab.models.forecaster import LatentForecaster, Loss, Posterior, Shape, TuningBudget
 from shiftlab.models.gcrl.networks import DefaultNetworks, Networks
 from shiftlab.models.gcrl.paper import PaperNetworks
@@ -77,6 +78,13 @@ class Gcrl(LatentForecaster):
         view = self.networks.transform.view(past)
         posterior = _joined(self.networks.encode(view))
         return view.frame.to_scene(self.networks.diverse(posterior, view, k, by_agent=True))
+
+    def mixture(self, past: Past, k: int, by_agent: bool = True) -> Forecast:
+        view = self.networks.transform.view(past)
+        return self.networks.mixture(_joined(self.networks.encode(view)), view, k, by_agent)
+
+    def uses_site_memory(self) -> bool:
+        return self.networks.transform.uses_site_memory
 
     def trains_on_partial_tracks(self) -> bool:
         return self.settings.preset != "paper"

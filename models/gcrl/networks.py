@@ -10,6 +10,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from shiftlab.models.forecast import Forecast
 from shiftlab.models.forecaster import Posterior, Shape
 from shiftlab.models.gcrl.settings import GcrlSettings
 from shiftlab.models.layers.agent_frame import AgentFrameTransform, Translation, View
@@ -57,9 +58,16 @@ class Networks(nn.Module, ABC):
         """Return k diverse futures [A, k, T, 2]."""
         return self.sample(posterior, view, k)
 
+    def mixture(self, posterior: Posterior, view: View, k: int, by_agent: bool) -> Forecast:
+        """See `Forecaster.mixture`."""
+        return Forecast(view.frame.to_scene(self.diverse(posterior, view, k, by_agent)))
+
 
 class DefaultNetworks(Networks):
-    """The default backbone, with two encoders. Channels that vary by domain reach only S."""
+    """The default backbone, with two encoders.
+
+    Channels that vary by domain and the earlier tracks of the site reach only S.
+    """
 
     future_decoder: Heads
 
@@ -71,10 +79,12 @@ class DefaultNetworks(Networks):
         self.z_encoder = MotionEncoder(
             shape, self.transform.stable_width, hidden, 2 * settings.z_dim
         )
-        self.s_encoder = MotionEncoder(shape, self.transform.width, hidden, 2 * settings.s_dim)
+        self.s_encoder = MotionEncoder(
+            shape, self.transform.width, hidden, 2 * settings.s_dim, self.transform.uses_site_memory
+        )
         self.past_decoder = mlp(latent, hidden, 2 * shape.observe)
         if settings.objective == "coupled":  # which trains one set of heads, as a mixture
-            settings = replace(settings, marginal_heads=False)
+            settings = replace(settings, marginal_heads=False, mixture=False)
         self.future_decoder = Heads(settings, shape, latent)
         for encoder in (self.z_encoder, self.s_encoder):
             # Posteriors start narrow, so that the decoders learn to use the latents.
@@ -107,6 +117,9 @@ class DefaultNetworks(Networks):
 
     def diverse(self, posterior: Posterior, view: View, k: int, by_agent: bool = False) -> Tensor:
         return self.future_decoder.diverse(posterior.mean[:, None], view, k, by_agent)
+
+    def mixture(self, posterior: Posterior, view: View, k: int, by_agent: bool) -> Forecast:
+        return self.future_decoder.mixture(posterior.mean[:, None], view, k, by_agent)
 
 
 def _bounded(encoded: Tensor) -> Posterior:

@@ -8,12 +8,14 @@ and then a rebound from the arena's wall, if there is one. The relation r is sig
 softmax, as forces add up. F_x gives an agent's own plan for all steps t at once.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
 from shiftlab.models.batch import Batch, Past
+from shiftlab.models.forecast import Forecast
 from shiftlab.models.forecaster import Loss, Posterior, Shape, Statistics
 from shiftlab.models.grin.dynamics import MAX_STEPS, Arena, PairDynamics
 from shiftlab.models.grin.encoders import IntentionEncoder, RelationEncoder, VectorFrame
@@ -21,6 +23,7 @@ from shiftlab.models.grin.networks import Draws, Encoded, Gaussians, Networks
 from shiftlab.models.grin.settings import GrinSettings
 from shiftlab.models.layers.agent_frame import AgentFrameTransform, View
 from shiftlab.models.layers.graph import Graph, connect
+from shiftlab.models.layers.mixture import MixtureHead
 from shiftlab.models.layers.mlp import mlp
 from shiftlab.models.losses import (
     marginal_min_of_k,
@@ -58,7 +61,10 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         if shape.anchored:  # an arena has one size
             settings = replace(settings, zoom=1, jitter=0)
         self.transform = AgentFrameTransform(settings, shape, "screened")
-        self.intention = IntentionEncoder(shape, self.transform.width, hidden)
+        self.uses_site_memory = self.transform.uses_site_memory
+        self.intention = IntentionEncoder(
+            shape, self.transform.width, hidden, self.uses_site_memory
+        )
         self.relation = RelationEncoder(hidden, zg)
         self.prior = nn.Linear(hidden, 2 * za + zg)
         self.posterior = mlp(hidden + 2 * steps, hidden, 2 * (za + zg))
@@ -73,6 +79,8 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         self.log_scale = nn.Parameter(torch.zeros(steps))
         self.log_step_scale = nn.Parameter(torch.zeros(2, 1))
         self.register_buffer("ramp", torch.arange(1, steps + 1) / 4, persistent=False)
+        weighted = settings.mixture and "za" in self.random
+        self.density = MixtureHead(shape, hidden, settings.k) if weighted else None
 
     def fit(self, train: Batch) -> None:
         if self.arena is not None:
@@ -130,6 +138,13 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
             z["zg"] = encoded.prior["zg"].mean[:, None] + scale * noise
         return z
 
+    def mixture(
+        self, encoded: DefaultEncoded, paths: Tensor, own: Callable[[], Tensor]
+    ) -> Forecast:
+        if self.density is None:
+            return Forecast(paths)
+        return self.density.forecast(encoded.summary, self._lengths(encoded), own(), paths)
+
     def nll(self, encoded: DefaultEncoded, forecasts: Tensor, batch: Batch) -> Tensor:
         """Each position has Student's t density, with a learned scale for each step."""
         scale = encoded.frame.length[..., None] * self._unit * self.ramp / 2
@@ -159,6 +174,11 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
     @property
     def _unit(self) -> Tensor:
         return self.transform.step_length
+
+    def _lengths(self, encoded: DefaultEncoded) -> Tensor:
+        """[A]: the unit in which each agent's errors are measured."""
+        lengths = encoded.frame.length[:, 0]
+        return self._unit * (torch.ones_like(lengths) if self.shape.anchored else lengths)
 
     def _encode(self, view: View) -> DefaultEncoded:
         past, stretch = view.past, view.stretch
@@ -206,7 +226,7 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         scored by how their plans differ from the first's, which saves K - 1 rollouts.
         """
         codes, past, guess = self._codes(encoded), encoded.past, self.settings.guess
-        unit = self._unit * (1 if self.shape.anchored else encoded.frame.length[..., None, None])
+        unit = self._lengths(encoded)[:, None, None, None]
         target = (residual + self._plans(encoded, codes[:, :1])) / unit
 
         def decode(codes: Tensor) -> Tensor:
@@ -216,10 +236,15 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
             return summed_distance(decode(codes), target, mask)
 
         loss, _ = nested_min_of_k(codes, target[:, 0], past, error, guess, MARGINAL_WEIGHT)
-        if self.marginal_codes is None:
+        if self.marginal_codes is None and self.density is None:
             return loss
         codes = self._codes(encoded, by_agent=True)
-        return loss + marginal_min_of_k(codes, decode, target.detach()[:, 0], mask)
+        marginal, distances = marginal_min_of_k(codes, decode, target.detach()[:, 0], mask)
+        if self.marginal_codes is not None:
+            loss = loss + marginal
+        if self.density is not None:
+            loss = loss + self.density.loss(encoded.summary, distances, mask)
+        return loss
 
     def _step_loss(self, encoded: DefaultEncoded) -> Tensor:
         """Return -log p(next state | state), [A], at a few observed steps.

@@ -13,6 +13,7 @@ from shiftlab.models.grin.dynamics import SOFTENING
 from shiftlab.models.layers.agent_frame import EDGE_WIDTH, View, edge_features
 from shiftlab.models.layers.graph import Graph
 from shiftlab.models.layers.mlp import mlp
+from shiftlab.models.layers.precedents import PrecedentEncoder
 from shiftlab.models.layers.traits import TraitEmbedding
 from shiftlab.models.ops.blocks import gather_rows
 
@@ -46,18 +47,19 @@ class VectorFrame:
 
 
 class IntentionEncoder(nn.Module):
-    """Encodes an agent's latest moves, traits, feature channels, position and neighbours."""
+    """Encodes an agent's latest moves, traits, channels, position, precedents and neighbours."""
 
     RECENT = 10
     ROUNDS = 2
 
-    def __init__(self, shape: Shape, features: int, hidden: int) -> None:
+    def __init__(self, shape: Shape, features: int, hidden: int, precedents: bool) -> None:
         super().__init__()
         self.recent = min(shape.observe, self.RECENT)
         self.own = mlp(4 * self.recent - 4 + features + 10 * shape.anchored, hidden, hidden)
         self.rounds = nn.ModuleList(AttentionBlock(hidden) for _ in range(self.ROUNDS))
         self.norm = nn.LayerNorm(hidden)
         self.traits = TraitEmbedding(shape, hidden)
+        self.site = PrecedentEncoder(hidden) if precedents else None
 
     def forward(
         self, graph: Graph, view: View, frame: VectorFrame, states: Tensor, position: Tensor | None
@@ -81,6 +83,8 @@ class IntentionEncoder(nn.Module):
         agents = self.own(torch.cat([part.flatten(1) for part in own], dim=1))
         if traits := self.traits(view.traits):
             agents = agents + traits[0]
+        if self.site is not None and view.precedents is not None:
+            agents = agents + self.site(view.precedents, agents)
         for block in self.rounds:
             agents = block(graph, agents, edges)
         summary: Tensor = self.norm(agents)

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftlab.models.batch import Batch, Past
+from shiftlab.models.forecast import Forecast
 from shiftlab.models.forecaster import LatentForecaster, Loss, Posterior, Relations, Shape
 from shiftlab.models.grin.default import DefaultNetworks
 from shiftlab.models.grin.networks import Draws, Encoded, Networks
@@ -35,6 +36,8 @@ class Grin(LatentForecaster):
         super().__init__(settings, shape)
         longest = min(settings.refresh or shape.predict, shape.predict)
         self.segment = max(steps for steps in range(1, longest + 1) if shape.predict % steps == 0)
+        if self.segment < shape.predict:  # precedents and scales are for the whole horizon
+            settings = replace(settings, memory=False, mixture=False)
         networks = PaperNetworks if settings.preset == "paper" else DefaultNetworks
         self.networks: Networks[Any] = networks(settings, replace(shape, predict=self.segment))
 
@@ -53,6 +56,19 @@ class Grin(LatentForecaster):
     def diverse_by_agent(self, past: Past, k: int) -> Tensor:
         choose = partial(self.networks.diverse, by_agent=True)
         return self._forecast(self.networks.encode(past), k, choose)
+
+    def mixture(self, past: Past, k: int, by_agent: bool = True) -> Forecast:
+        encoded, size = self.networks.encode(past), self.settings.k
+
+        def decode(k: int, by_agent: bool) -> Tensor:
+            return self._forecast(encoded, k, partial(self.networks.diverse, by_agent=by_agent))
+
+        paths = decode(k, by_agent)
+        same = by_agent and k == size
+        return self.networks.mixture(encoded, paths, lambda: paths if same else decode(size, True))
+
+    def uses_site_memory(self) -> bool:
+        return self.networks.uses_site_memory
 
     def trains_on_partial_tracks(self) -> bool:
         """After a refresh, an agent that has left would need a past."""

@@ -1,12 +1,14 @@
 """What GRIN needs of its networks, and the part of the conditional VAE that all of them share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from shiftlab.models.batch import Batch, Past
+from shiftlab.models.forecast import Forecast
 from shiftlab.models.forecaster import Loss, Posterior, Shape
 from shiftlab.models.grin.settings import GrinSettings
 from shiftlab.models.layers.graph import Graph
@@ -36,6 +38,7 @@ class Networks[E: Encoded](nn.Module, ABC):
 
     signed: bool
     """See `Relations.signed`."""
+    uses_site_memory = False
 
     def __init__(self, settings: GrinSettings, shape: Shape) -> None:
         super().__init__()
@@ -74,6 +77,10 @@ class Networks[E: Encoded](nn.Module, ABC):
     def diverse(self, encoded: E, k: int, by_agent: bool = False) -> Draws:
         """Return k values of the latents whose futures are a diverse set."""
         return self.draw(encoded, k)
+
+    def mixture(self, encoded: E, paths: Tensor, own: Callable[[], Tensor]) -> Forecast:
+        """Give paths their probabilities and scales. `own` returns the diverse set by agent."""
+        return Forecast(paths)
 
     def draw(self, encoded: E, k: int, posterior: Gaussians | None = None) -> Draws:
         """Draw k values, by default from the prior. A deterministic latent is the prior's mean."""

@@ -15,6 +15,7 @@ from shiftlab.models.batch import Batch, Past
 from shiftlab.models.forecaster import Shape, Statistics
 from shiftlab.models.layers.channels import Channels
 from shiftlab.models.layers.normalizer import mean_step
+from shiftlab.models.layers.precedents import precedent_features
 from shiftlab.models.layers.roughness import roughness_of, roughness_width
 from shiftlab.models.layers.traits import traits_of
 from shiftlab.models.ops.gaps import fill_gaps
@@ -23,6 +24,8 @@ from shiftlab.models.settings import BackboneSettings, ChannelMode
 EDGE_WIDTH = 10
 SHORTENED, BROKEN = 0.05, 0.05
 """The shares of recorded agents whose history training cuts short, and gives random gaps."""
+FORGOTTEN, THINNED = 0.2, 0.3
+"""The shares of agents from which training hides all precedents, and some."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,8 @@ class View:
     """[A, 1, 2]: the factors by which augmentation has scaled x and y. A negative one mirrors."""
     future_mask: Tensor | None = None
     """[A, T]: in training, the steps of the future that were seen."""
+    precedents: Tensor | None = None
+    """[A, N, W]: the site's earlier tracks, if they are known. See `precedent_features`."""
 
     @cached_property
     def moves(self) -> Tensor:
@@ -85,13 +90,15 @@ class AgentFrameTransform(Statistics):
         self.stable_width = self.channels.width + self._roughness
         self.width = self.stable_width + self.channels.width
         """Of a view's stable and shifting inputs together."""
+        self.uses_site_memory = settings.memory and shape.pace is not None
         self.register_buffer("step_length", torch.tensor(1.0))
 
     def fit(self, train: Batch) -> None:
         self.step_length.copy_(mean_step(train))
 
     def view(self, past: Past) -> View:
-        return self._of(past, torch.view_as_complex(past.positions), None, None)
+        view = self._of(past, torch.view_as_complex(past.positions), None, None)
+        return self._with_precedents(view, past.precedents)
 
     def training_view(self, batch: Batch) -> tuple[View, Tensor]:
         """Return a view of augmented scenes, and their future [A, T, 2] in its frames.
@@ -116,7 +123,16 @@ class AgentFrameTransform(Statistics):
             track = fill_gaps(track, past.mask)
         view = self._of(past, track, batch.domain, visible)
         view = replace(view, stretch=stretch, future_mask=batch.mask)
+        if self.uses_site_memory:
+            view = self._with_precedents(view, _kept_precedents(past))
         return view, view.frame.to_local(batch.future * stretch)
+
+    def _with_precedents(self, view: View, precedents: Tensor | None) -> View:
+        if precedents is None or not (self.uses_site_memory and self.shape.pace):
+            return view
+        factor = self.shape.pace / view.frame.axis
+        features = precedent_features(precedents, factor, view.track, view.stretch)
+        return replace(view, precedents=features)
 
     def _of(self, past: Past, track: Tensor, domain: Tensor | None, visible: Tensor | None) -> View:
         back = min(3, track.shape[1] - 1)
@@ -141,6 +157,8 @@ class AgentFrameTransform(Statistics):
 class Translation:
     """Makes views that only move each agent's last position to the origin, also for training."""
 
+    uses_site_memory = False
+
     def view(self, past: Past) -> View:
         last = torch.view_as_complex(past.positions)[:, -1]
         frame, unused = Frame(last, torch.ones_like(last)), past.features[:, 0, :0]
@@ -160,6 +178,15 @@ def _kept_steps(past: Past) -> Tensor:
     shortened = (way < SHORTENED) & (age > 1 + amount * (observe - 2))
     dropped: Tensor = (way > 1 - BROKEN) & (each < 0.7 * amount) & (age > 0)
     return ~dropped.logical_or(shortened)
+
+
+def _kept_precedents(past: Past) -> Tensor | None:
+    """Hide some precedents, so that one network serves from an empty memory to a full one."""
+    if past.precedents is None:
+        return None
+    draws = past.agent_noise(past.precedents.shape[1] + 2, fill=Tensor.uniform_)
+    forgotten, share, each = draws.tensor_split([1, 2], dim=1)
+    return past.precedents * ((forgotten > FORGOTTEN) & (each * THINNED < share))[..., None]
 
 
 def edge_features(relative: Tensor) -> Tensor:

@@ -6,22 +6,31 @@ import torch
 from torch import Tensor, nn
 
 from shiftlab.models.batch import Past
+from shiftlab.models.forecast import Forecast
 from shiftlab.models.forecaster import Shape
 from shiftlab.models.layers.agent_frame import EDGE_WIDTH, View
+from shiftlab.models.layers.mixture import MixtureHead
 from shiftlab.models.layers.mlp import mlp
+from shiftlab.models.layers.precedents import PrecedentEncoder
 from shiftlab.models.layers.traits import TraitEmbedding
-from shiftlab.models.losses import marginal_min_of_k, nested_min_of_k, summed_distance
+from shiftlab.models.losses import distance, marginal_min_of_k, nested_min_of_k, summed_distance
+from shiftlab.models.ops.attention import attend
 from shiftlab.models.ops.blocks import gather_rows
 from shiftlab.models.ops.extrapolation import extrapolate
 from shiftlab.models.settings import BackboneSettings
 
 
 class MotionEncoder(nn.Module):
-    """Encodes an agent's own track, its traits, its channels and its neighbours as one vector."""
+    """Encodes an agent's own track, its traits, its channels and its neighbours as one vector.
+
+    With `precedents`, it also reads the earlier tracks of the site.
+    """
 
     HEADS = 4
 
-    def __init__(self, shape: Shape, features: int, hidden: int, out: int) -> None:
+    def __init__(
+        self, shape: Shape, features: int, hidden: int, out: int, precedents: bool = False
+    ) -> None:
         super().__init__()
         edge = hidden // 2 // self.HEADS * self.HEADS
         self.own = nn.Linear(4 * shape.observe - 6 + features, hidden)
@@ -30,6 +39,7 @@ class MotionEncoder(nn.Module):
         self.message = nn.Linear(edge, edge + self.HEADS)
         self.out = mlp(hidden + edge, hidden, out)
         self.traits = TraitEmbedding(shape, hidden, edge)
+        self.site = PrecedentEncoder(hidden) if precedents else None
 
     def forward(self, view: View, features: Tensor) -> Tensor:
         moves = view.moves[:, 1:]
@@ -40,15 +50,12 @@ class MotionEncoder(nn.Module):
             senders = gather_rows(traits[1], view.past.neighbour_rows.flatten())
             own, edges = own + traits[0], edges + senders.view_as(edges)
         own = nn.functional.silu(own)
+        if self.site is not None and view.precedents is not None:
+            own = own + self.site(view.precedents, own)
 
         edges = nn.functional.silu(edges + self.query(own)[:, None])
-        messages = self.message(edges)
-        scores, values = messages[..., : self.HEADS], messages[..., self.HEADS :]
-        # An extra slot with no message lets an agent attend to nobody.
-        scores = scores.masked_fill((view.past.neighbours == 0)[..., None], -torch.inf)
-        weights = nn.functional.pad(scores, (0, 0, 0, 1)).softmax(1)[:, :-1]
-        social = (values.unflatten(-1, (self.HEADS, -1)) * weights[..., None]).sum(1)
-        summary: Tensor = self.out(torch.cat([own, social.flatten(1)], dim=1))
+        social, _ = attend(self.message(edges), view.past.neighbours == 0, self.HEADS)
+        summary: Tensor = self.out(torch.cat([own, social], dim=1))
         return summary
 
 
@@ -82,6 +89,7 @@ class Heads(nn.Module):
             basis = torch.kron(_hat_functions(self.KNOTS, shape.predict), torch.eye(2))
             self.register_buffer("basis", basis, persistent=False)
             self.marginal = nn.Linear(2 * settings.hidden, (self.k - 1) * len(basis))
+        self.density = MixtureHead(shape, 2 * settings.hidden, self.k) if settings.mixture else None
 
     def forward(self, code: Tensor, view: View) -> Tensor:
         """Map codes [A, M, D] to futures [A, M * K, T, 2] in the agents' frames."""
@@ -97,7 +105,12 @@ class Heads(nn.Module):
         loss, best = nested_min_of_k(forecasts, target, view.past, error, self.guess)
         if self.marginal is not None:
             missed = target - forecasts[:, 0].detach()
-            loss = loss + marginal_min_of_k(self._knots(hidden), self._departures, missed, mask)
+            own, distances = marginal_min_of_k(self._knots(hidden), self._departures, missed, mask)
+            loss = loss + own
+        else:
+            distances = distance(forecasts[:, : self.k].detach(), target[:, None])
+        if self.density is not None:
+            loss = loss + self.density.loss(hidden[:, 0], distances, mask)
         return loss - self.head_logits.log_softmax(0)[best] * mask[:, -1], forecasts
 
     def sample(self, code: Tensor, view: View, k: int) -> Tensor:
@@ -118,12 +131,24 @@ class Heads(nn.Module):
 
     def diverse(self, code: Tensor, view: View, k: int, by_agent: bool = False) -> Tensor:
         """Map a code [A, 1, D] to [A, k, T, 2]: the first k heads, and beyond K, samples."""
+        heads = self._heads(self._hidden(code), view, by_agent)[:, :k]
+        return heads if k <= self.k else torch.cat([heads, self.sample(code, view, k - self.k)], 1)
+
+    def mixture(self, code: Tensor, view: View, k: int, by_agent: bool) -> Forecast:
+        """Return `diverse` in the scene's axes, with probabilities and scales if it has any."""
+        if self.density is None:
+            return Forecast(view.frame.to_scene(self.diverse(code, view, k, by_agent)))
         hidden = self._hidden(code)
+        paths = centres = view.frame.to_scene(self._heads(hidden, view, by_agent=True))
+        if k != self.k or not (by_agent or self.marginal is None):
+            paths = view.frame.to_scene(self.diverse(code, view, k, by_agent))
+        return self.density.forecast(hidden[:, 0], view.frame.axis.abs(), centres, paths)
+
+    def _heads(self, hidden: Tensor, view: View, by_agent: bool) -> Tensor:
         heads = self._futures(self.net[-1](hidden), view)
         if by_agent and self.marginal is not None:
-            heads = heads[:, :1] + self._departures(self._knots(hidden))
-        heads = heads[:, :k]
-        return heads if k <= self.k else torch.cat([heads, self.sample(code, view, k - self.k)], 1)
+            return heads[:, :1] + self._departures(self._knots(hidden))
+        return heads
 
     def _hidden(self, code: Tensor) -> Tensor:
         for layer in list(self.net)[:-1]:

@@ -9,7 +9,10 @@ from torch import Tensor
 from shiftlab.core.devices import repeatable
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.domain import Domain
+from shiftlab.envs.scenes import Scenes
+from shiftlab.evaluation.precedents import recalled_for
 from shiftlab.evaluation.regions import score_regions
+from shiftlab.evaluation.replay import score_replay
 from shiftlab.evaluation.sampling import forecast, slices
 from shiftlab.evaluation.scoring import groups_of, score_samplers
 from shiftlab.metrics.collisions import collision_rate
@@ -36,18 +39,23 @@ class Evaluator:
         self._collision, scenes = dataset.collision, dataset.test(domain)
         self._scenes, self._batch = scenes, Batch.of([scenes], device)
         self.kinds = scenes.kinds
+        self._replays = dataset.replay and scenes.timeline is not None
         self._sizes = self._batch.whole.past.sizes
         self._by_scene = bool(np.ptp(self._sizes) == 0)
 
     def evaluate(self, model: Forecaster, name: str, seed: int) -> tuple[list[Row], list[Row]]:
         """Return the model's rows of `results.csv` and of `influences.csv`."""
         key = {"model": name, "seed": seed, "domain": self.domain}
-        scores = score_samplers(model, self._batch, self.best_of, seed)
-        scores |= score_regions(model, self._scenes, self._batch, self.best_of, seed)
+        scenes = recalled_for(model, self._scenes)
+        batch = self._batch if scenes is self._scenes else Batch.of([scenes], self.device)
+        scores = score_samplers(model, batch, self.best_of, seed)
+        scores |= score_regions(model, scenes, batch, self.best_of, seed)
+        if self._replays:
+            scores |= score_replay(model, self._scenes, self.best_of, seed, self.device)
         with repeatable(seed), torch.no_grad():
             scores |= self._likelihood(model) | self._sign_accuracy(model)
             mmd = self._estimate_mmd(model)
-            scores |= self._collisions(model)
+            scores |= self._collisions(model, batch)
         if mmd is None:
             return rows(scores, **key), []
         scores["mmd2" if self._by_scene else "mmd2@agent"] = mmd.squared
@@ -79,11 +87,11 @@ class Evaluator:
         pairs = torch.cat(correct)
         return {"sign_accuracy": pairs.double().mean().item()} if len(pairs) else {}
 
-    def _collisions(self, model: Forecaster) -> dict[str, float]:
+    def _collisions(self, model: Forecaster, batch: Batch) -> dict[str, float]:
         """Return the collision rates of the model's single forecast and of the true futures."""
         if (distance := self._collision) is None:
             return {}
-        metric, batch = collision_rate(distance), self._batch
+        metric = collision_rate(distance)
         forecasts = {"": forecast(model.diverse, batch, 1), "@truth": Forecast(batch.future[None])}
         kinds = {g: own[batch.scored] for g, own in groups_of(batch).items() if g.by == KIND}
         scores = {}
@@ -97,13 +105,19 @@ class Evaluator:
         batch = self._mmd_batch
         if len(batch if self._by_scene else batch.whole.future) < 4:
             return None
+        if (scenes := recalled_for(model, self._mmd_scenes)) is not self._mmd_scenes:
+            batch = Batch.of([scenes], self.device)
         drawn = forecast(model.sample, batch, 1).only(batch.scored).paths[0]
         return self._mmd(self._mmd_samples(drawn)[self._mmd.half :])
 
     @cached_property
-    def _mmd_batch(self) -> Batch:
+    def _mmd_scenes(self) -> Scenes:
         agents_per_sample = self._sizes[0] if self._by_scene else 1
-        scenes = self._scenes.subsample(MMD_SAMPLES * agents_per_sample)
+        return self._scenes.subsample(MMD_SAMPLES * agents_per_sample)
+
+    @cached_property
+    def _mmd_batch(self) -> Batch:
+        scenes = self._mmd_scenes
         return self._batch if scenes is self._scenes else Batch.of([scenes], self.device)
 
     @cached_property

@@ -24,12 +24,13 @@ from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.scenes import Scenes
 from shiftlab.evaluation.calibrating import calibrate
 from shiftlab.evaluation.evaluator import Evaluator
+from shiftlab.evaluation.precedents import replayed_for
 from shiftlab.evaluation.probes import probe
 from shiftlab.evaluation.scoring import score_model
 from shiftlab.execution.jobs import VALIDATIONS, Event, Failed, Finished, Job, Validation
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS
-from shiftlab.models.forecaster import Shape
+from shiftlab.models.forecaster import Forecaster, Shape
 from shiftlab.models.settings import Training
 from shiftlab.plugins.loading import entry_of
 from shiftlab.plugins.outputs import check_outputs
@@ -91,10 +92,16 @@ class JobRunner:
     ) -> None:
         self.dataset, self.best_of, self.distributed = dataset, best_of, distributed
         self.device = default_device()
+        self._train: Batch | None = None
 
-    @cached_property
-    def _train(self) -> Batch:
-        return Batch.of(list(self.dataset.train.values()), self.device)
+    def _training_batch(self, domains: list[Scenes], model: Forecaster) -> Batch:
+        """Return the batch of all training domains, which is kept, or of some."""
+        whole, replays = len(domains) == len(self.dataset.train), model.uses_site_memory()
+        if whole and (kept := self._train) and (kept.past.precedents is not None or not replays):
+            return kept if replays else replace(kept, past=replace(kept.past, precedents=None))
+        batch = Batch.of([replayed_for(model, each) for each in domains], self.device)
+        self._train = batch if whole else self._train
+        return batch
 
     @cached_property
     def _validation_scenes(self) -> list[Scenes]:
@@ -140,13 +147,13 @@ class JobRunner:
         domains = list(self.dataset.train.values())
         if job.rule.leaves_one_out and job.trial is not None:
             folds = [domains[:index] + domains[index + 1 :] for index in range(len(domains))]
-            trainings = [(fold, Batch.of(fold, self.device)) for fold in folds]
         else:
-            trainings = [(domains, self._train)]
+            folds = [domains]
         entry = entry_of(job.code) if job.code else MODELS[job.kind]
         trainers = []
-        for scenes, batch in trainings:
+        for scenes in folds:
             model = entry.build(job.settings, Shape.of(scenes)).to(self.device).eval()
+            batch = self._training_batch(scenes, model)
             model.prepare(batch.whole)
             if job.code:
                 check_outputs(copy.deepcopy(model), next(batch.whole.split(3)))

@@ -22,17 +22,20 @@ from shiftlab.envs.readers.recording import Recording
 from shiftlab.envs.scenes import Floats, kinds_in
 from shiftlab.envs.tracks.magnitude import Magnitude
 from shiftlab.envs.units import DEGREE
+from shiftlab.evaluation.inference import forecast_scenes, scenes_without_future
+from shiftlab.evaluation.precedents import recalled_for
 from shiftlab.forecasting.forecasts import Forecasts
 from shiftlab.forecasting.geojson import geojson
-from shiftlab.forecasting.inference import forecast_scenes, scenes_without_future
 from shiftlab.forecasting.kinds import kinds_warning
 from shiftlab.metrics.scorer import Sample
 from shiftlab.models.forecast import Forecast
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.storage.run import Run
+from shiftlab.storage.streams import SavedStream, model_digest
 from shiftlab.uncertainty.coverage import COVERAGE, check_coverage
 
 if TYPE_CHECKING:
+    from shiftlab.forecasting.stream import Stream
     from shiftlab.uncertainty.calibration import Calibration
 
 MAX_POINTS = 50_000_000
@@ -44,7 +47,7 @@ class Predictor:
 
     def __init__(self, run: Run, name: str, model: Forecaster, device: str) -> None:
         self.name, self.model, self._device = name, model, torch.device(device)
-        self._reader, self._pace = run.reader(model.shape), run.manifest.get("pace")
+        self._reader = run.reader(model.shape)
         self._run, self._warned = run, {""}
         self._marginalised = [c for c in model.shape.channels if c not in self._reader.channels]
 
@@ -142,6 +145,42 @@ class Predictor:
         self._warn_of(found := self.forecast(data, 1, False, seed, read))
         collection: dict[str, Any] = json.loads(self.geojson(found, coverage, seed))
         return collection
+
+    def stream(
+        self,
+        coverage: float | None = None,
+        learn: bool | None = None,
+        *,
+        resume: str | Path | None = None,
+    ) -> Stream:
+        """Start to forecast a live recording, frame by frame.
+
+        Args:
+            coverage: The share of true positions that regions should hold. By default, 0.9.
+            learn: Whether to remember the site's tracks and calibrate on its outcomes, as it does
+                by default.
+            resume: A file from `Stream.save` to go on from. It has its own `coverage` and `learn`.
+
+        Raises:
+            ShiftlabError: The model has no calibration to be had, or `resume` is damaged, of
+                another model or of another coverage.
+        """
+        from shiftlab.forecasting.stream import Stream
+
+        saved = None if resume is None else SavedStream.read(Path(resume))
+        usual = saved.values if saved else {"coverage": COVERAGE, "learn": True}
+        coverage = check_coverage(usual["coverage"] if coverage is None else coverage)
+        learn = bool(usual["learn"] if learn is None else learn)
+        live = Stream(self.model, self._reader, self.calibration, coverage, learn, self._device)
+        if saved:
+            if saved.values["model"] != model_digest(self.model):
+                raise ShiftlabError(f"{resume} was saved with another model than {self.name}")
+            if coverage != usual["coverage"]:
+                raise ShiftlabError(
+                    f"{resume} has the coverage {usual['coverage']}, not {coverage}"
+                )
+            live.restore(saved)
+        return live
 
     def geojson(self, found: Forecasts, coverage: float, seed: int = 0) -> str:
         """Return the regions of the agents in some forecasts, whichever samples those hold."""
@@ -252,7 +291,7 @@ class Predictor:
         arrays: dict[str, Floats] = {"paths": np.zeros((k, 0, shape.predict, 2))}
         if len(pasts.agent):
             observed = pasts.positions, pasts.features, pasts.mask, pasts.kind
-            scenes = scenes_without_future(shape, sizes, *observed)
+            scenes = recalled_for(self.model, scenes_without_future(shape, sizes, *observed))
             arrays = forecast_scenes(sample, scenes, k, seed, self._device)
             arrays = {key: each[:, pasts.wanted] for key, each in arrays.items()}
         if not all(np.isfinite(each).all() for each in arrays.values()):
@@ -277,6 +316,6 @@ class Predictor:
             return Conversion.of(recording, units.unit), None
         except DataError:
             pace = Magnitude.of(recording.timeline(units.step)).move
-            if not (self._pace and pace) or recording.unit == DEGREE:
+            if not ((usual := self._reader.pace) and pace) or recording.unit == DEGREE:
                 raise
-            return Conversion(self._pace / pace, recording.y_factor), self._pace / pace
+            return Conversion(usual / pace, recording.y_factor), usual / pace

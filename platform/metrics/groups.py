@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple, Self
 
-KIND, HISTORY = "kind", "history"
+KIND, HISTORY, PROTOCOL = "kind", "history", "protocol"
 UNKNOWN = "unknown"
 """The kind of the agents whose file names none."""
 AGENTS = "agents"
@@ -29,7 +29,7 @@ class Group(NamedTuple):
         >>> Group.parse("ade@1:kind=car"), Group.parse("ade") == ("ade", EVERYONE)
         (('ade@1', Group(by='kind', value='car')), True)
         """
-        found = re.fullmatch(rf"([^:]+):({KIND}|{HISTORY})=(.*)", name, re.DOTALL)
+        found = re.fullmatch(rf"([^:]+):({KIND}|{HISTORY}|{PROTOCOL})=(.*)", name, re.DOTALL)
         return (found[1], cls(found[2], found[3])) if found else (name, cls("", ""))
 
     def name(self, scorer: object) -> str:
@@ -38,6 +38,8 @@ class Group(NamedTuple):
 
 
 EVERYONE = Group("", "")
+REPLAY = Group(PROTOCOL, "replay")
+"""All scored agents, forecast by a model that learns from the recording as it plays."""
 
 
 def history_bins(observe: int) -> list[tuple[int, int]]:

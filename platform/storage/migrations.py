@@ -59,6 +59,9 @@ NEW_DEFAULTS = (
     NewDefault(BackboneSettings, "roughness", False),
     NewDefault(BackboneSettings, "guess", 0.1, existed=True),
     NewDefault(Training, "size_weight", 0.0),
+    NewDefault(Source, "replay", False),
+    NewDefault(BackboneSettings, "memory", False),
+    NewDefault(BackboneSettings, "mixture", False),
 )
 """Settings files, weights, checkpoints and resumed sweeps all follow this table.
 

@@ -63,6 +63,11 @@ class RunReader:
         )
 
     @property
+    def pace(self) -> float | None:
+        """The mean move in a step of the training scenes."""
+        return self._manifest.get("pace")
+
+    @property
     def channels(self) -> list[str]:
         """The models' channel names for `files.features`."""
         return [BALL] if isinstance(self.source, Nba) else list(self.files.features)
@@ -94,7 +99,7 @@ class RunReader:
         keys = "rate", "unit", "scale"
         given = {key: getattr(asked, key) or getattr(for_file, key) for key in keys}
         given["where"] = asked.where if "where" in asked.model_fields_set else applicable
-        inherited = ReadOptions(columns=columns, kinds=self._renames)
+        inherited = ReadOptions(columns=columns, kinds=self.renames)
         reading = asked.with_defaults(for_file).with_defaults(inherited)
         reading = reading.model_copy(update=given)
         recording = self.files.read(table, reading)
@@ -110,7 +115,7 @@ class RunReader:
         return [source, *source.train.values(), *source.test.values()]
 
     @cached_property
-    def _renames(self) -> dict[str, str]:
+    def renames(self) -> dict[str, str]:
         """The renames of kinds under `data`, and those of domains that no other contradicts.
 
         The kinds of training keep their names, by which the reader recognises their column.

@@ -111,7 +111,7 @@ def test_the_marginal_loss_matches_plain_minima_in_value_and_gradient():
     errors = (forecasts - target[:, None]).norm(dim=-1) * mask[:, None]
     plain = errors.sum(2).amin(1) + losses.NESTED_WEIGHT * errors[:, :5].sum(2).amin(1)
     plain = plain + losses.FINAL_WEIGHT * 12 * errors[..., -1].amin(1)
-    fast = losses.marginal_min_of_k(
+    fast, _ = losses.marginal_min_of_k(
         forecasts.flatten(2), lambda codes: codes.unflatten(2, (12, 2)), target, mask
     )
     torch.testing.assert_close(fast, plain, atol=1e-3, rtol=0)

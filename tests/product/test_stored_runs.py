@@ -201,7 +201,7 @@ def test_a_run_of_0_7_0_reads_no_kinds_and_no_partial_tracks(caplog):
 
 def test_a_run_of_0_7_0_takes_more_seeds_and_compares_with_a_new_run(caplog):
     assert_finished_as_in_0_7_0(shiftlab.train("mixed.yaml", "seeds=2", out="mixed"))
-    assert "keeps its defaults (partial, size_weight, guess," in caplog.text
+    assert "keeps its defaults (partial, replay, size_weight, guess," in caplog.text
     assert Run("mixed").experiment.file.seeds == 2
     with pytest.raises(shiftlab.ShiftlabError, match=r"other settings \(data.partial\)"):
         shiftlab.train("mixed.yaml", "data.partial=true", "seeds=2", out="mixed")

@@ -1,0 +1,77 @@
+"""A linear correction of forecasts that is fitted online to a site's outcomes.
+
+A network that was trained elsewhere does not know how far to trust this site's precedents, or how
+much to smooth its tracks. So the error of its single forecast is regressed on a few vectors that
+describe these. Each vector has one weight for both axes, so no direction is preferred.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shiftlab.envs.scenes import PRECEDENT_SCALARS, Floats
+
+INPUTS = 7
+RIDGE = 200.0
+"""The penalty on the weights. It takes about a hundred outcomes to move them."""
+MEMORY_OUTCOMES = 20_000
+SMALL_ERROR = 0.5
+"""An outcome is weighted by 1 / (its final error + this), which fits distances and not squares."""
+
+
+def _complex(points: Floats) -> NDArray[np.complex128]:
+    return np.ascontiguousarray(points, np.float64).view(np.complex128)[..., 0]
+
+
+def inputs_of(history: Floats, guess: Floats, precedents: Floats, pace: float) -> Floats:
+    """Return [A, 1 + INPUTS, 2] in the data's unit: each agent's unit of length, and its inputs.
+
+    Args:
+        history: [A, O, 2]
+        guess: [A, T, 2], the single forecast.
+        precedents: See `Scenes.precedents`.
+        pace: Their unit.
+    """
+    track, steps = _complex(history), guess.shape[1]
+    backs = np.minimum([1, 2, 3, track.shape[1]], track.shape[1] - 1)
+    move, recent, drift, mean = ((track[:, -1:] - track[:, -1 - backs]) / backs).T
+    unit = (pace + np.abs(drift)) / 2
+    bend = _complex(guess[:, -1]) - track[:, -1] - steps * move
+
+    theirs = pace * precedents[..., :-PRECEDENT_SCALARS].astype(np.float64).view(np.complex128)
+    offset, their_move, their_future = theirs[..., 0], theirs[..., 1], theirs[..., -1]
+    squares = np.abs(offset / 3) ** 2 + np.abs(2 * (their_move - recent[:, None])) ** 2
+    weights = precedents[..., -1] / (1 + squares / unit[:, None] ** 2) ** 2
+    weights /= weights.sum(1, keepdims=True) + 0.1
+    ahead = steps * (their_future - their_move), steps * (their_future - recent[:, None]), offset
+    own = 4 * move, steps * (move - drift), steps * (move - mean), bend
+    inputs = np.column_stack([unit, *own, *((weights * each).sum(1) for each in ahead)])
+    return np.stack([inputs.real, inputs.imag], axis=-1)
+
+
+class Correction:
+    """Ridge regression with one set of weights for each future step."""
+
+    def __init__(self, predict: int) -> None:
+        self._sums = np.zeros((INPUTS, INPUTS + predict))
+        """The inputs' products with each other, and with the errors."""
+
+    def __call__(self, inputs: Floats) -> Floats:
+        """Return what to add to the forecasts, [A, T, 2]."""
+        squares, products = np.hsplit(self._sums, [INPUTS])
+        return np.linalg.solve(squares + RIDGE * np.eye(INPUTS), products).T @ inputs[:, 1:]
+
+    def update(self, inputs: Floats, errors: Floats) -> None:
+        """Learn from the errors [A, T, 2] of uncorrected forecasts."""
+        rows = _complex(np.hstack([inputs[:, 1:], errors])) / inputs[:, 0, :1]
+        weights = 1 / (np.abs(rows[:, -1]) + SMALL_ERROR)
+        self._sums *= np.exp(-len(rows) / MEMORY_OUTCOMES)
+        self._sums += ((rows[:, :INPUTS].conj().T * weights) @ rows).real
+
+    def state(self) -> dict[str, NDArray[Any]]:
+        return {"sums": self._sums}
+
+    def restore(self, state: Mapping[str, NDArray[Any]]) -> None:
+        self._sums = state["sums"].copy()
