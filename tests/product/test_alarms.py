@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load, save
 
+from shiftlab.forecasting.alarms import samples
 from shiftlab.forecasting.alarms.monitor import ChangeMonitor
-from shiftlab.forecasting.alarms.samples import Samples
 from shiftlab.forecasting.alarms.trails import Trails
 
 STEP, CHANGE, END = 0.4, 70, 130
@@ -127,9 +127,10 @@ def test_the_unit_and_the_origin_do_not_matter(steady, scale, origin):
     assert (found.kind, found.time) == (expected.kind, expected.time)
 
 
-def test_a_noisier_tracker(steady):
-    found = only_alarm(steady.changed(lambda points: jitter(points, 0.05)), "noise", False)
-    assert found == pytest.approx([0.05, 0.01], rel=0.25)
+@pytest.mark.parametrize("size", [0.05, 0.4])
+def test_a_noisier_tracker(steady, size):
+    found = only_alarm(steady.changed(lambda points: jitter(points, size)), "noise", False)
+    assert found == pytest.approx([size, 0.01], rel=0.25)
 
 
 def test_fewer_frames(steady):
@@ -188,6 +189,13 @@ def test_all_may_stop_and_start_at_once(steady):
     assert alarms(rows) == []
 
 
+def test_movers_may_return_after_all_have_stood_for_long(steady, monkeypatch):
+    monkeypatch.setattr(samples, "MEMORY_SECONDS", 1)  # so that the first movers are forgotten
+    step, track = np.indices((250, 60)).reshape(2, -1)
+    standing = Rows(CHANGE + step * STEP, track, jitter(track + 30j, 0.01))
+    assert alarms(steady.restamped(pause=100).joined(standing)) == []
+
+
 def test_one_wrong_frame_is_no_change(steady):
     assert alarms(steady._replace(point=steady.point + 2j * (steady.time == CHANGE))) == []
 
@@ -217,5 +225,5 @@ def test_noise_is_measured_at_uneven_times_and_in_a_curve():
     rng, trails = np.random.default_rng(0), Trails()
     for time in np.cumsum(rng.uniform(0.3, 0.6, 5)):
         trails.add(time, np.arange(60), jitter(np.full(60, 5 * time + 2j * time**2), 0.1, rng))
-    samples = Samples.of(trails.pieces(), 0, rng)
-    assert np.sqrt(np.mean(samples.noise**2)) == pytest.approx(0.1, rel=0.15)
+    found = samples.Samples.of(trails.pieces(), 0, rng)
+    assert np.sqrt(np.mean(found.noise**2)) == pytest.approx(0.1, rel=0.15)

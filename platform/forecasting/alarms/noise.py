@@ -16,6 +16,8 @@ ROUGH = 0.95
 EVIDENCE = 10
 """The log-likelihood ratio that raises an alarm."""
 SECONDS, TRACKS = 9, 4
+MEDIAN = 0.86
+"""The median estimate of a Gaussian noise is this share of its deviation."""
 
 
 @dataclass
@@ -42,4 +44,4 @@ class NoiseDetector:
         if not lasting or after < FACTOR * level * max(1, faster):
             return None
         self.since = traffic.clock
-        return noise_alarm(time, before, after, unit)
+        return noise_alarm(time, before / MEDIAN, after / MEDIAN, unit)

@@ -35,7 +35,7 @@ class Samples:
     noise: Floats = empty()
     """The standard deviation of a position's error along one axis."""
     priority: Floats = empty()
-    """Random, and higher for later samples. The highest stay among the usual samples."""
+    """Random, and higher for later and moving samples. The highest stay among the usual ones."""
 
     @classmethod
     def of(cls, pieces: Pieces, clock: float, random: np.random.Generator) -> Self:
@@ -54,7 +54,7 @@ class Samples:
             np.sign(move),
             moves * abs(move) / (times[:, -1] - times[:, 0]),
             _noise(times, points),
-            clock / MEMORY_SECONDS + random.gumbel(size=len(rows)),
+            clock / MEMORY_SECONDS + random.gumbel(size=len(rows)) + 2 * moves,
         )
 
     def __len__(self) -> int:

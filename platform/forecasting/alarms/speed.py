@@ -38,13 +38,17 @@ class SpeedDetector:
     """Whether an alarm may be near."""
 
     def check(self, time: float, traffic: Traffic) -> Alarm | None:
-        latest = traffic.recent.since(traffic.clock - SECONDS).speed
+        latest = traffic.recent.since(traffic.clock - SECONDS)
         self.factor, self.suspects = 1.0, False
-        if not traffic.speed or not latest.any():
+        if not traffic.speed or not latest.speed.any():
             return None
         usual = _typical(traffic.usual.speed)
-        self.factor = _typical(latest) / usual
+        self.factor = _typical(latest.speed) / usual
         if _size(self.factor) < SUSPECT:
+            return None
+        # In much more noise, only the fastest agents still seem to move.
+        noise = quantile(latest.noise) / self.factor
+        if noise > max(6 * quantile(traffic.usual.noise), traffic.move / 6):
             return None
         recent = traffic.recent[traffic.recent.speed > 0]
         paired = _paired_factor(recent)
@@ -57,11 +61,9 @@ class SpeedDetector:
         self.suspects = bool(evidence > 2 and (evidence < EVIDENCE or lasted < 3 * SECONDS))
         if evidence < EVIDENCE or lasted < SECONDS or _size(factor) < FACTOR:
             return None
-        return (
-            _name(time, traffic, changed, factor)
-            if _abrupt(traffic.usual + recent, changed, usual)
-            else None
-        )
+        if not _abrupt(traffic.usual + recent, changed, usual):
+            return None
+        return _name(time, traffic, changed, factor)
 
 
 def has_pace(samples: Samples) -> bool:
@@ -100,10 +102,8 @@ def _paired_factor(recent: Samples) -> float:
     cuts = np.unique(recent.clock)[-6:]
     if len(cuts) < 6:
         return 1.0
-    before, after = (
-        recent[(recent.clock >= cuts[0]) & (recent.clock <= cuts[1])],
-        recent.since(cuts[3]),
-    )
+    before = recent[(recent.clock >= cuts[0]) & (recent.clock < cuts[2])]
+    after = recent.since(cuts[3])  # the piece between them holds the change
     old, new = np.nonzero(before.track[:, None] == after.track)
     if after[new].tracks() < 4:
         return 1.0
@@ -123,7 +123,8 @@ def _abrupt(samples: Samples, changed: Samples, usual: float) -> bool:
 
 def _name(time: float, traffic: Traffic, changed: Samples, factor: float) -> Alarm | None:
     """Blame the unit if the layout is scaled too, and the time stamps if it is the same."""
-    scaled = np.log(changed.spread() / traffic.spread) / np.log(factor)  # 1 for a unit, else 0
+    spread = max(changed.spread(), factor * traffic.move)
+    scaled = np.log(spread / traffic.spread) / np.log(factor)  # 1 for a unit, else 0
     plausible = SLOWEST < factor < FASTEST
     same = plausible and _follows(traffic, changed, changed.point)
     if same and (scaled < 0.6 or _size(factor) < UNIT_FACTOR):

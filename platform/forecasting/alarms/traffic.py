@@ -74,14 +74,14 @@ class Traffic:
             self.usual = self.usual[np.sort(self.usual.priority.argpartition(surplus)[surplus:])]
         speeds = np.sort(self.usual.speed[self.usual.speed > 0])
         if len(speeds) < ENOUGH:
+            self.speed = 0.0
             return
         distance = speeds.cumsum()  # weights under which slow drifts count little
         self.speed = float(speeds[distance.searchsorted(distance[-1] / 3)])
         self.layout = layout = self.usual[self.moves(self.usual)].thinned(LAYOUT_SAMPLES)
-        self.spread = layout.spread()
+        self.spread = max(layout.spread(), self.move)
         # The width takes in a good part of a sample's own flow, and at least a few others.
         probes, widths = layout[evenly(len(layout), 24)], self.move * 2 ** np.arange(-3, 3.1, 0.6)
-        others = [
-            quantile(layout.count(probes, width, self.step)[:, 0], 0.3) - 1 for width in widths
-        ]
+        counts = (layout.count(probes, width, self.step)[:, 0] for width in widths)
+        others = [quantile(each, 0.3) - 1 for each in counts]
         self.width = float(np.interp(max(1.5, others[-3] / 2.5), others, widths))
