@@ -191,8 +191,8 @@ def test_all_may_stop_and_start_at_once(steady):
 
 def test_movers_may_return_after_all_have_stood_for_long(steady, monkeypatch):
     monkeypatch.setattr(samples, "MEMORY_SECONDS", 1)  # so that the first movers are forgotten
-    step, track = np.indices((250, 60)).reshape(2, -1)
-    standing = Rows(CHANGE + step * STEP, track, jitter(track + 30j, 0.01))
+    step, track = np.indices((500, 60)).reshape(2, -1)
+    standing = Rows(CHANGE + step / 5, track, jitter(track + 30j, 0.01))
     assert alarms(steady.restamped(pause=100).joined(standing)) == []
 
 
