@@ -67,8 +67,8 @@ def test_a_variant_builds_and_forecasts(kind):
 
 @pytest.mark.parametrize(("kind", "expected"), STORED_KEYS.items())
 def test_weights_keep_the_keys_of_earlier_releases(kind, expected):
-    single_set = dict.fromkeys({"marginal_heads"} & {*MODELS[kind].settings.names()}, False)
-    model = prepared(kind, [replace(scenes, anchored=True) for scenes in DOMAINS], **single_set)
+    earlier = dict.fromkeys({"marginal_heads", "mixture"} & {*MODELS[kind].settings.names()}, False)
+    model = prepared(kind, [replace(scenes, anchored=True) for scenes in DOMAINS], **earlier)
     keys = " ".join(sorted(map(stored_key, model.state_dict())))
     assert hashlib.sha256(keys.encode()).hexdigest()[:8] == expected, keys
 
