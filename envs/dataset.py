@@ -1,6 +1,6 @@
 """The training, validation and test domains of one experiment."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -137,13 +137,14 @@ class Dataset:
         recorded = self.splits.recorded.get(target.place)
         return TrackSummary.of(recorded.part("early")).fingerprint if recorded else None
 
-    def excluding(self, adapted_on: Fingerprint, domain: Domain) -> tuple[Self, Domain]:
+    def excluding(self, adapted_on: Sequence[Fingerprint], domain: Domain) -> tuple[Self, Domain]:
         """Return a dataset and a domain in it whose test scenes exclude the tracks `adapted_on`."""
         recorded = dict(self.splits.recorded)
         place = self._recording(domain) if recorded else ""
-        if not recorded or not adapted_on.found_in(recorded[place].timelines):
+        found = [each for each in adapted_on if place and each.found_in(recorded[place].timelines)]
+        if not found:
             return self, domain
-        recorded[place] = replace(recorded[place], adapted_on=adapted_on)
+        recorded[place] = replace(recorded[place], adapted_on=tuple(found))
         if not len(recorded[place]("late", {})):
             raise DataError(
                 f"The model was adapted on the tracks of {place}, and no later scene is left"

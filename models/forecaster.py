@@ -3,6 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -242,6 +243,12 @@ class Forecaster(nn.Module, ABC):
     def screened_channels(self) -> tuple[str, ...]:
         """Return the feature channels that the model found to vary with the domain."""
         return tuple(name for part in self._statistics() for name in part.screened())
+
+    def with_attachments(self, attachments: dict[str, dict[str, NDArray[Any]]]) -> Self:
+        """Return a model that shares these weights, and has other `attachments`."""
+        changed = copy(self)
+        changed.attachments = attachments
+        return changed
 
     def _statistics(self) -> list[Statistics]:
         return [part for part in self.modules() if isinstance(part, Statistics)]

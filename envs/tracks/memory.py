@@ -29,6 +29,8 @@ OTHER_KIND = 25.0
 """Another kind adds this to the squared distance."""
 MIN_GAP, MAX_GAP = 0.931, 6.1
 """Samples of a track that are closer in time are skipped. A longer gap starts a new track."""
+MIN_MOVE = 1.5
+"""A track files a window when it has moved so far, or else once in `predict` steps."""
 MIN_FUTURE = 0.2
 """The share of its future after which a window is used."""
 EARLIER = 7
@@ -245,8 +247,8 @@ def _remember(a: _Arrays, predict: int, time: float, slot: int, point: complex, 
         key["known"] = min((time - start["time"]) / predict, 1.0)
 
     address = -1
-    # An agent that stands would fill its cell with copies of one window.
-    if count and (_square(point - track["filed_at"]) > 0.25 or time - track["filed"] > predict):
+    moved = _square(point - track["filed_at"]) > MIN_MOVE**2
+    if count and (moved or time - track["filed"] > predict):
         block = a.block[_cell(point)]
         index = a.written[block] % CELL_WINDOWS
         key, window = a.keys[block, index], a.windows[block, index]

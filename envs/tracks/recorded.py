@@ -19,8 +19,8 @@ class RecordedPlace:
     timelines: Sequence[Timeline]
     spec: WindowSpec
     scenes: Callable[[Windows], Scenes] = Windows.scenes
-    adapted_on: Fingerprint | None = None
-    """Tracks that a model was adapted on. They are removed from the later half."""
+    adapted_on: tuple[Fingerprint, ...] = ()
+    """Tracks that a model was adapted on. They are removed from both halves."""
 
     def __call__(self, part: str, params: Mapping[str, float]) -> Scenes:
         """Return a part's scenes. `speed` scales the playback, and `density` drops agents."""
@@ -46,15 +46,18 @@ class RecordedPlace:
         for timeline in self.timelines:
             is_early = timeline.tracks.frame < self._middle(timeline)
             early, late = timeline.where(is_early), timeline.where(~is_early)
-            halves.append(early if part == "early" else self._without_copies(late, early))
+            half = early if part == "early" else self._without_copies(late, early)
+            for known in self.adapted_on:
+                half = half.where(~known.covers(half)) if len(half.tracks.frame) else half
+            halves.append(half)
         return halves
 
     def _without_copies(self, late: Timeline, early: Timeline) -> Timeline:
-        """Remove from the later half any copies of the earlier half and of `adapted_on`."""
+        """Remove from the later half any copies of the earlier half."""
         known = TrackSummary.of([early]).fingerprint
         if known.curved().overlaps(Fingerprint.of([late], known.cell).curved()):
-            late = late.where(~known.covers(late))
-        return late.where(~self.adapted_on.covers(late)) if self.adapted_on else late
+            return late.where(~known.covers(late))
+        return late
 
     def _middle(self, timeline: Timeline) -> float:
         """Return the frame that has about as many scenes before it as after it."""

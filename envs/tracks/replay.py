@@ -8,6 +8,7 @@ import numpy as np
 
 from shiftlab.envs.scenes import Ints, Scenes, offsets_of, rows_of
 from shiftlab.envs.tracks.memory import PRECEDENTS, WIDTH, Queries, Samples, SiteMemory, kind_codes
+from shiftlab.envs.tracks.segments import ROUNDING
 from shiftlab.envs.tracks.timeline import Timeline
 
 CHUNK_QUERIES = 20_000
@@ -34,20 +35,44 @@ def replayed(scenes: Scenes, start: SiteMemory) -> Scenes:
     return replace(scenes, precedents=precedents)
 
 
+def remember(memory: SiteMemory, scenes: Scenes) -> None:
+    """Add the whole recordings of some scenes to a memory, one after another."""
+    for timeline, first, end, _ in recordings_of(scenes):
+        memory.play(samples_of(timeline, first, end))
+        memory.close()
+
+
+def confined(scenes: Scenes) -> Scenes:
+    """Cut the scenes' recordings down to the times that the scenes span."""
+    assert scenes.timeline is not None
+    assert scenes.moment is not None
+    timelines = scenes.timeline.copy()
+    for timeline, own in _by_timeline(scenes):
+        moments, frame = np.sort(scenes.moment[own]), timeline.tracks.frame
+        before, after = timeline.step * (np.array([scenes.observe - 1, scenes.predict]) + ROUNDING)
+        spanning = np.searchsorted(moments, frame + before, "right")
+        timelines[own] = timeline.where(spanning > np.searchsorted(moments, frame - after))
+    return replace(scenes, timeline=timelines)
+
+
 def recordings_of(scenes: Scenes) -> Iterator[tuple[Timeline, int, int, Ints]]:
     """Yield each recording's timeline, its range of agents there, and its scenes in time order."""
-    assert scenes.timeline is not None
     assert scenes.moment is not None
     assert scenes.track is not None
     someone = scenes.track[offsets_of(scenes.sizes)[:-1]]
-    owners = np.array(list(map(id, scenes.timeline)))
-    for timeline in {id(each): each for each in scenes.timeline}.values():
-        own = np.flatnonzero(owners == id(timeline))
+    for timeline, own in _by_timeline(scenes):
         own = own[np.lexsort((scenes.moment[own], timeline.scene[someone[own]]))]
         numbers, starts = np.unique(timeline.scene[someone[own]], return_index=True)
         for number, chosen in zip(numbers, np.split(own, starts[1:]), strict=True):
             first, end = np.searchsorted(timeline.scene, [number, number + 1]).tolist()
             yield timeline, first, end, chosen
+
+
+def _by_timeline(scenes: Scenes) -> Iterator[tuple[Timeline, Ints]]:
+    assert scenes.timeline is not None
+    owners = np.array(list(map(id, scenes.timeline)))
+    for timeline in dict.fromkeys(scenes.timeline):
+        yield timeline, np.flatnonzero(owners == id(timeline))
 
 
 def samples_of(timeline: Timeline, first: int, end: int) -> Samples:

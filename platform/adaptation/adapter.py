@@ -1,21 +1,37 @@
-"""Fine-tune a copy of a model on a few scenes of a new domain."""
+"""Adapt a copy of a model to a few scenes of a new domain: its site memory, weights and regions."""
 
 import copy
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from shiftlab.core.devices import repeatable
 from shiftlab.envs.scenes import Scenes, members_of
+from shiftlab.evaluation.calibrating import recalibrated
+from shiftlab.evaluation.precedents import holds_memory, recalled_for, remembering, replayed_for
 from shiftlab.evaluation.scoring import score_model
 from shiftlab.metrics.scorer import Scorer
 from shiftlab.models.batch import NEW_DOMAIN, Batch
 from shiftlab.models.forecaster import Forecaster, TuningBudget
 from shiftlab.models.settings import Training
 from shiftlab.training.trainer import fit
+
+MEMORY = "memory"
+"""The method that remembers the site's tracks, and changes no weight."""
+HARM, NOISE = 0.01, 2.0
+"""`default` keeps a site's tracks unless they raise the error of n held-out agents by a share of
+more than HARM + NOISE / √n."""
+HELD_OUT_AGENTS = 6000
+
+
+class Adapted(NamedTuple):
+    model: Forecaster
+    tuned: bool
+    """Whether its weights have changed."""
 
 
 @dataclass(frozen=True)
@@ -27,28 +43,70 @@ class Adapter:
     device: torch.device
     seed: int = 0
     scorer: Scorer = field(default_factory=Scorer)
+    one_site: bool = False
+    """Whether the scenes are from the site that the model will be used at."""
 
-    def adapt(self, scenes: Scenes, method: str) -> Forecaster:
-        """Return the adapted model. `default` keeps the source unless held-out scenes improve."""
+    def adapt(self, scenes: Scenes, method: str) -> Adapted:
+        """Apply a method. `default` applies what lowers the error on held-out scenes."""
         if not len(scenes):
-            return self.source
-        if method != "default":
-            return self._tuned(scenes, method)
-        gains = self._gains(scenes)
-        best = max(gains, key=gains.__getitem__)
-        return self._tuned(scenes, best, calibrate=True) if gains[best] > 0 else self.source
+            return Adapted(self.source, False)
+        if method == "default":
+            return self._default(scenes)
+        if method == MEMORY:
+            return Adapted(remembering(self.source, scenes), False)
+        return Adapted(self._tuned(scenes, method), True)
 
-    def _gains(self, scenes: Scenes) -> dict[str, float]:
-        """Return each candidate method's gain over the source, by two-fold cross-validation."""
-        gains = dict.fromkeys(self.source.default_among, 0.0)
-        for tuning, held_out in two_folds(scenes):
-            batch = Batch.of([held_out], self.device)
-            before = score_model(self.source, batch, self.best_of, self.scorer)
-            for method in gains:
-                model = self._tuned(tuning, method, calibrate=True)
-                after = score_model(model, batch, self.best_of, self.scorer)
-                gains[method] += (before - after) * len(held_out)
-        return {method: -math.inf if math.isnan(gain) else gain for method, gain in gains.items()}
+    def methods(self, scenes: Scenes) -> list[str]:
+        return [*self.source.adaptable(), *[MEMORY] * self._can_remember(scenes), "scratch"]
+
+    def _default(self, scenes: Scenes) -> Adapted:
+        """Choose a memory and then the weights to tune, by two-fold cross-validation."""
+        folds = [(own, other.subsample(HELD_OUT_AGENTS)) for own, other in two_folds(scenes)]
+
+        def attempt(adapter: Adapter, method: str | None) -> tuple[float, list[Forecaster]]:
+            models = [adapter._applied(own, method) for own, _ in folds]
+            errors = (self._error(m, other) for m, (_, other) in zip(models, folds, strict=True))
+            return np.nan_to_num(sum(errors), nan=math.inf), models
+
+        memories = self._memories(scenes)
+        tried = [attempt(adapter, None) for adapter in memories]
+        least = min(error for error, _ in tried)
+        allowed = least + abs(least) * (HARM + NOISE / math.sqrt(scenes.scored_agents))
+        chosen = next(n for n, (error, _) in enumerate(tried) if error <= allowed)
+        adapter, methods = memories[chosen], self.source.default_among
+        results = {None: tried[chosen]} | {each: attempt(adapter, each) for each in methods}
+        method = min(results, key=lambda each: results[each][0])
+        model = adapter._applied(scenes, method)
+        # Regions are calibrated on the errors of the folds' models, which have not seen them.
+        for fold_model, (_, other) in zip(results[method][1], folds, strict=True):
+            batch = Batch.of([recalled_for(fold_model, other)], self.device)
+            model = recalibrated(model, fold_model, batch, self.best_of)
+        return Adapted(model, method is not None)
+
+    def _can_remember(self, scenes: Scenes) -> bool:
+        return self.one_site and self.source.uses_site_memory() and scenes.timeline is not None
+
+    def _memories(self, scenes: Scenes) -> list[Adapter]:
+        """Return adapters that add to the source's memory, replace it, and have none."""
+        if not self._can_remember(scenes):
+            return [self]
+        fresh = replace(self, source=remembering(self.source, None))
+        return [*[self] * holds_memory(self.source), fresh, replace(fresh, one_site=False)]
+
+    def _applied(self, scenes: Scenes, method: str | None) -> Forecaster:
+        """Return the source with the scenes' tracks if it can hold them, and tuned by a method."""
+        if not self._can_remember(scenes):
+            return self._tuned(scenes, method, calibrate=True) if method else self.source
+        from shiftlab.envs.tracks.replay import confined
+
+        model = self.source
+        if method:  # on precedents from earlier times alone, as in training
+            model = self._tuned(replayed_for(model, confined(scenes)), method, calibrate=True)
+        return remembering(model, scenes)
+
+    def _error(self, model: Forecaster, scenes: Scenes) -> float:
+        batch = Batch.of([recalled_for(model, scenes)], self.device)
+        return score_model(model, batch, self.best_of, self.scorer) * len(scenes)
 
     def _tuned(self, scenes: Scenes, method: str, calibrate: bool = False) -> Forecaster:
         source, batch = self.source, Batch.of([scenes], self.device)
@@ -58,7 +116,7 @@ class Adapter:
         settings = Training(steps=steps, batch=trained.batch, lr=trained.lr * share, weight_decay=0)
         with repeatable(self.seed):
             if method == "scratch":
-                shape = replace(source.shape, domains=1, kinds=scenes.kinds)
+                shape = replace(source.shape, domains=1, kinds=scenes.kinds, pace=None)
                 model = type(source)(trained, shape).to(self.device)
                 model.prepare(batch.whole)
             else:
@@ -68,10 +126,6 @@ class Adapter:
             batch = replace(batch, domain=torch.full_like(batch.domain, NEW_DOMAIN))
             fit(model, batch, settings, model.adaptable().get(method))
         return model
-
-
-def methods_of(model: Forecaster) -> list[str]:
-    return [*model.adaptable(), "scratch"]
 
 
 def two_folds(scenes: Scenes) -> Iterator[tuple[Scenes, Scenes]]:

@@ -1,14 +1,15 @@
 """Test error against the number of scenes that a model is adapted on."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from itertools import product
+from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
-from shiftlab.adaptation.adapter import Adapter, methods_of
+from shiftlab.adaptation.adapter import Adapter
 from shiftlab.adaptation.records import AdaptationRequest, CurvePoint
 from shiftlab.core.devices import default_device
 from shiftlab.core.errors import ShiftlabError, unknown
@@ -16,10 +17,14 @@ from shiftlab.core.logging import PROGRESS, log
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.domain import Domain
 from shiftlab.envs.scenes import Scenes
-from shiftlab.evaluation.scoring import score_model, score_samplers
+from shiftlab.evaluation.precedents import holds_memory, recalled_for
+from shiftlab.evaluation.regions import score_regions
+from shiftlab.evaluation.scoring import score, score_samplers
+from shiftlab.metrics.regions import AREA, COVERED, END_NLL
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.plugins.loading import as_model_error
+from shiftlab.storage.added import inherit_fingerprints
 from shiftlab.storage.metadata import dump_fingerprint
 from shiftlab.storage.run import Run
 from shiftlab.storage.tables import rows
@@ -31,49 +36,60 @@ SOURCE_AGENTS = 1000
 
 def adaptation_curves(
     run: Run,
-    models: dict[str, list[int]],
+    models: Mapping[tuple[str, int], Path],
     dataset: Dataset,
     target: Domain,
     pool: Scenes,
     request: AdaptationRequest,
 ) -> Iterator[CurvePoint]:
-    """Adapt, score and store each model. For one seed, all get the same scenes from `pool`."""
+    """Adapt, score and store the weights of each name and seed. A seed picks the scenes."""
     device, best_of = default_device(), run.experiment.source.best_of
     scorer = run.experiment.scorer
-    sources = {
-        (name, seed): open_model(run, name, run.model_path(name, seed), device)
-        for name, seeds in models.items()
-        for seed in seeds
+    one_site = target.place in dataset.splits.recorded
+    adapters = {
+        (name, seed): Adapter(
+            open_model(run, name, path, device), best_of, device, seed, scorer, one_site
+        )
+        for (name, seed), path in models.items()
     }
-    offered = dict.fromkeys(method for model in sources.values() for method in methods_of(model))
+    offered = dict.fromkeys(method for each in adapters.values() for method in each.methods(pool))
     for method in request.methods:
         if method not in offered:
             raise ShiftlabError(f"--method: {unknown('method', method, offered)}")
-    test = Batch.of([dataset.test(dataset.unseen(target, target))], device)
+    tested = dataset.test(dataset.unseen(target, target))
+    test = Batch.of([tested], device)
     training = {n: Batch.of([each], device) for n, each in source_scenes(dataset, pool).items()}
 
     if tracks := dataset.adaptation_fingerprint(target):
         run.store.write(run.adaptation_fingerprint_path(str(target)), dump_fingerprint(tracks))
+    if request.adapted:
+        inherit_fingerprints(run, request.adapted, str(target))
 
     def measure(model: Forecaster, seed: int) -> dict[str, float]:
-        found = score_samplers(model, test, best_of, seed, groups=False)
-        for each in scorer.family() if training else ():
-            errors = {n: score_model(model, b, best_of, each, seed) for n, b in training.items()}
+        batch = Batch.of([recalled_for(model, tested)], device) if holds_memory(model) else test
+        found = score_samplers(model, batch, best_of, seed, groups=False)
+        regions = score_regions(model, tested, batch, best_of, seed)
+        found |= {name: regions[name] for name in (COVERED, AREA, END_NLL) if name in regions}
+        sample, k, family = scorer.method(model), scorer.sampler.count(best_of), scorer.family()
+        metrics = [each.metric for each in family]
+        means = {n: score(sample, b, k, seed, metrics=metrics) for n, b in training.items()}
+        for each in family if training else ():
+            errors = {name: own[each.metric.name] for name, own in means.items()}
             found[f"{each}@source"] = fmean(errors.values())
             found |= {f"{each}@source:{name}": error for name, error in errors.items()}
         return found
 
-    for (name, seed), source in sources.items():
-        adapter, unadapted = Adapter(source, best_of, device, seed, scorer), measure(source, seed)
+    for (name, seed), adapter in adapters.items():
+        source, unadapted = adapter.source, measure(adapter.source, seed)
         order = np.random.default_rng(seed).permutation(len(pool))
         plan = run.experiment.models[name]
-        for method, count in product(_methods(source, request), request.shots):
+        for method, count in product(_methods(adapter.methods(pool), request), request.shots):
             if method == "scratch" and not count:
                 continue
             started = time.monotonic()
             # An error in a user's loss may only be raised in the backward pass.
             with as_model_error(None, name) if plan.code_reference() else nullcontext():
-                model = adapter.adapt(pool.select(order[:count]), method)
+                model, tuned = adapter.adapt(pool.select(order[:count]), method)
             seconds = time.monotonic() - started
             if count and method == "default":
                 path = run.adapted_path(name, seed, str(target), count)
@@ -82,7 +98,7 @@ def adaptation_curves(
             scores = unadapted if model is source else measure(model, seed)
             run.adaptation.update(found := rows(scores, domain=str(target), **key))
             log.info(f"{name} seed {seed}, {method}: {count} scenes done", extra=PROGRESS)
-            yield CurvePoint(name, method, count, found, seconds, model is source)
+            yield CurvePoint(name, method, count, found, seconds, tuned, holds_memory(model))
 
 
 def source_scenes(dataset: Dataset, pool: Scenes) -> dict[str, Scenes]:
@@ -98,8 +114,7 @@ def source_scenes(dataset: Dataset, pool: Scenes) -> dict[str, Scenes]:
     return {name: scenes.subsample(SOURCE_AGENTS) for name, scenes in part.items()}
 
 
-def _methods(model: Forecaster, request: AdaptationRequest) -> list[str]:
+def _methods(offered: list[str], request: AdaptationRequest) -> list[str]:
     """Return the requested methods that a model offers, or else `default` and its first."""
-    offered = methods_of(model)
     asked = offered if request.compare else [each for each in request.methods if each in offered]
     return asked or list(dict.fromkeys(["default", offered[0]]))

@@ -28,6 +28,7 @@ class AdaptationRequest:
     shots: Sequence[int]
     methods: Sequence[str]
     compare: bool
+    adapted: str | None = None
 
     def __post_init__(self) -> None:
         if any(count < 0 for count in self.shots):
@@ -37,11 +38,15 @@ class AdaptationRequest:
         if self.compare and self.methods:
             raise ShiftlabError("--compare takes every method. Give it or --method, not both")
 
-    def counts(self, target: Domain, available: int) -> list[int]:
-        """Return the numbers of scenes to adapt on, in ascending order and including 0."""
+    def counts(self, target: Domain, available: int, whole: bool) -> list[int]:
+        """Return the numbers of scenes to adapt on, in ascending order and including 0.
+
+        With `whole`, the defaults end with all that are available.
+        """
         if max(self.shots, default=0) > available:
             raise ShiftlabError(f"--shots: {target} has only {available} scenes to adapt on")
-        return sorted({0, *(self.shots or (min(count, available) for count in DEFAULT_SHOTS))})
+        usual = (min(count, available) for count in (*DEFAULT_SHOTS, available * whole))
+        return sorted({0, *(self.shots or usual)})
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,8 @@ class CurvePoint:
     shots: int
     rows: list[Row]
     seconds: float
-    kept_source: bool
+    tuned: bool
+    holds_tracks: bool
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,10 @@ from typing import NamedTuple
 from shiftlab.analysis.estimates import MISSING
 from shiftlab.analysis.results import Results
 from shiftlab.analysis.slices import by_kind, by_place, errors_in
-from shiftlab.metrics.groups import Group
+from shiftlab.metrics.groups import REPLAY
 from shiftlab.metrics.regions import COVERED, COVERED_ERROR
 from shiftlab.uncertainty.coverage import COVERAGE
 
-REPLAY = Group("protocol", "replay")
 TOLERANCE = 0.03
 """A coverage that is within this of its target is right."""
 STANDARD_ERRORS = 2

@@ -11,6 +11,7 @@ import pandas as pd
 from shiftlab.adaptation.records import AdaptationRequest, AdaptationResult
 from shiftlab.api.experiment import run_experiment
 from shiftlab.api.opening import (
+    adapted_target,
     add_domain,
     check_read,
     choose_models,
@@ -25,7 +26,7 @@ from shiftlab.core.logging import log
 from shiftlab.core.tables import Data
 from shiftlab.core.text import as_list
 from shiftlab.envs.dataset import Dataset
-from shiftlab.storage.added import AddedDomain
+from shiftlab.storage.added import AddedDomain, adaptation_fingerprints
 from shiftlab.storage.finding import latest_run
 from shiftlab.storage.run import Run
 from shiftlab.storage.splits import RunSplits
@@ -39,22 +40,25 @@ def adapt(
     model: str | Sequence[str] = (),
     method: str | Sequence[str] = (),
     compare: bool = False,
+    adapted: str | None = None,
     data: Data | None = None,
     read: Mapping[str, Any] | None = None,
     trust_code: bool = False,
 ) -> pd.DataFrame:
     """Adapt a run's models to a domain on a few scenes, and score them on its test scenes.
 
-    Models from the method `default` are saved in the run.
+    Models from the method `default` are saved in the run. They may hold tracks of the site.
 
     Args:
         domain: The new domain, as in `"alpha=64"`.
         run: A run's folder or `s3://` URI. By default, the latest run. If there is none,
             and no `data`, the default sweep is trained first.
-        shots: The numbers of scenes to adapt on. By default, 16, 64 and 256.
+        shots: The numbers of scenes to adapt on. By default, 16, 64 and 256, and for a
+            site that a model can remember, also all.
         model: The models to adapt. By default, each trained one but `blind` and oracles.
         method: The methods to use. By default, `default` and each model's first method.
         compare: Whether to use every method that a model has.
+        adapted: Go on from the models that were adapted to this domain.
         data: Tracks of the new domain. Their earlier half is adapted on, and the rest scored.
         read: How to read `data`, as in `{"rate": 30}`.
         trust_code: Whether to run the code of custom models that came with the run.
@@ -66,7 +70,7 @@ def adapt(
         ShiftlabError: A model or a method is unknown, or there are fewer scenes than `shots`.
         DataError: The domain is unknown, or `data` cannot be read.
     """
-    request = AdaptationRequest(domain, data, read, model, shots, as_list(method), compare)
+    request = AdaptationRequest(domain, data, read, model, shots, as_list(method), compare, adapted)
     if experiment := default_experiment(run, request):
         run = run_experiment(experiment).checked().location
     results = adapt_run(opened := open_run(run, trust_code), request)
@@ -78,7 +82,9 @@ def default_experiment(run: str | Path | None, request: AdaptationRequest) -> Ex
     check_read(request.data, request.read)
     if request.domain is None and request.data is None:
         raise ShiftlabError("Say what to adapt to: --domain NAME, or --data FILE")
-    if request.domain is None or request.data is not None or run is not None or latest_run():
+    if request.domain is None or request.data is not None or request.adapted:
+        return None
+    if run is not None or latest_run():
         return None
     experiment = Experiment.load(shipped_sweeps()["ood"], search=False)
     dataset = experiment.load_data()
@@ -90,7 +96,7 @@ def default_experiment(run: str | Path | None, request: AdaptationRequest) -> Ex
 def adapt_run(run: Run, request: AdaptationRequest) -> dict[str, AdaptationResult]:
     """Adapt each split that the domain applies to. Returns the results by held-out place."""
     domains = [] if request.domain is None else [request.domain]
-    return RunSplits(run).map(partial(_adapt_split, request), domains)
+    return RunSplits(run).map(partial(_adapt_split, request), domains, only=request.adapted)
 
 
 def _adapt_split(request: AdaptationRequest, run: Run, domains: list[str]) -> AdaptationResult:
@@ -99,9 +105,20 @@ def _adapt_split(request: AdaptationRequest, run: Run, domains: list[str]) -> Ad
         added = None if request.data is None else add_domain(run, request.data, request.read)
         dataset = _with_training_domains(added, run) if added else run.load_data()
         target = dataset.target(domains[0]) if domains else dataset.test_domains[0]
+        earlier = request.adapted and str(adapted_target(run, dataset, added, request.adapted))
+        stored = stored_models(run, models, earlier)
+        if earlier == str(target):
+            raise ShiftlabError(
+                f"--adapted: these models have been adapted to {target} already. Give newer data, "
+                "or leave out --adapted to start again"
+            )
+        if earlier and target.place in dataset.splits.recorded:
+            dataset, _ = dataset.excluding(adaptation_fingerprints(run, earlier), target)
         pool = dataset.adaptation_scenes(target)
-        request = replace(request, shots=request.counts(target, len(pool)))
-        warn_of_kinds(run, stored_models(run, models)[0], [dataset.test(target).kinds], bool(added))
+        is_site = dataset.replay and target.place in dataset.splits.recorded
+        shots = request.counts(target, len(pool), whole=is_site and pool.timeline is not None)
+        request = replace(request, shots=shots, adapted=earlier)
+        warn_of_kinds(run, stored[0], [dataset.test(target).kinds], bool(added))
 
         from shiftlab.adaptation.curves import adaptation_curves
         from shiftlab.analysis.results import Results
@@ -110,8 +127,11 @@ def _adapt_split(request: AdaptationRequest, run: Run, domains: list[str]) -> Ad
 
         if added:
             added.record(run, adapted=True)
-        points = list(adaptation_curves(run, models, dataset, target, pool, request))
-        figures = {name: adaptation_of_model(Results.of(run), name, str(target)) for name in models}
+        paths = {(each.name, each.seed): each.path for each in stored}
+        points = list(adaptation_curves(run, paths, dataset, target, pool, request))
+        figures = {
+            name: adaptation_of_model(Results.of(run), name, str(target)) for name, _ in paths
+        }
         pictures = [save(run, each, str(target), f"{n}-adaptation") for n, each in figures.items()]
     return AdaptationResult(run, target, dataset.unseen(target, target), points, pictures)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from shiftlab.api.opening import (
+    adapted_target,
     add_domain,
     check_read,
     choose_models,
@@ -16,14 +17,13 @@ from shiftlab.api.opening import (
     stored_models,
     warn_of_kinds,
 )
-from shiftlab.core.errors import USER_ERRORS, DataError
+from shiftlab.core.errors import USER_ERRORS
 from shiftlab.core.logging import log
 from shiftlab.core.tables import Data
 from shiftlab.core.text import as_list
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.domain import Domain
-from shiftlab.storage.added import AddedDomain, latest_adapted
-from shiftlab.storage.metadata import load_fingerprint
+from shiftlab.storage.added import AddedDomain, adaptation_fingerprints, inherited_fingerprints
 from shiftlab.storage.run import Run
 from shiftlab.storage.scores import store_scores
 from shiftlab.storage.splits import RunSplits
@@ -86,7 +86,7 @@ def _evaluate(
     if adapted is None:
         stored, tests = stored_models(run, models), dict.fromkeys(domains, dataset)
     else:
-        target = _target(run, dataset, added, adapted)
+        target = adapted_target(run, dataset, added, adapted)
         stored = stored_models(run, models, str(target))
         unseen = (_unseen(run, dataset, added, domain, target) for domain in domains)
         tests = {domain: source for source, domain in unseen}
@@ -129,25 +129,15 @@ def _calibrate_older_models(
         calibrate(model, dataset, run.experiment.source.best_of, device)
 
 
-def _target(run: Run, dataset: Dataset, added: AddedDomain | None, adapted: str) -> Domain:
-    name = latest_adapted(run, adapted)
-    try:
-        return dataset.target(name)
-    except DataError:  # it belongs to another added file, or `stored_models` will raise
-        if not (added or run.added):
-            raise
-        return Domain(name) if name in run.added else Domain.named(name)
-
-
 def _unseen(
     run: Run, dataset: Dataset, added: AddedDomain | None, domain: Domain, target: Domain
 ) -> tuple[Dataset, Domain]:
     """Return the part of a domain that models adapted to `target` have not been tuned on."""
+    inherited = inherited_fingerprints(run, str(target))
     if added and added.is_same_as(run, target.place):
-        return dataset, dataset.unseen(domain, Domain(added.name))
+        return dataset.excluding(inherited, dataset.unseen(domain, Domain(added.name)))
     if (late := dataset.unseen(domain, target)) != domain:
-        return dataset, late
+        return dataset.excluding(inherited, late)
     if added and added.is_version_of(run, target.place):
         domain = dataset.unseen(domain, Domain(added.name))
-    tuned_on = load_fingerprint(run.adaptation_fingerprint_path(str(target)))
-    return dataset.excluding(tuned_on, domain) if tuned_on else (dataset, domain)
+    return dataset.excluding(adaptation_fingerprints(run, str(target)), domain)

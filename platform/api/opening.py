@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from shiftlab.config.paths import model_name
-from shiftlab.core.errors import ShiftlabError, unknown
+from shiftlab.core.errors import DataError, ShiftlabError, unknown
 from shiftlab.core.logging import log
 from shiftlab.core.tables import Data
 from shiftlab.core.text import as_list
-from shiftlab.envs.dataset import LEFT_OUT
+from shiftlab.envs.dataset import LEFT_OUT, Dataset
+from shiftlab.envs.domain import Domain
 from shiftlab.forecasting.kinds import warn_of_new_kinds
-from shiftlab.storage.added import AddedDomain
+from shiftlab.storage.added import AddedDomain, latest_adapted
 from shiftlab.storage.finding import latest_run
 from shiftlab.storage.migrations import OLD
 from shiftlab.storage.run import Run
@@ -45,6 +46,17 @@ def choose_models(run: Run, names: str | Sequence[str]) -> dict[str, list[int]]:
         if name not in trained:
             raise ShiftlabError(f"--model: {unknown('model', name, trained)}")
     return {name: trained[name] for name in names or trained}
+
+
+def adapted_target(run: Run, dataset: Dataset, added: AddedDomain | None, adapted: str) -> Domain:
+    """Return the domain that the option `adapted` names."""
+    name = latest_adapted(run, adapted)
+    try:
+        return dataset.target(name)
+    except DataError:  # it belongs to another added file, or `stored_models` will raise
+        if not (added or run.added):
+            raise
+        return Domain(name) if name in run.added else Domain.named(name)
 
 
 def stored_models(

@@ -128,14 +128,19 @@ def adapt(
     run: RunFolder = None,
     shots: Annotated[
         list[int] | None,
-        _option("N", "Scenes to adapt on. May be repeated.  [default: 16, 64 and 256]"),
+        _option("N", "Scenes to adapt on. May be repeated.  [default: 16, 64, 256, all of a site]"),
     ] = None,
     model: Models = None,
     method: Annotated[
         Words,
-        _option("NAME", "default, mixture, weights+s, all, full or scratch. May be repeated."),
+        _option(
+            "NAME", "default, memory, mixture, weights+s, all, full or scratch. May be repeated."
+        ),
     ] = None,
     compare: Annotated[bool, typer.Option("--compare", help="Try every method.")] = False,
+    adapted: Annotated[
+        str | None, _option("DOMAIN", "Go on from the models that were adapted to this.")
+    ] = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Adapt trained models to a new domain on a few of its scenes."""
@@ -144,7 +149,9 @@ def adapt(
     from shiftlab.api.opening import open_run
 
     keys, methods = _parse_keys(read), as_list(method or ())
-    request = AdaptationRequest(domain, data, keys, model or (), shots or (), methods, compare)
+    request = AdaptationRequest(
+        domain, data, keys, model or (), shots or (), methods, compare, adapted
+    )
     with _terminal() as console:
         if experiment := default_experiment(run, request):
             run = _run_and_show(console, experiment).location

@@ -44,16 +44,17 @@ def calibrate(model: Forecaster, dataset: Dataset, k: int, device: torch.device)
             model.attachments[ATTACHMENTS[True]] = _fit(model, _hidden(model, batch), k).state()
 
 
-def recalibrate(model: Forecaster, batch: Batch, k: int) -> None:
-    """Move a model's calibration, if it has one, towards a few scenes of a new site.
+def recalibrated(model: Forecaster, like: Forecaster, batch: Batch, k: int) -> Forecaster:
+    """Return the model with its calibration, if it has one, moved towards a few new scenes.
 
-    Regions come out too small if the model has been tuned on these scenes' futures.
+    They are forecast by a model `like` it that has not learned from them.
     """
+    moved = {}
     for marginalised, name in ATTACHMENTS.items():
         if old := calibration_of(model, marginalised):
-            own = _hidden(model, batch) if marginalised else batch
-            scores = _scores(model, own, k, old.widths)
-            model.attachments[name] = old.refit(scores, *traits_of(batch)).state()
+            scores = _scores(like, _hidden(like, batch) if marginalised else batch, k, old.widths)
+            moved[name] = old.refit(scores, *traits_of(batch)).state()
+    return model.with_attachments(model.attachments | moved) if moved else model
 
 
 def mixtures(model: Forecaster, batch: Batch, k: int) -> Iterator[tuple[Arrays, Batch]]:

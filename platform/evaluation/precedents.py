@@ -21,9 +21,24 @@ def memory_of(model: Forecaster) -> SiteMemory | None:
     from shiftlab.envs.tracks.memory import SiteMemory
 
     memory = SiteMemory(model.shape.pace, model.shape.predict)
-    if ATTACHMENT in model.attachments:
+    if holds_memory(model):
         memory.restore(model.attachments[ATTACHMENT])
     return memory
+
+
+def remembering(model: Forecaster, scenes: Scenes | None) -> Forecaster:
+    """Return a model with the same weights that also holds the scenes' tracks. None forgets all."""
+    from shiftlab.envs.tracks.replay import confined, remember
+
+    attachments = {k: each for k, each in model.attachments.items() if k != ATTACHMENT}
+    if scenes is not None and (memory := memory_of(model)) is not None:
+        remember(memory, confined(scenes))
+        attachments[ATTACHMENT] = memory.state()
+    return model.with_attachments(attachments)
+
+
+def holds_memory(model: Forecaster) -> bool:
+    return ATTACHMENT in model.attachments
 
 
 def replayed_for(model: Forecaster, scenes: Scenes) -> Scenes:
@@ -37,7 +52,7 @@ def replayed_for(model: Forecaster, scenes: Scenes) -> Scenes:
 
 def recalled_for(model: Forecaster, scenes: Scenes) -> Scenes:
     """Add the precedents from the memory that an adapted model holds. Others have none."""
-    if ATTACHMENT not in model.attachments or (memory := memory_of(model)) is None:
+    if not holds_memory(model) or (memory := memory_of(model)) is None:
         return scenes
     history = scenes.positions[:, : scenes.observe]
     return replace(scenes, precedents=memory.recall(history, scenes.kind))

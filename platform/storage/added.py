@@ -1,5 +1,6 @@
 """Files that `evaluate` and `adapt` have added to a run as domains."""
 
+import hashlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -15,7 +16,12 @@ from shiftlab.envs.sources.files import Files
 from shiftlab.envs.tracks.overlap import Fingerprint, nearly_same
 from shiftlab.envs.tracks.timeline import Timeline
 from shiftlab.storage import migrations
-from shiftlab.storage.metadata import FINGERPRINT, futures_digest, load_fingerprint
+from shiftlab.storage.metadata import (
+    FINGERPRINT,
+    dump_fingerprint,
+    futures_digest,
+    load_fingerprint,
+)
 from shiftlab.storage.run import Run
 
 
@@ -105,6 +111,26 @@ def latest_adapted(run: Run, domain: str) -> str:
         if original_of(run, name) == place and entry.get("adapted")
     }
     return domain.replace(place, max(orders, key=orders.__getitem__, default=place), 1)
+
+
+def inherited_fingerprints(run: Run, domain: str) -> list[Fingerprint]:
+    """Return the tracks that models had been adapted on before they were adapted to a domain."""
+    paths = sorted(run.adaptation_fingerprint_path(domain).parent.glob(f"*-{FINGERPRINT}"))
+    return [found for path in paths if (found := load_fingerprint(path))]
+
+
+def adaptation_fingerprints(run: Run, domain: str) -> list[Fingerprint]:
+    """Return all tracks that the models which were adapted to a domain have learned from."""
+    own = load_fingerprint(run.adaptation_fingerprint_path(domain))
+    return [*filter(None, [own]), *inherited_fingerprints(run, domain)]
+
+
+def inherit_fingerprints(run: Run, earlier: str, domain: str) -> None:
+    """Record that models which were adapted to `earlier` go on to `domain`."""
+    for each in adaptation_fingerprints(run, earlier):
+        name = f"{hashlib.sha256(each.hashes.tobytes()).hexdigest()[:16]}-{FINGERPRINT}"
+        path = run.adaptation_fingerprint_path(domain).with_name(name)
+        run.store.write(path, dump_fingerprint(each))
 
 
 def repeated_places(run: Run) -> set[str]:

@@ -13,7 +13,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from shiftlab.envs.scenes import Flags, Floats, Ints, Names
+from shiftlab.envs.scenes import Flags, Floats, Ints
 from shiftlab.uncertainty.calibration import Arrays, Calibration, Kinds
 from shiftlab.uncertainty.coverage import COVERAGE, check_coverage
 from shiftlab.uncertainty.histograms import bin_of, quantile
@@ -82,43 +82,6 @@ class OnlineCalibration:
         counts = START_WEIGHT * self._start.shares[first:]
         corrections = np.zeros(counts.shape[:2])
         return counts, corrections, _thresholds(counts, corrections, self.coverage)
-
-
-def replay_thresholds(
-    calibration: Calibration,
-    scores: Floats,
-    kinds: Names | None,
-    whole_history: Flags,
-    recording: Names | Ints,
-    moment: Ints,
-    coverage: float = COVERAGE,
-) -> Floats:
-    """Return the thresholds [A, T] that windows get if each recording is played from its start.
-
-    Args:
-        calibration: What each recording starts from.
-        scores: [A, T], with NaN for steps that are unseen or not wanted.
-        kinds: [A]
-        whole_history: [A]
-        recording: [A]
-        moment: [A]: the step of its recording at which each forecast is made. It knows the outcomes
-            of those that were made at least T steps earlier.
-        coverage: The share of outcomes to cover.
-    """
-    thresholds = np.empty_like(scores)
-    for name in np.unique(recording):
-        rows = np.flatnonzero(recording == name)
-        rows = rows[np.argsort(moment[rows], kind="stable")]
-        times, firsts = np.unique(moment[rows], return_index=True)
-        finished = np.searchsorted(times, times - scores.shape[1], side="right")
-        online, groups = OnlineCalibration(calibration, coverage), np.empty(len(scores), np.int64)
-        by_time, learned = np.split(rows, firsts[1:]), 0
-        for now, known in zip(by_time, finished, strict=True):
-            for past in by_time[learned:known]:
-                online.update(groups[past], scores[past], thresholds[past])
-            groups[now] = online.groups(None if kinds is None else kinds[now], whole_history[now])
-            thresholds[now], learned = online.thresholds(groups[now]), known
-    return thresholds
 
 
 @njit(cache=True)

@@ -77,7 +77,7 @@ def test_adapting_helps_freezes_z_and_leaves_the_source_intact(trained_run):
 def test_each_method_tunes_its_own_parts(kind, method, parts, monkeypatch):
     shorten_tuning(monkeypatch)
     source = prepared(kind, [walkers([2, 3])])
-    adapted = Adapter(source, 20, "cpu").adapt(walkers([2, 3]), method)
+    adapted, _ = Adapter(source, 20, "cpu").adapt(walkers([2, 3]), method)
     assert changed_parts(source.state_dict(), adapted.state_dict()) == parts
     flows = [model.s_prior.flow.state_dict() for model in (source, adapted)]
     assert bool(changed_parts(*flows)) == (method == "all")
@@ -104,7 +104,7 @@ def test_scratch_does_not_depend_on_the_source(kind, monkeypatch):
         prepared(kind, [alpha_shift(walkers([2, 3], seed), a) for a in (1, 2)]) for seed in (1, 2)
     ]
     scenes = alpha_shift(walkers([2, 3]), 64)
-    one, other = (Adapter(each, 20, "cpu").adapt(scenes, "scratch") for each in sources)
+    one, other = (Adapter(each, 20, "cpu").adapt(scenes, "scratch").model for each in sources)
     assert changed_parts(*(each.state_dict() for each in sources))
     assert not changed_parts(one.state_dict(), other.state_dict())
 
@@ -145,9 +145,9 @@ def test_the_source_is_kept_when_adapting_does_not_help(trained_run):
     scenes = dataset.adaptation_scenes(dataset.domain("alpha=64"))
     useless = replace(scenes, features=np.random.default_rng(0).permutation(scenes.features))
     adapter = Adapter(source, 20, "cpu")
-    assert adapter.adapt(useless, "default") is source
-    assert adapter.adapt(scenes.select(np.arange(1)), "default") is source
-    assert adapter.adapt(scenes, "default") is not source
+    assert adapter.adapt(useless, "default") == (source, False)
+    assert adapter.adapt(scenes.select(np.arange(1)), "default") == (source, False)
+    assert adapter.adapt(scenes, "default").tuned
 
 
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 90)), min_size=1, unique=True))

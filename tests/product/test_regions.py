@@ -17,7 +17,7 @@ from shiftlab.analysis.results import Results
 from shiftlab.analysis.verdict import verdict_on
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.envs.simulators.walkers import walkers
-from shiftlab.evaluation.calibrating import calibrate, calibration_of, recalibrate
+from shiftlab.evaluation.calibrating import calibrate, calibration_of, recalibrated
 from shiftlab.evaluation.regions import region_means, score_regions
 from shiftlab.forecasting import predictor
 from shiftlab.models.batch import Batch
@@ -76,7 +76,7 @@ def test_kinds_are_calibrated_apart_and_a_new_site_moves_the_calibration(crowds)
     assert [same[f"coverage:kind={k}"] for k in ("car", "walker")] == pytest.approx([0.9] * 2, 0.04)
     assert same["area:kind=car"] > 20 * same["area:kind=walker"]
     assert scores(site(1, 9))["coverage"] < 0.5
-    recalibrate(model, Batch.of([site(2, 9)]), 1)
+    model = recalibrated(model, model, Batch.of([site(2, 9)]), 1)
     assert scores(site(1, 9))["coverage"] == pytest.approx(0.9, abs=0.03)
 
 

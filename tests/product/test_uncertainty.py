@@ -8,7 +8,7 @@ from scipy.stats import multivariate_t
 from shiftlab.core.errors import DataError, ShiftlabError
 from shiftlab.uncertainty.calibration import Calibration, likeliest_widths, mixture_of
 from shiftlab.uncertainty.mixture import Mixture
-from shiftlab.uncertainty.online import OnlineCalibration, replay_thresholds
+from shiftlab.uncertainty.online import OnlineCalibration
 from shiftlab.uncertainty.regions import Regions
 
 STEPS = 12
@@ -148,7 +148,7 @@ def test_regions_shrink_again_soon_after_a_long_run_of_misses(start):
     assert used[-1] == pytest.approx(-np.log(-np.log(0.9)), abs=1.2)
 
 
-def test_a_restored_calibration_and_a_replay_go_on_exactly(start):
+def test_a_restored_calibration_goes_on_exactly(start):
     rng, kinds = np.random.default_rng(1), np.array(["walker", "car", "car"])
     scores = rng.gumbel(size=(80, 3, STEPS)) + 2
     scores[30:50] = np.nan
@@ -158,8 +158,3 @@ def test_a_restored_calibration_and_a_replay_go_on_exactly(start):
     play(first, scores[:25], kinds)
     second.restore(first.state())
     np.testing.assert_array_equal(play(second, scores, kinds, 25, expected), expected)
-
-    rows = np.tile(rng.permutation(np.r_[:90, 150:240]), 2)
-    windows = scores.reshape(-1, STEPS)[rows], kinds[rows % 3], np.ones(len(rows), bool)
-    found = replay_thresholds(start, *windows, np.repeat(["a", "b"], 180), rows // 3)
-    np.testing.assert_array_equal(found, expected.reshape(-1, STEPS)[rows])

@@ -142,6 +142,7 @@ def show_adaptation(console: Console, result: AdaptationResult) -> None:
     details = {
         f"change at {most}": changes(scorer),
         **{name: at_most_shots(each) for name, each in scorers.items()},
+        f" coverage of {COVERAGE:.0%}": at_most_shots(COVERED),
         f" source {label}": at_most_shots(in_source),
         "  its change": changes(in_source),
         " seconds": {name: f"{each:.1f}" for name, each in result.seconds(most).items()},
@@ -155,9 +156,12 @@ def show_adaptation(console: Console, result: AdaptationResult) -> None:
     _show_heading(console, Results.of(run), table, scorer)
     show_table(console, ["scenes", *map(str, shots), *details], columns)
     show_plot(console, errors, shots)
-    kept = Counter(f"{p.model} at {p.shots}" for p in result.points if p.shots and p.kept_source)
+    saved_points = [p for p in result.points if p.shots and p.method == "default"]
+    kept = Counter(f"{p.model} at {p.shots}" for p in saved_points if not p.tuned)
     if names := ", ".join(f"{name} ({count}×)" for name, count in kept.items()):
-        say(console, f"No gain on held-out scenes, so the source model was kept: {names}")
+        say(console, f"Tuning gained nothing on held-out scenes, so the weights were kept: {names}")
+    if names := ", ".join(dict.fromkeys(p.model for p in saved_points if p.holds_tracks)):
+        say(console, f"These adapted models hold tracks of the site: {names}")
     if (tested := result.tested) != target:
         say(console, f"Adapted on the earlier half of {target.place}, and scored on {tested}")
     for channel in target.leaking_channels:
