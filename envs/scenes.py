@@ -17,6 +17,11 @@ Names = NDArray[np.str_]
 PRECEDENT_VECTORS, PRECEDENT_SCALARS = 7, 4
 
 
+def as_complex(points: Floats) -> NDArray[np.complex128]:
+    """View points [..., 2] as complex numbers [...], in double precision."""
+    return np.ascontiguousarray(points, np.float64).view(np.complex128)[..., 0]
+
+
 def offsets_of(sizes: Ints) -> Ints:
     """Return the first row of each scene, and one past the last row."""
     return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
@@ -94,6 +99,8 @@ class Scenes(Record):
     recency, whether its track ended early, whether it is of another kind, and the share of its
     future that has been seen. A missing precedent is all zeros.
     """
+    correction: Floats | None = by_agent(default=None, hashed=False)
+    """[A, predict, 2]: what a model that was adapted to the site adds to each of its forecasts."""
 
     @classmethod
     def episodes(cls, positions: Floats, sizes: Ints, observe: int, name: str) -> Self:

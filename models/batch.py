@@ -138,6 +138,8 @@ class Batch(Record):
     """[A, T]: where each agent was seen. Its other positions are filled in, and are no truth."""
     scored: Tensor = by_agent()
     """[A]: who has a whole window, as someone in each scene does. The others are context."""
+    correction: Tensor | None = by_agent(default=None)
+    """[A, T, 2]: see `Scenes.correction`."""
 
     @classmethod
     def of(cls, domains: Sequence[Scenes], device: torch.device | str = "cpu") -> Self:

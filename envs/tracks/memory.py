@@ -16,7 +16,15 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from shiftlab.envs.scenes import PRECEDENT_SCALARS, PRECEDENT_VECTORS, Flags, Floats, Ints, Names
+from shiftlab.envs.scenes import (
+    PRECEDENT_SCALARS,
+    PRECEDENT_VECTORS,
+    Flags,
+    Floats,
+    Ints,
+    Names,
+    as_complex,
+)
 
 PRECEDENTS = 16
 KNOTS = 4
@@ -129,16 +137,11 @@ class SiteMemory:
         none, no_time = np.zeros(0, np.int64), np.zeros(0)
         samples = samples or Samples(no_time, none, np.zeros((0, 2)), none)
         queries = queries or Queries(no_time, none, np.zeros((0, 2, 2)), none)
-        position, history = self._points(samples.position), self._points(queries.history[:, -3:])
-        self._allocate(
-            position, 1 + max(int(each.slot.max(initial=0)) for each in (samples, queries))
-        )
-        move = (history[:, -1] - history[:, 0]) / (history.shape[1] - 1)
-        found = np.zeros((len(move), PRECEDENTS, WIDTH), np.float32)
-        remembered = samples.time, samples.slot, position, samples.kind
-        point = np.ascontiguousarray(history[:, -1])
-        asked = queries.time, queries.slot, point, move, queries.kind
-        _play(self._arrays, self.predict, *remembered, *asked, found)
+        points, histories = self._points(samples.position), self._points(queries.history[:, -3:])
+        self._allocate(points, 1 + max(int(a.slot.max(initial=0)) for a in (samples, queries)))
+        found = np.zeros((len(histories), PRECEDENTS, WIDTH), np.float32)
+        samples, queries = samples._replace(position=points), queries._replace(history=histories)
+        _play(self._arrays, self.predict, samples, queries, found)
         return found.clip(-1e4, 1e4, out=found).astype(np.float16)
 
     def recall(self, history: Floats, kinds: Names | None) -> Floats:
@@ -175,8 +178,8 @@ class SiteMemory:
     def _filled(self) -> Flags:
         return np.arange(CELL_WINDOWS) < self._arrays.written[:, None]
 
-    def _points(self, positions: Floats) -> NDArray[np.complex128]:
-        return (np.ascontiguousarray(positions, np.float64) / self.pace).view(np.complex128)[..., 0]
+    def _points(self, positions: Floats) -> NDArray[Any]:
+        return as_complex(positions) / self.pace
 
     def _allocate(self, positions: NDArray[np.complex128], slots: int) -> None:
         arrays = self._arrays
@@ -297,40 +300,33 @@ def _search(a: _Arrays, own: int, point: complex, move: complex, kind: int) -> I
 
 
 @njit(cache=True)
-def _play(
-    a: _Arrays,
-    predict: int,
-    times: Floats,
-    slots: Ints,
-    points: Any,
-    kinds: Ints,
-    query_times: Floats,
-    query_slots: Ints,
-    query_points: Any,
-    query_moves: Any,
-    query_kinds: Ints,
-    found: Floats,
-) -> None:
-    done = 0
-    for query in range(len(found) + 1):
-        now = query_times[query] if query < len(found) else np.inf
-        while done < len(times) and times[done] <= now:
-            _remember(a, predict, times[done], slots[done], points[done], kinds[done])
-            done += 1
-        if query == len(found):
+def _describe(a: _Arrays, predict: int, queries: Queries, query: int, found: Floats) -> None:
+    """Fill [PRECEDENTS, WIDTH] with one agent's precedents."""
+    slot, history, kind = queries.slot[query], queries.history[query], queries.kind[query]
+    point, move = history[-1], (history[-1] - history[0]) / (len(history) - 1)
+    own = a.tracks[slot]["number"] if slot >= 0 else -1
+    for rank, address in enumerate(_search(a, own, point, move, kind)):
+        if address < 0:
             return
-        slot, point, kind = query_slots[query], query_points[query], query_kinds[query]
-        own = a.tracks[slot]["number"] if slot >= 0 else -1
-        for rank, address in enumerate(_search(a, own, point, query_moves[query], kind)):
-            if address < 0:
-                break
-            block, index = divmod(address, CELL_WINDOWS)
-            key, window, row = a.keys[block, index], a.windows[block, index], found[query, rank]
-            vectors = row[:-PRECEDENT_SCALARS].view(np.complex64)
-            vectors[0] = key["position"] - point
-            vectors[1], vectors[2] = key["move"], window["earlier"]
-            for knot in range(KNOTS):
-                vectors[3 + knot] = window["future"][knot]
-            age = now - window["time"]
-            row[-4], row[-3] = RECENT / (RECENT + age), key["known"] < min((age - 2) / predict, 1)
-            row[-2], row[-1] = key["kind"] != kind, key["known"]
+        block, index = divmod(address, CELL_WINDOWS)
+        key, window, row = a.keys[block, index], a.windows[block, index], found[rank]
+        vectors = row[:-PRECEDENT_SCALARS].view(np.complex64)
+        vectors[0], vectors[1], vectors[2] = key["position"] - point, key["move"], window["earlier"]
+        for knot in range(KNOTS):
+            vectors[3 + knot] = window["future"][knot]
+        age = queries.time[query] - window["time"]
+        row[-4], row[-3] = RECENT / (RECENT + age), key["known"] < min((age - 2) / predict, 1)
+        row[-2], row[-1] = key["kind"] != kind, key["known"]
+
+
+@njit(cache=True)
+def _play(a: _Arrays, predict: int, samples: Samples, queries: Queries, found: Floats) -> None:
+    """Positions are complex here, and in paces."""
+    query = 0
+    for row, time in enumerate(samples.time):
+        while query < len(found) and queries.time[query] < time:
+            _describe(a, predict, queries, query, found[query])
+            query += 1
+        _remember(a, predict, time, samples.slot[row], samples.position[row], samples.kind[row])
+    for late in range(query, len(found)):
+        _describe(a, predict, queries, late, found[late])

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from shiftlab.envs.scenes import Flags, Floats, Ints, offsets_of
+from shiftlab.envs.scenes import Flags, Floats, Ints, as_complex, offsets_of
 from shiftlab.envs.tracks.timeline import GAP_INTERVALS, Timeline
 
 JITTER = 0.05
@@ -108,7 +108,7 @@ class Segments:
     @cached_property
     def _points(self) -> np.ndarray:
         """The positions as complex numbers, so that one `np.interp` handles x and y."""
-        return np.ascontiguousarray(self.tracks.positions, np.float64).view(np.complex128)[:, 0]
+        return as_complex(self.tracks.positions)
 
     @cached_property
     def _channels(self) -> Floats:

@@ -12,8 +12,14 @@ import torch
 from shiftlab.core.devices import repeatable
 from shiftlab.envs.scenes import Scenes, members_of
 from shiftlab.evaluation.calibrating import recalibrated
-from shiftlab.evaluation.precedents import holds_memory, recalled_for, remembering, replayed_for
 from shiftlab.evaluation.scoring import score_model
+from shiftlab.evaluation.site import (
+    forgetting,
+    holds_memory,
+    recalled_for,
+    remembering,
+    replayed_for,
+)
 from shiftlab.metrics.scorer import Scorer
 from shiftlab.models.batch import NEW_DOMAIN, Batch
 from shiftlab.models.forecaster import Forecaster, TuningBudget
@@ -21,7 +27,7 @@ from shiftlab.models.settings import Training
 from shiftlab.training.trainer import fit
 
 MEMORY = "memory"
-"""The method that remembers the site's tracks, and changes no weight."""
+"""The method that remembers the site's tracks, and changes no weight of the network."""
 HARM, NOISE = 0.01, 2.0
 """`default` keeps a site's tracks unless they raise the error of n held-out agents by a share of
 more than HARM + NOISE / √n."""
@@ -90,7 +96,7 @@ class Adapter:
         """Return adapters that add to the source's memory, replace it, and have none."""
         if not self._can_remember(scenes):
             return [self]
-        fresh = replace(self, source=remembering(self.source, None))
+        fresh = replace(self, source=forgetting(self.source))
         return [*[self] * holds_memory(self.source), fresh, replace(fresh, one_site=False)]
 
     def _applied(self, scenes: Scenes, method: str | None) -> Forecaster:

@@ -17,9 +17,9 @@ from shiftlab.core.logging import PROGRESS, log
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.domain import Domain
 from shiftlab.envs.scenes import Scenes
-from shiftlab.evaluation.precedents import holds_memory, recalled_for
 from shiftlab.evaluation.regions import score_regions
 from shiftlab.evaluation.scoring import score, score_samplers
+from shiftlab.evaluation.site import holds_memory, recalled_for
 from shiftlab.metrics.regions import AREA, COVERED, END_NLL
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Forecaster

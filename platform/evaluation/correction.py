@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shiftlab.envs.scenes import PRECEDENT_SCALARS, Floats
+from shiftlab.envs.scenes import PRECEDENT_SCALARS, Floats, as_complex
 
 INPUTS = 7
 RIDGE = 200.0
@@ -19,10 +19,6 @@ RIDGE = 200.0
 MEMORY_OUTCOMES = 20_000
 SMALL_ERROR = 0.5
 """An outcome is weighted by 1 / (its final error + this), which fits distances and not squares."""
-
-
-def _complex(points: Floats) -> NDArray[np.complex128]:
-    return np.ascontiguousarray(points, np.float64).view(np.complex128)[..., 0]
 
 
 def inputs_of(history: Floats, guess: Floats, precedents: Floats, pace: float) -> Floats:
@@ -34,11 +30,11 @@ def inputs_of(history: Floats, guess: Floats, precedents: Floats, pace: float) -
         precedents: See `Scenes.precedents`.
         pace: Their unit.
     """
-    track, steps = _complex(history), guess.shape[1]
+    track, steps = as_complex(history), guess.shape[1]
     backs = np.minimum([1, 2, 3, track.shape[1]], track.shape[1] - 1)
     move, recent, drift, mean = ((track[:, -1:] - track[:, -1 - backs]) / backs).T
     unit = (pace + np.abs(drift)) / 2
-    bend = _complex(guess[:, -1]) - track[:, -1] - steps * move
+    bend = as_complex(guess[:, -1]) - track[:, -1] - steps * move
 
     theirs = pace * precedents[..., :-PRECEDENT_SCALARS].astype(np.float64).view(np.complex128)
     offset, their_move, their_future = theirs[..., 0], theirs[..., 1], theirs[..., -1]
@@ -65,7 +61,7 @@ class Correction:
 
     def update(self, inputs: Floats, errors: Floats) -> None:
         """Learn from the errors [A, T, 2] of uncorrected forecasts."""
-        rows = _complex(np.hstack([inputs[:, 1:], errors])) / inputs[:, 0, :1]
+        rows = as_complex(np.hstack([inputs[:, 1:], errors])) / inputs[:, 0, :1]
         weights = 1 / (np.abs(rows[:, -1]) + SMALL_ERROR)
         self._sums *= np.exp(-len(rows) / MEMORY_OUTCOMES)
         self._sums += ((rows[:, :INPUTS].conj().T * weights) @ rows).real

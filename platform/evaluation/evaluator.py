@@ -10,11 +10,11 @@ from shiftlab.core.devices import repeatable
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.domain import Domain
 from shiftlab.envs.scenes import Scenes
-from shiftlab.evaluation.precedents import recalled_for
 from shiftlab.evaluation.regions import score_regions
 from shiftlab.evaluation.replay import score_replay
 from shiftlab.evaluation.sampling import forecast, slices
 from shiftlab.evaluation.scoring import groups_of, score_samplers
+from shiftlab.evaluation.site import recalled_for
 from shiftlab.metrics.collisions import collision_rate
 from shiftlab.metrics.groups import EVERYONE, KIND
 from shiftlab.metrics.mmd import ConditionalMmd, MmdEstimate

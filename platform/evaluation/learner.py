@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from shiftlab.envs.scenes import Flags, Floats, Ints, Scenes
-from shiftlab.evaluation.correction import Correction, inputs_of
-from shiftlab.models.forecaster import Shape
+from shiftlab.evaluation.correction import inputs_of
+from shiftlab.evaluation.site import correction_of
+from shiftlab.models.forecaster import Forecaster
 from shiftlab.uncertainty.calibration import Calibration
 from shiftlab.uncertainty.mixture import Mixture
 from shiftlab.uncertainty.online import OnlineCalibration
@@ -41,10 +42,10 @@ class Issued:
 class SiteLearner:
     """Corrects a model's forecasts, and calibrates their regions."""
 
-    def __init__(self, shape: Shape, calibration: Calibration, coverage: float) -> None:
-        self._shape, self._offline = shape, calibration
+    def __init__(self, model: Forecaster, calibration: Calibration, coverage: float) -> None:
+        self._shape, self._offline = model.shape, calibration
         self.calibration = OnlineCalibration(calibration, coverage)
-        self.correction = Correction(shape.predict)
+        self.correction = correction_of(model)
 
     def issue(self, arrays: Mapping[str, Floats], scenes: Scenes, rows: Ints | slice) -> Issued:
         """Complete the `arrays` of a `Forecast` of some agents, which are of one moment."""

@@ -49,7 +49,9 @@ def regions_by_agent(mixture: Mixture, future: Floats, thresholds: Floats) -> di
     return {name: each[:, 0] for name, each in values.items()}
 
 
-def region_means(by_agent: Mapping[str, Floats], scenes: Scenes) -> dict[str, float]:
+def region_means(
+    by_agent: Mapping[str, Floats], scenes: Scenes, protocol: Group = EVERYONE
+) -> dict[str, float]:
     """Average `regions_by_agent` of the scored agents: all, and those of each kind.
 
     Returns the means and the coverage's standard error, by their names in `results.csv`.
@@ -62,9 +64,9 @@ def region_means(by_agent: Mapping[str, Floats], scenes: Scenes) -> dict[str, fl
         }
     blocks, scores = _blocks(scenes), dict[str, float]()
     for group, agents in groups.items():
-        scores |= {group.name(name): float(each[agents].mean()) for name, each in by_agent.items()}
-        error = _standard_error(by_agent[COVERED][agents], blocks[agents])
-        scores[group.name(COVERED_ERROR)] = error
+        means = {name: float(each[agents].mean()) for name, each in by_agent.items()}
+        means[COVERED_ERROR] = _standard_error(by_agent[COVERED][agents], blocks[agents])
+        scores |= {group.name(protocol.name(name)): mean for name, mean in means.items()}
     return scores
 
 

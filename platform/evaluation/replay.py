@@ -1,6 +1,6 @@
 """The replay protocol in batches: what a stream would score on each recording of a domain."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -14,8 +14,8 @@ from shiftlab.envs.tracks.timeline import GAP_INTERVALS
 from shiftlab.evaluation.calibrating import calibration_of
 from shiftlab.evaluation.inference import forecast_scenes
 from shiftlab.evaluation.learner import DELAY, Issued, SiteLearner
-from shiftlab.evaluation.precedents import replayed_for
-from shiftlab.evaluation.regions import regions_by_agent
+from shiftlab.evaluation.regions import region_means, regions_by_agent
+from shiftlab.evaluation.site import replayed_for
 from shiftlab.metrics.groups import REPLAY
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.uncertainty.calibration import Calibration
@@ -27,16 +27,16 @@ CHUNK_POINTS = 1_000_000
 def score_replay(
     model: Forecaster, scenes: Scenes, k: int, seed: int, device: torch.device
 ) -> dict[str, float]:
-    """Return the means over all scored agents, by their names in `results.csv`."""
+    """Return the means over the scored agents, also by kind, under their names in `results.csv`."""
     if (calibration := calibration_of(model)) is None:
         return {}
-    totals: dict[str, float] = {}
-    for scene, issued in replay(model, calibration, scenes, k, seed, device):
-        future = scenes.positions[scene, scenes.observe :]
+    found = defaultdict[str, Floats](lambda: np.empty(scenes.agents))
+    for rows, issued in replay(model, calibration, scenes, k, seed, device):
+        future = scenes.positions[rows, scenes.observe :]
         for name, values in errors_by_agent(issued, future).items():
-            own = values if scenes.scored is None else values[scenes.scored[scene]]
-            totals[name] = totals.get(name, 0) + float(own.sum())
-    return {REPLAY.name(name): total / scenes.scored_agents for name, total in totals.items()}
+            found[name][rows] = values
+    by_agent = {name: values[scenes.scored] for name, values in found.items()}
+    return region_means(by_agent, scenes, REPLAY)
 
 
 def errors_by_agent(issued: Issued, future: Floats) -> dict[str, Floats]:
@@ -64,7 +64,7 @@ def replay(
     order = np.concatenate([chosen for *_, chosen in recordings])
     forecasts = _forecasts(model, scenes, order, k, seed, device)
     for timeline, first, end, chosen in recordings:
-        learner = SiteLearner(model.shape, calibration, COVERAGE)
+        learner = SiteLearner(model, calibration, COVERAGE)
         delay = max(DELAY, GAP_INTERVALS * timeline.interval[first:end].max() / timeline.step)
         waiting = deque[tuple[float, Issued, Floats]]()
         for scene, arrays in zip(chosen, forecasts, strict=False):

@@ -1,6 +1,7 @@
 """Forecasts for any number of scenes, made in slices to bound the memory."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 
@@ -21,10 +22,18 @@ def slices(batch: Batch, k: int) -> Iterator[Batch]:
     return batch.split_agents(max(1, SLICE_POINTS // points))
 
 
+def forecast_slice(sample: Sample, batch: Batch, k: int) -> Forecast:
+    """Return k futures from one call of a model, with the batch's correction if it has one."""
+    found = Forecast.of(sample(batch.past, k))
+    return (
+        found if batch.correction is None else replace(found, paths=found.paths + batch.correction)
+    )
+
+
 @torch.no_grad()
 def forecast(sample: Sample, batch: Batch, k: int) -> Forecast:
     """Return k futures for all agents. Noise comes from torch's global generator."""
-    parts = [Forecast.of(sample(part.past, k)).arrays() for part in slices(batch, k)]
+    parts = [forecast_slice(sample, part, k).arrays() for part in slices(batch, k)]
     return Forecast(**{name: torch.cat([part[name] for part in parts], 1) for name in parts[0]})
 
 

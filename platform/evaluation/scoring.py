@@ -7,12 +7,11 @@ from torch import Tensor
 
 from shiftlab.core.devices import repeatable
 from shiftlab.core.distributed import SINGLE_PROCESS, DistributedContext
-from shiftlab.evaluation.sampling import slices
+from shiftlab.evaluation.sampling import forecast_slice, slices
 from shiftlab.metrics.groups import AGENTS, EVERYONE, HISTORY, KIND, UNKNOWN, Group, history_bins
 from shiftlab.metrics.registry import METRICS, Metric, Outcome
 from shiftlab.metrics.scorer import Sample, Sampler, Scorer
 from shiftlab.models.batch import Batch
-from shiftlab.models.forecast import Forecast
 from shiftlab.models.forecaster import Forecaster
 
 
@@ -34,7 +33,7 @@ def score_by_agent(
     with repeatable(seed), torch.no_grad():
         for part in slices(batch, k):
             shard, share = part.shard_of(distributed.rank, distributed.world_size)
-            outcome = Outcome(Forecast.of(sample(shard.past, k)), shard)
+            outcome = Outcome(forecast_slice(sample, shard, k), shard)
             values = shard.future.new_full((len(metrics), len(shard.future)), torch.nan).double()
             for agents in _scored_apart(shard, partial):
                 own = outcome.only(agents)

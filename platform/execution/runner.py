@@ -24,9 +24,9 @@ from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.scenes import Scenes
 from shiftlab.evaluation.calibrating import calibrate
 from shiftlab.evaluation.evaluator import Evaluator
-from shiftlab.evaluation.precedents import replayed_for
 from shiftlab.evaluation.probes import probe
 from shiftlab.evaluation.scoring import score_model
+from shiftlab.evaluation.site import replayed_for
 from shiftlab.execution.jobs import VALIDATIONS, Event, Failed, Finished, Job, Validation
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS

@@ -23,7 +23,7 @@ from shiftlab.envs.scenes import Floats, kinds_in
 from shiftlab.envs.tracks.magnitude import Magnitude
 from shiftlab.envs.units import DEGREE
 from shiftlab.evaluation.inference import forecast_scenes, scenes_without_future
-from shiftlab.evaluation.precedents import recalled_for
+from shiftlab.evaluation.site import recalled_for
 from shiftlab.forecasting.forecasts import Forecasts
 from shiftlab.forecasting.geojson import geojson
 from shiftlab.forecasting.kinds import kinds_warning

@@ -17,14 +17,15 @@ from shiftlab.envs.scenes import Flags, Floats, Ints, Scenes
 from shiftlab.envs.tracks.memory import MIN_GAP, Queries, Samples, kind_codes
 from shiftlab.envs.tracks.recent import Present, RecentSamples
 from shiftlab.envs.tracks.segments import ROUNDING
-from shiftlab.envs.tracks.timeline import MAX_STEPS, STEP
+from shiftlab.envs.tracks.timeline import MAX_STEPS, MAX_UPSAMPLING, STEP
 from shiftlab.envs.tracks.windows import SIMULTANEOUS
 from shiftlab.evaluation.correction import Correction
 from shiftlab.evaluation.inference import forecast_scenes, scenes_without_future
 from shiftlab.evaluation.learner import DELAY, Issued, SiteLearner
-from shiftlab.evaluation.precedents import memory_of
+from shiftlab.evaluation.site import memory_of
 from shiftlab.forecasting import guard
-from shiftlab.forecasting.alarms.monitor import Alarm, ChangeMonitor
+from shiftlab.forecasting.alarms.alarm import Alarm, memory_alarm, sparse_alarm
+from shiftlab.forecasting.alarms.monitor import ChangeMonitor
 from shiftlab.forecasting.frames import Frame, Id
 from shiftlab.forecasting.roster import Roster
 from shiftlab.models.forecaster import Forecaster
@@ -34,7 +35,7 @@ from shiftlab.uncertainty.calibration import Calibration
 from shiftlab.uncertainty.regions import Regions
 
 MAX_ALARMS = 1000
-HARM = "The site's remembered tracks made forecasts worse, and have been forgotten"
+MAX_PAUSES = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +83,8 @@ class _Clock:
     moment: int = -2 * STEP
     """The latest frame that counted as a step. Only those are learned from."""
     moments: int = 0
+    pauses: int = 0
+    """How many frames in a row have each come after a pause that ends all tracks."""
 
 
 class Stream:
@@ -108,7 +111,7 @@ class Stream:
         self._clock, self._roster, self._harm = _Clock(), Roster(), guard.HarmTest()
         channels, partial_tracks = len(reader.channels), reader.files.partial
         self._recent = RecentSamples(shape.observe, shape.predict, channels, partial_tracks)
-        self._learner = SiteLearner(shape, calibration, coverage)
+        self._learner = SiteLearner(model, calibration, coverage)
         self._monitor = ChangeMonitor(shape.step, reader.pace, reader.units.unit)
         self._waiting = deque[_Waiting]()
 
@@ -194,14 +197,17 @@ class Stream:
         start = frame.time if clock.start is None else clock.start
         if (frame.time - start) / self._model.shape.step > MAX_STEPS:
             raise DataError(f"time is over {MAX_STEPS:,} steps after the start. Is it in seconds?")
-        waited = min((frame.time - clock.time) / self._model.shape.step, 1) * STEP
+        waited = (frame.time - clock.time) / self._model.shape.step
         clock.start, clock.time = start, frame.time
 
-        now, near = self._now, SIMULTANEOUS * waited
+        now, near = self._now, SIMULTANEOUS * min(waited, 1) * STEP
         is_moment = (now + near) // STEP > (clock.moment + near) // STEP
         is_moment |= now - clock.moment >= MIN_GAP * STEP
         slots = self._roster.enter(frame.agents, frame.kinds, self._recent.slots())
         self._recent.add(now, slots, frame.positions, frame.features, keep=is_moment)
+        clock.pauses = clock.pauses + 1 if MAX_UPSAMPLING < waited < np.inf and len(slots) else 0
+        if clock.pauses == MAX_PAUSES:
+            self._raise(sparse_alarm(frame.time, waited * self._model.shape.step))
         if is_moment:
             clock.moment, clock.moments = now, clock.moments + 1
             self._learn_from_outcomes()
@@ -263,7 +269,7 @@ class Stream:
             if len(plain):
                 errors = np.linalg.norm([issued.paths[0, :, -1], plain] - future[:, -1], axis=2)
                 if self._harm.update(*errors[:, np.isfinite(errors[0])]):
-                    self._raise(Alarm(self._clock.time, "memory", HARM, stale=True))
+                    self._raise(memory_alarm(self._clock.time))
 
     def _watch(self, present: Present) -> None:
         tracks, (positions, _, mask) = self._roster.tracks(present.slot), present.past

@@ -29,7 +29,9 @@ class Group(NamedTuple):
         >>> Group.parse("ade@1:kind=car"), Group.parse("ade") == ("ade", EVERYONE)
         (('ade@1', Group(by='kind', value='car')), True)
         """
-        found = re.fullmatch(rf"([^:]+):({KIND}|{HISTORY}|{PROTOCOL})=(.*)", name, re.DOTALL)
+        found = re.fullmatch(
+            rf"([^:]+(?::{PROTOCOL}=\w+)?):({KIND}|{HISTORY}|{PROTOCOL})=(.*)", name, re.DOTALL
+        )
         return (found[1], cls(found[2], found[3])) if found else (name, cls("", ""))
 
     def name(self, scorer: object) -> str:

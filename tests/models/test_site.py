@@ -10,7 +10,7 @@ from support import prepared
 
 from shiftlab.core.devices import repeatable
 from shiftlab.envs.sources.floorplans import FloorPlans
-from shiftlab.evaluation.precedents import replayed_for
+from shiftlab.evaluation.site import replayed_for
 from shiftlab.models.batch import Batch
 from shiftlab.models.forecaster import Shape
 from shiftlab.models.layers.mixture import MixtureHead

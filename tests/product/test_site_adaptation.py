@@ -5,7 +5,7 @@ import pytest
 from support import frames_of, site_table
 
 import shiftlab
-from shiftlab.evaluation.precedents import memory_of
+from shiftlab.evaluation.site import memory_of
 from shiftlab.models.gcrl.model import Gcrl
 
 OPTIONS = {"model": "gcrl", "method": "default"}
@@ -22,7 +22,7 @@ def remembered(run, domain):
 
 
 def rows_at(table, points):
-    points = set(points)
+    points, table = set(points), table.drop_duplicates(["x", "y"])
     return table[[each in points for each in zip(table.x, table.y, strict=True)]]
 
 

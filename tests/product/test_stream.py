@@ -132,7 +132,7 @@ def test_without_learning_a_forecast_depends_on_the_last_steps_alone(gcrl, frame
     assert np.array_equal(whole.regions.thresholds, late.regions.thresholds)
     live = gcrl.stream()
     assert np.abs(play(live, frames)[-1].paths - whole.paths).max() > 0.05
-    assert len(live.memory) > 300
+    assert len(live.memory) > 100
 
 
 @pytest.mark.parametrize("cut", [0, 57])
@@ -199,6 +199,15 @@ def test_a_pause_ends_the_tracks_and_keeps_the_memory(gcrl, frames):
     assert live.update(time + 36_000.4, agents, lost).agents == agents[1:]
     assert len(live.memory) > remembered
     assert live.alarms == []
+
+
+def test_times_in_milliseconds_raise_an_alarm(gcrl, frames):
+    live = gcrl.stream()
+    for time, agents, positions in frames[:10]:
+        assert live.update(1000 * time, agents, positions).agents == []
+    assert [(each.kind, "Is time in seconds?" in each.message) for each in live.alarms] == [
+        ("rate", True)
+    ]
 
 
 def test_the_harm_test_tells_worse_forecasts_from_noise():

@@ -12,7 +12,7 @@ class Alarm:
     time: float
     """The stream's seconds when the change was noticed."""
     kind: str
-    """One of "unit", "rate", "noise", "camera" and "flow"."""
+    """One of "unit", "rate", "noise", "camera", "flow" and "memory"."""
     message: str
     """A sentence that gives the size of the change."""
     stale: bool
@@ -41,6 +41,16 @@ def clock_alarm(time: float, factor: float) -> Alarm:
 def interval_alarm(time: float, old: float, new: float) -> Alarm:
     message = f"The frame rate has changed: frames are {new:.3g} s apart, and were {old:.3g} s"
     return Alarm(time, "rate", message, stale=False)
+
+
+def sparse_alarm(time: float, seconds: float) -> Alarm:
+    message = f"Frames are {seconds:.3g} s apart, too far to forecast from. Is time in seconds?"
+    return Alarm(time, "rate", message, stale=False)
+
+
+def memory_alarm(time: float) -> Alarm:
+    message = "The site's remembered tracks made forecasts worse, and have been forgotten"
+    return Alarm(time, "memory", message, stale=True)
 
 
 def pace_alarm(time: float, move: float, pace: float, unit: str) -> Alarm:
