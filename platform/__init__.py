@@ -31,6 +31,7 @@ _EXPORTS = {
     "api.experiment": ["sweep", "train"],
     "api.identify": ["identify"],
     "api.predict": ["load"],
+    "api.replay": ["replay"],
     "api.report": ["report"],
     "core.errors": ["DataError", "ShiftlabError"],
     "forecasting.predictor": ["Predictor"],
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     from shiftlab.api.experiment import train as train
     from shiftlab.api.identify import identify as identify
     from shiftlab.api.predict import load as load
+    from shiftlab.api.replay import replay as replay
     from shiftlab.api.report import report as report
     from shiftlab.benchmark.run import bench as bench
     from shiftlab.core.errors import DataError as DataError

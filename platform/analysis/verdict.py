@@ -12,7 +12,9 @@ from shiftlab.analysis.invariance import INVARIANCE, invariance_finding
 from shiftlab.analysis.leads import Lead, deciding_error, gain_over_baseline
 from shiftlab.analysis.regions import Coverage, coverages
 from shiftlab.analysis.reliance import channel_use
+from shiftlab.analysis.replays import traffic_finding
 from shiftlab.analysis.results import Results
+from shiftlab.analysis.site_tracks import SITE_TRACKS, site_tracks_finding
 from shiftlab.analysis.slices import by_kind, errors_in
 from shiftlab.envs.domain import MEAN, Domain
 from shiftlab.metrics.scorer import Sampler, Scorer
@@ -56,6 +58,8 @@ def verdict_on(results: Results) -> Verdict:
         "Regions": " ".join(explain.regions()),
         INVARIANCE: invariance_finding(results),
         "One forecast": explain.single_forecast(),
+        SITE_TRACKS: site_tracks_finding(results, best),
+        "Traffic needed": traffic_finding(results),
         "Its inputs": explain.inputs(),
         "Repair": " ".join(explain.adaptations()),
         "Not compared": " ".join(explain.omissions()),

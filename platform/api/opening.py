@@ -81,6 +81,17 @@ def stored_models(
     return found
 
 
+def choose_model(run: Run, model: str | None, seed: int | None, adapted: str | None) -> StoredModel:
+    """Return one model's weights. The defaults are the sweep's first model and its first seed."""
+    domain = adapted and latest_adapted(run, adapted)
+    stored = stored_models(run, choose_models(run, model or ()), domain)
+    name = stored[0].name
+    seeds = {each.seed: each for each in stored if each.name == name}
+    if seed is not None and seed not in seeds:
+        raise ShiftlabError(f"{name} has the seeds {', '.join(map(str, seeds))}, and not {seed}")
+    return seeds[min(seeds) if seed is None else seed]
+
+
 def warn_of_kinds(
     run: Run, model: StoredModel, tests: Sequence[Sequence[str]], added: bool
 ) -> None:

@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shiftlab.api.opening import choose_models, open_run, stored_models
+from shiftlab.api.opening import choose_model, open_run
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.core.files import write_all
 from shiftlab.core.logging import log
 from shiftlab.envs.dataset import LEFT_OUT
-from shiftlab.storage.added import latest_adapted
 from shiftlab.storage.outputs import check_output
 from shiftlab.storage.run import Run
 from shiftlab.storage.splits import RunSplits
@@ -51,18 +50,12 @@ def load(
         ShiftlabError: There is no such model, its file is damaged, or its code is not trusted.
     """
     run = RunSplits(open_run(run, trust_code)).single_run()
-    domain = adapted and latest_adapted(run, adapted)
-    stored = stored_models(run, choose_models(run, model or ()), domain)
-    name = stored[0].name
-    seeds = {each.seed: each for each in stored if each.name == name}
-    if seed is not None and seed not in seeds:
-        raise ShiftlabError(f"{name} has the seeds {', '.join(map(str, seeds))}, and not {seed}")
-    chosen = seeds[min(seeds) if seed is None else seed]
+    chosen = choose_model(run, model, seed, adapted)
 
     from shiftlab.forecasting.predictor import Predictor
     from shiftlab.storage.weights import open_model
 
-    return Predictor(run, chosen.label, open_model(run, name, chosen.path, device), device)
+    return Predictor(run, chosen.label, open_model(run, chosen.name, chosen.path, device), device)
 
 
 def check_out(files: Sequence[Path], out: Path, run: Run, option: str = "--out") -> None:

@@ -59,6 +59,9 @@ RunFolder = Annotated[
     str | None, _option("DIR", "A folder or an s3:// URI.  [default: the latest run]")
 ]
 Models = Annotated[Words, _option("NAME", "Only this model. May be repeated.")]
+Model = Annotated[str | None, _option("NAME", "[default: the sweep's first]")]
+Seed = Annotated[int | None, _option("N", "The model of this seed.")]
+Tracks = Annotated[Path, _argument("FILE", "A table of tracks, or a folder")]
 DataFile = Annotated[Path | None, _option("FILE", "A table of tracks, as a new domain.")]
 Read = Annotated[
     Words, _argument("[KEY=VALUE]...", "How to read the table: rate=30 columns.x=east")
@@ -191,7 +194,7 @@ def evaluate(
 
 @app.command()
 def predict(
-    file: Annotated[Path, _argument("FILE", "A table of tracks, or a folder")],
+    file: Tracks,
     read: Read = None,
     out: Annotated[
         Path | None, _option("FILE", "A .csv, a .parquet, or for TrajNet++ an .ndjson.")
@@ -203,7 +206,7 @@ def predict(
         float | None, _option("SHARE", "How often a region holds the truth.  [default: 0.9]")
     ] = None,
     run: RunFolder = None,
-    model: Annotated[str | None, _option("NAME", "[default: the sweep's first]")] = None,
+    model: Model = None,
     samples: Annotated[
         int | None, _option("K", "Futures for each agent.  [default: the run's K]")
     ] = None,
@@ -219,7 +222,7 @@ def predict(
             show_default=False,
         ),
     ] = None,
-    seed: Annotated[int | None, _option("N", "The model of this seed.")] = None,
+    seed: Seed = None,
     adapted: Adapted = None,
     trust_code: TrustCode = False,
 ) -> None:
@@ -230,13 +233,45 @@ def predict(
     from shiftlab.api.predict import check_request, load, predict_file
     from shiftlab.uncertainty.coverage import COVERAGE
 
-    more = [text for text in read or () if Path(text).is_file()]  # as when a shell expands a glob
-    files, keys = [file, *map(Path, more)], [text for text in read or () if text not in more]
+    files, keys = _files_and_keys(file, read)
     check_request(files, out, regions, coverage, opened := open_run(run, trust_code))
     with _terminal():
         predictor = load(opened, model, seed=seed, adapted=adapted)
         options = samples, independent, _parse_keys(keys), by_agent
         predict_file(predictor, files, out, *options, regions, coverage or COVERAGE)
+
+
+@app.command()
+def replay(
+    file: Tracks,
+    read: Read = None,
+    run: RunFolder = None,
+    model: Model = None,
+    seed: Seed = None,
+    adapted: Adapted = None,
+    coverage: Annotated[float, _option("SHARE", "What the regions should contain.")] = 0.9,
+    gif: Annotated[Path | None, _option("FILE", "Animate the flows and the forecasts.")] = None,
+    save: Annotated[Path | None, _option("FILE", "Save the stream's state, to go on from.")] = None,
+    speed: Annotated[
+        float | None, _option("X", "Play at X times real time.  [default: as fast as possible]")
+    ] = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Play a recording through a model's stream, and show what it learns of the site."""
+    from shiftlab.api.opening import open_run
+    from shiftlab.api.replay import ReplayRequest, replay_run
+
+    files, keys = _files_and_keys(file, read)
+    request = ReplayRequest(
+        files, _parse_keys(keys), model, seed, adapted, coverage, gif, save, speed
+    )
+    request.check(opened := open_run(run, trust_code))
+    from shiftlab.rendering.terminal.replay import dashboard, show_replay
+
+    with _terminal() as console:
+        watcher = partial(dashboard, console) if console.is_interactive else None
+        for _, curves in replay_run(opened, request, watcher):
+            show_replay(console, curves)
 
 
 @app.command()
@@ -338,6 +373,11 @@ def _terminal() -> AbstractContextManager[Console]:
     from shiftlab.rendering.terminal.console import terminal
 
     return terminal()
+
+
+def _files_and_keys(file: Path, words: list[str] | None) -> tuple[list[Path], list[str]]:
+    more = [text for text in words or () if Path(text).is_file()]  # as when a shell expands a glob
+    return [file, *map(Path, more)], [text for text in words or () if text not in more]
 
 
 def _parse_keys(settings: list[str] | None) -> dict[str, Any]:

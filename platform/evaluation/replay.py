@@ -20,6 +20,7 @@ from shiftlab.metrics.groups import REPLAY
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.uncertainty.calibration import Calibration
 from shiftlab.uncertainty.coverage import COVERAGE
+from shiftlab.uncertainty.regions import Regions
 
 CHUNK_POINTS = 1_000_000
 
@@ -33,18 +34,18 @@ def score_replay(
     found = defaultdict[str, Floats](lambda: np.empty(scenes.agents))
     for rows, issued in replay(model, calibration, scenes, k, seed, device):
         future = scenes.positions[rows, scenes.observe :]
-        for name, values in errors_by_agent(issued, future).items():
+        for name, values in errors_by_agent(issued.regions, future).items():
             found[name][rows] = values
     by_agent = {name: values[scenes.scored] for name, values in found.items()}
     return region_means(by_agent, scenes, REPLAY)
 
 
-def errors_by_agent(issued: Issued, future: Floats) -> dict[str, Floats]:
+def errors_by_agent(regions: Regions, future: Floats) -> dict[str, Floats]:
     """Return each metric [A] of the replay protocol, given the true positions [A, T, 2]."""
-    distances = np.hypot(*np.moveaxis(issued.paths - future, -1, 0))
+    distances = np.hypot(*np.moveaxis(regions.mixture.paths - future, -1, 0))
     ade, fde = distances.mean(2), distances[..., -1]
     errors = {"ade@1": ade[0], "fde@1": fde[0], "ade": ade.min(0), "fde": fde.min(0)}
-    return errors | regions_by_agent(issued.regions.mixture, future, issued.thresholds)
+    return errors | regions_by_agent(regions.mixture, future, regions.thresholds)
 
 
 def replay(

@@ -39,6 +39,12 @@ class RunFolder:
         self.adaptation = table(
             "adaptation.csv", ("model", "seed", "domain", "method", "shots", "metric"), rename
         )
+        self.replay = table("replay.csv", ("model", "seed", "domain", "second", "metric"))
+        self.alarms = table(
+            "alarms.csv",
+            ("model", "seed", "domain", "recording", "time", "kind"),
+            values=("second", "stale", "message"),
+        )
 
     def __str__(self) -> str:
         """Return the location, relative to the working directory if it is inside it."""

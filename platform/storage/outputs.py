@@ -14,7 +14,7 @@ STORED = {
     *("run.json", "settings.yaml", "best.yaml", "added.json", "fingerprint.npz", "optuna.db"),
     *("results.csv", "adaptation.csv", "probes.csv", "influences.csv", "curves.csv", "trials.csv"),
     *("trials", "models", "adapted", "code", "data", "pictures", "splits", "checkpoints"),
-    *("superseded", "logs", "report", "comparison"),
+    *("superseded", "logs", "report", "comparison", "replay.csv", "alarms.csv"),
 }
 """The files and folders at the top of a run folder."""
 

@@ -48,7 +48,8 @@ def archive_results(run: Run, model: str, trial: int) -> str | None:
     if not weights:
         return None
     archive = f"superseded/{model}-trial-{trial}"
-    for table in (run.adaptation, run.probes, run.curves, run.influences, run.results):
+    replays = run.replay, run.alarms
+    for table in (*replays, run.adaptation, run.probes, run.curves, run.influences, run.results):
         rows = table.read()
         old = (rows.model == model) | rows.model.str.startswith(f"{model}@")
         if table is run.results:
@@ -56,7 +57,7 @@ def archive_results(run: Run, model: str, trial: int) -> str | None:
         if old.any():
             replace(table, name=f"{archive}/{table.name}").update(rows[old])
             table.write(rows[~old])
-    picture = re.compile(rf"{re.escape(model)}-[a-z]+(-\d+)?\.png")
+    picture = re.compile(rf"{re.escape(model)}(%40.*)?-[a-z]+(-\d+)?\.png")
     pictures = [path for path in run.path.glob("pictures/*/*") if picture.fullmatch(path.name)]
     for path in (*pictures, *run.path.glob(f"adapted/*/{model}/*.safetensors"), *weights):
         run.store.write(run.path / archive / path.relative_to(run.path), path.read_bytes())

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, partial
+from operator import attrgetter
 
 import pandas as pd
 
@@ -70,28 +71,44 @@ class RunSplits:
         domains: Sequence[str] = (),
         only: str | None = None,
     ) -> dict[str, T]:
-        """Call `work(split, its domains)` on each trained split. Return the results by place.
+        """Call `work(split, its domains)` on each `chosen` split. Return the results by place."""
+        results = {}
+        with self._parent_locked():
+            for place, run, names in self.chosen(domains, only):
+                results[place] = work(run, names)
+                self.write_joined_tables()
+        return results
+
+    def chosen(
+        self, domains: Sequence[str] = (), only: str | None = None
+    ) -> Iterator[tuple[str, Run, list[str]]]:
+        """Log and yield each trained split, with its place and its domains.
 
         A domain applies to the split that it names, or to all if it names none. A split is skipped
         if none of the given `domains` applies to it, or if the domain `only` does not.
         """
         if not self.places:
-            return {"": work(self.parent, list(domains))}
-        results = {}
-        with self.parent.store.locked():
-            for place, run in self.runs.items():
-                names = [name for name in domains if place in self._named_by(name)]
-                wanted = (names or not domains) and (only is None or place in self._named_by(only))
-                if wanted and run.exists() and run.trained():
-                    label = describe_split(place, bool(self.pairs))
-                    log.info(label[0].upper() + label[1:])
-                    results[place] = work(run, names)
-                    self.write_joined_tables()
-        if not results:
+            yield "", self.parent, list(domains)
+            return
+        found = False
+        for place, run in self.runs.items():
+            names = [name for name in domains if place in self._named_by(name)]
+            wanted = (names or not domains) and (only is None or place in self._named_by(only))
+            if wanted and run.exists() and run.trained():
+                found, label = True, describe_split(place, bool(self.pairs))
+                log.info(label[0].upper() + label[1:])
+                yield place, run, names
+        if not found:
             raise ShiftlabError(
                 f"{self.parent.location} has no trained model there yet. Resume its sweep first"
             )
-        return results
+
+    @contextmanager
+    def scoring(self, split: Run) -> Iterator[None]:
+        """Hold the locks for adding scores to one split, and then write the joined tables."""
+        with self._parent_locked(), split.scoring():
+            yield
+            self.write_joined_tables()
 
     def write_joined_tables(self) -> None:
         """Write the joined tables. The caller holds the parent's lock."""
@@ -102,9 +119,10 @@ class RunSplits:
             migrations.upgrade(parent)  # or the new scores of a split would be read as old
         results = {place: run.results.read() for place, run in runs.items()}
         parent.results.write(pd.concat([self.joined(results), self._means(results)]))
-        adapted = self.joined({place: run.adaptation.read() for place, run in runs.items()})
-        if len(adapted) or parent.adaptation.path.exists():
-            parent.adaptation.write(adapted)
+        for table in map(attrgetter, ("adaptation", "replay", "alarms")):
+            rows = self.joined({place: table(run).read() for place, run in runs.items()})
+            if len(rows) or table(parent).path.exists():
+                table(parent).write(rows)
         trials = {
             place: pd.read_csv(path, dtype=str, keep_default_na=False)
             for place, run in runs.items()
@@ -150,6 +168,10 @@ class RunSplits:
         means = groups.mean(skipna=False).reset_index()
         complete = groups.size().to_numpy() == [needed.get(d, len(tables)) for d in means.domain]
         return pd.DataFrame(means[complete])
+
+    def _parent_locked(self) -> AbstractContextManager[None]:
+        """Hold the lock of the run above several splits, if there is one."""
+        return self.parent.store.locked() if self.places else nullcontext()
 
     def _tested(self, place: str) -> list[str]:
         return self.pairs.get(place, [place])

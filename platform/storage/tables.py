@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Row = Mapping[str, Any]
-_NUMERIC = {"seed": int, "shots": int, "block": int, "percent": int, "value": float}
+_NUMERIC: dict[str, type] = {
+    **dict.fromkeys(("seed", "shots", "block", "percent", "recording", "stale"), int),
+    **dict.fromkeys(("value", "second", "time"), float),
+}
 
 
 def rows(values: Mapping[str, float], **key: Any) -> list[Row]:
@@ -41,9 +44,10 @@ class ResultTable:
     store: Store
     name: str
     key: tuple[str, ...]
-    """The columns before `value`."""
+    """The columns before the `values`."""
     rename_domain: Callable[[str], str] | None = None
     """Applied to the column `domain` when the table is read."""
+    values: tuple[str, ...] = ("value",)
 
     @property
     def path(self) -> Path:
@@ -81,4 +85,4 @@ class ResultTable:
 
     @property
     def _types(self) -> dict[str, type]:
-        return {name: _NUMERIC.get(name, str) for name in (*self.key, "value")}
+        return {name: _NUMERIC.get(name, str) for name in (*self.key, *self.values)}

@@ -17,6 +17,7 @@ from shiftlab.config.experiment import Experiment
 from shiftlab.metrics.registry import METRICS
 from shiftlab.metrics.scorer import Sampler, Scorer
 from shiftlab.rendering.breakdowns import Breakdowns
+from shiftlab.rendering.replays import sweep_tables
 from shiftlab.rendering.report.page import Report, report_files
 from shiftlab.rendering.terminal.summary import show_scores, show_summary
 from shiftlab.storage.run import Run
@@ -188,3 +189,24 @@ def test_the_matrix_has_a_row_for_each_training_place_whatever_its_name():
     report = Report.of(results)
     assert "in the mean of 6 pairs" in dict(report.verdict.points)["Why"]
     assert "held" not in report_files([report])["report.html"]
+
+
+def test_the_replay_protocol_has_tables_of_its_own_and_changes_no_rank():
+    errors = {"gcrl": [1.0, 2.0, 3.0], "grin": [0.5, 0.5, 0.5]}
+    replayed = by_model(errors | {"gcrl": [0.1, 0.2, 0.9]})
+
+    def both(*key):
+        return (replayed if "protocol" in key[-1] else by_model(errors))(*key)
+
+    results = stored(both, groups={place: {"protocol=replay": 1} for place in "abc"})
+    verdict = verdict_on(results)
+    assert verdict.model == "grin"
+    assert (
+        "of gcrl from 2.00 to 0.400 m, by -80.0% in the mean of 3 places, and by -70.0% at worst, "
+        "in c"
+    ) in dict(verdict.points)["The site's tracks"]
+    mean, *_, by_place, _ = sweep_tables(results, results.valid_domains)
+    assert texts(mean)["gcrl"] == ["2.000/2.000", "0.400/0.400", "-80.0%/-80.0%"]
+    assert texts(mean)[CV][2] == "+0.0%/+0.0%"
+    assert texts(by_place)["b: gcrl"][2] == "-90.0%/-90.0%"
+    assert "-80.0%/-80.0%" in shown(show_summary, Run("run"))

@@ -9,11 +9,20 @@ import pandas as pd
 import pytest
 from support import CHECKOUT
 
+SHORTER = {
+    "data.minutes=4 training.steps=400": "data.minutes=1 training.steps=5 data.train=1 data.test=9",
+    "--minutes 10": "--minutes 1",
+    " --gif site.gif": "",
+}
+
 
 @pytest.mark.slow
 def test_the_tutorial_goes_from_a_csv_to_a_report():
     shutil.copytree(CHECKOUT / "examples", "examples")
     text = (CHECKOUT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+    for long, short in SHORTER.items():
+        assert long in text
+        text = text.replace(long, short)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.S):
         if language == "yaml":
@@ -36,5 +45,12 @@ def test_the_tutorial_goes_from_a_csv_to_a_report():
         "The search of mymodel",
         "after adapting to rink",
         "Bold: the best",
+    ):
+        assert part in page
+    page = Path("runs/floorplans/report/report.html").read_text(encoding="utf-8")
+    for part in (
+        "tracks, in site-9: single ADE / FDE",
+        "Traffic needed",
+        "The flows in the memory",
     ):
         assert part in page

@@ -33,7 +33,7 @@ def shift_charts(results: Results) -> Iterator[Figure]:
     series, others = shift_series(results.domains, MAX_PANELS)
     label = results.scorer.describe(unit=results.unit)
     if series:
-        figure, axes = _chart(len(series), height=3.8 if len(series) == 1 else 3)
+        figure, axes = chart(len(series), height=3.8 if len(series) == 1 else 3)
         for panel, each in zip(axes, series, strict=True):
             for model in results.models:
                 errors = results.errors[model]
@@ -48,7 +48,7 @@ def shift_charts(results: Results) -> Iterator[Figure]:
         yield _finish(figure)
     if others:
         count = len(results.models)
-        figure, (panel,) = _chart(1, height=0.8 + len(others) * (0.2 + 0.09 * count))
+        figure, (panel,) = chart(1, height=0.8 + len(others) * (0.2 + 0.09 * count))
         for index, model in enumerate(results.models):
             found = [results.errors[model].get(domain, MISSING) for domain in others]
             rows = np.arange(len(others)) + 0.7 * ((index + 0.5) / count - 0.5)
@@ -89,7 +89,7 @@ def _adaptation_chart(
     results: Results, panels: Sequence[tuple[str, pd.DataFrame]], title: str = ""
 ) -> Figure:
     """Plot error against scenes adapted on. A panel is a title and the rows of one metric."""
-    figure, axes = _chart(len(panels), 2 + (len(panels) == 3), title=title)
+    figure, axes = chart(len(panels), 2 + (len(panels) == 3), title=title)
     all_rows = pd.concat([rows for _, rows in panels])
     methods = list(dict.fromkeys(["default", *all_rows.method]))
     for panel, (name, table) in zip(axes, panels, strict=True):
@@ -116,13 +116,13 @@ def learning_charts(results: Results) -> Iterator[Figure]:
     scores, losses = (estimates(results.curves, metric, "percent") for metric in ("score", "loss"))
     if not (models := [model for model in results.models if model in scores]):
         return
-    figure, (panel,) = _chart(1)
+    figure, (panel,) = chart(1)
     for model in models:
         _curve(panel, scores[model], _style(results, model))
     unit = f" in {results.unit}" * results.scorer.metric.is_length
     panel.set(xlabel="% of the training", ylabel=f"validation {results.scorer.metric.label}{unit}")
     yield _finish(figure)
-    figure, axes = _chart(min(len(models), MAX_PANELS), 4, height=2)
+    figure, axes = chart(min(len(models), MAX_PANELS), 4, height=2)
     for panel, model in zip(axes, models, strict=False):
         _curve(panel, losses[model], _style(results, model))
         panel.set(title=model, xlabel="% of the training", ylabel="training loss")
@@ -132,7 +132,7 @@ def learning_charts(results: Results) -> Iterator[Figure]:
 def search_chart(search: SearchResult) -> Figure:
     """Plot the trials' scores against each searched setting, and their validation curves."""
     space, trials = list(search.plan.space.items())[: MAX_PANELS - 1], search.scored
-    figure, (*axes, curves) = _chart(len(space) + 1, 3 if len(space) in (4, 5) else 4, height=2.4)
+    figure, (*axes, curves) = chart(len(space) + 1, 3 if len(space) in (4, 5) else 4, height=2.4)
     colours = ["C3" if t is search.best_trial else TRIAL_COLOURS[t.state] for t in trials]
     for panel, (key, span) in zip(axes, space, strict=True):
         values = [trial.settings[key] for trial in trials]
@@ -159,7 +159,7 @@ def search_chart(search: SearchResult) -> Figure:
 
 def extremes_chart(extremes: Extremes, scorer: Scorer) -> tuple[Figure, str]:
     """Draw the scenes that a model forecasts best and worst. Returns the caption too."""
-    figure, axes = _chart(2 * SHOWN, SHOWN)
+    figure, axes = chart(2 * SHOWN, SHOWN)
     rows = ("Best", extremes.best, axes[:SHOWN]), ("Worst", extremes.worst, axes[SHOWN:])
     for kind, examples, panels in rows:
         for panel, example in zip_longest(panels, examples):
@@ -175,7 +175,7 @@ def extremes_chart(extremes: Extremes, scorer: Scorer) -> tuple[Figure, str]:
     )
 
 
-def _chart(
+def chart(
     count: int, columns: int = 3, height: float = 3.2, title: str = ""
 ) -> tuple[Figure, list[Axes]]:
     figure, axes = subplots(count, columns, title, height, WIDTH)

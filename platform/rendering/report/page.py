@@ -4,6 +4,7 @@ import base64
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
+from pathlib import Path
 from typing import Self
 
 import jinja2
@@ -13,6 +14,7 @@ from matplotlib.figure import Figure
 
 from shiftlab.analysis.estimates import summarize
 from shiftlab.analysis.extremes import extreme_scenes
+from shiftlab.analysis.replays import Curves
 from shiftlab.analysis.results import Results
 from shiftlab.analysis.searches import searches_of
 from shiftlab.analysis.slices import by_agent, families
@@ -22,10 +24,13 @@ from shiftlab.core.text import printable
 from shiftlab.rendering.breakdowns import Breakdowns
 from shiftlab.rendering.figures import charts
 from shiftlab.rendering.figures.canvas import to_bytes
+from shiftlab.rendering.figures.replay import CAPTIONS, CURVES_CAPTION, curves_chart
+from shiftlab.rendering.replays import alarm_points, replay_table, sweep_tables
 from shiftlab.rendering.report import tables
 from shiftlab.rendering.report.markup import escape_markdown, latex, markdown
 from shiftlab.rendering.report.protocol import protocol_of
 from shiftlab.rendering.table import Table
+from shiftlab.storage.replays import picture_path
 from shiftlab.storage.tables import as_csv
 
 PAGE = "report.html"
@@ -51,11 +56,25 @@ class Picture:
         content = base64.b64encode(to_bytes(figure, "svg")).decode()
         return cls(f"data:image/svg+xml;base64,{content}", caption)
 
+    @classmethod
+    def stored(cls, path: Path, caption: str) -> Self | None:
+        """Return a PNG of the run, if it has that."""
+        if not (path.is_file() and (content := path.read_bytes()).startswith(b"\x89PNG")):
+            return None
+        return cls(f"data:image/png;base64,{base64.b64encode(content).decode()}", caption)
+
+
+@dataclass(frozen=True)
+class Findings:
+    title: str
+    points: Sequence[tuple[str, str]]
+    """Pairs of a topic and its text."""
+
 
 @dataclass(frozen=True)
 class Section:
     title: str
-    items: Sequence[Picture | Table]
+    items: Sequence[Picture | Table | Findings]
     placeholder: str = ""
     """Shown if there are no items."""
     collapsed: Sequence[Table] = ()
@@ -153,9 +172,26 @@ def _regions_section(results: Results) -> Section:
     return Section("Regions", shown, hint, collapsed)
 
 
+def _replay_sections(results: Results) -> Iterator[Section]:
+    if found := sweep_tables(results, results.valid_domains):
+        yield Section("With the site's tracks", found[:2], collapsed=found[2:])
+    items: list[Picture | Table | Findings] = []
+    for index, curves in enumerate(Curves.stored(results)):
+        points = [("Traffic needed", curves.answer()), *alarm_points(curves)]
+        items += [Findings(curves.title, points), replay_table(curves)]
+        if index < charts.MAX_PANELS:
+            items.append(Picture.of(curves_chart(curves), CURVES_CAPTION))
+            for name, caption in CAPTIONS.items():
+                path = picture_path(curves.run, name, curves.model, curves.seed, curves.domain)
+                items += filter(None, [Picture.stored(path, caption)])
+    hint = "No recording has been replayed. “shiftlab replay” shows how much traffic a site needs."
+    yield Section("Replays", items, hint)
+
+
 def _sections(results: Results, extremes: list[Picture]) -> Iterator[Section]:
     yield from _error_sections(results)
     yield _regions_section(results)
+    yield from _replay_sections(results)
 
     caption = f"Error after adapting. {BARS}"
     pictures = [Picture.of(figure, caption) for figure in charts.adaptation_by_domain(results)]

@@ -18,6 +18,7 @@ from shiftlab.envs.domain import Domain
 from shiftlab.metrics.regions import AREA, COVERED, END_NLL
 from shiftlab.metrics.scorer import Sampler, Scorer
 from shiftlab.rendering.breakdowns import GAIN, Breakdowns, three_digits
+from shiftlab.rendering.replays import sweep_tables
 from shiftlab.rendering.terminal.console import line, say, show, show_table
 from shiftlab.rendering.terminal.plots import show_plot
 from shiftlab.storage.migrations import OLD, OLD_SCORES, retraining_advice
@@ -57,6 +58,8 @@ def show_summary(console: Console, run: Run, before_verdict: bool = False) -> No
         _show_domains(console, results, scores, results.sweep_domains)
         for finding in findings(results.probes, results.models):
             say(console, finding)
+    for table in sweep_tables(results, results.sweep_domains)[:1]:
+        show(console, table)
     for finding in oracle_losses(scores, results.plans, results.scorer):
         say(console, finding)
     if not before_verdict and (finding := invariance_finding(results)):
