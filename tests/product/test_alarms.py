@@ -1,12 +1,15 @@
 """The change monitor, on streams of lanes with Poisson arrivals."""
 
 import re
+from dataclasses import astuple
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 from safetensors.numpy import load, save
+from support import frames_of, site_table
 
+import shiftlab
 from shiftlab.forecasting.alarms import samples
 from shiftlab.forecasting.alarms.monitor import ChangeMonitor
 from shiftlab.forecasting.alarms.trails import Trails
@@ -198,6 +201,15 @@ def test_movers_may_return_after_all_have_stood_for_long(steady, monkeypatch):
 
 def test_one_wrong_frame_is_no_change(steady):
     assert alarms(steady._replace(point=steady.point + 2j * (steady.time == CHANGE))) == []
+
+
+def test_a_stream_reports_a_moved_camera(site_run):
+    live = shiftlab.load(site_run, "constant-velocity").stream()
+    for time, agents, positions in frames_of(site_table(minutes=1, arrivals=40)):
+        live.update(time, agents, positions + np.array([0, 2 * (time > 40)]))
+    ((time, kind, message, _),) = map(astuple, live.alarms)
+    assert (40 < time < 45, kind) == (True, "camera")
+    assert message.endswith("shifted by (0.0, 2.0) m")
 
 
 def test_a_restored_monitor_goes_on_exactly(steady):
