@@ -85,6 +85,13 @@ class Windows:
         )
         return Scenes(positions, features, self.sizes, names, self.start, channels, kind=kind)
 
+    def context_sizes(self) -> Ints:
+        """[S]: how many agents `scenes` adds to each scene, as they lack a whole window."""
+        if self.context is None:
+            return np.zeros_like(self.sizes)
+        scene, _, _ = self._others(self.context, self.context.tracks.complete())
+        return np.bincount(scene, minlength=len(self.sizes))
+
     def _with_context(self, context: Timeline, channels: tuple[str, ...]) -> Scenes:
         """Return the scenes with everyone who is present at the last observed step, by id."""
         tracks, length = PartialTracks(context, self.observe), self.observe + self.predict

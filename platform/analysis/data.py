@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from shiftlab.envs.readers.conversion import RunUnits
-from shiftlab.envs.scenes import Ints, offsets_of
+from shiftlab.envs.scenes import Ints
 from shiftlab.envs.sources.files import Files
-from shiftlab.envs.tracks.partial import present
 from shiftlab.envs.tracks.windows import Windows
+from shiftlab.metrics.groups import UNKNOWN
 
 if TYPE_CHECKING:
     from shiftlab.envs.readers.recording import Recording
@@ -36,19 +34,13 @@ class DataSummary:
         if any(each.kinds is not None for each in self.recordings):
             for each in self.recordings:
                 own = [""] * len(each.scene_of) if each.kinds is None else each.kinds.tolist()
-                counts.update(kind or "unknown" for kind in own)
+                counts.update(kind or UNKNOWN for kind in own)
         return dict(counts.most_common())
 
     @cached_property
     def context(self) -> Ints:
         """[S]: the agents in each scene that lack a whole window, and so are not scored."""
-        windows, timeline = self.windows, self.windows.context
-        if timeline is None or not len(windows.sizes):
-            return np.zeros_like(windows.sizes)
-        first = windows.timeline.tracks.agent[windows.rows[offsets_of(windows.sizes)[:-1]]]
-        scene, rows = present(timeline, timeline.scene[first], windows.moment)
-        scene = scene[timeline.tracks.complete()[rows]]
-        return (np.bincount(scene, minlength=len(first)) - windows.sizes).clip(min=0)
+        return self.windows.context_sizes()
 
     def counts(self) -> dict[str, Any]:
         return {

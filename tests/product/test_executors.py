@@ -1,6 +1,7 @@
 """The choice of an executor, and the parts of the Ray executor that need no running Ray."""
 
 import os
+import signal
 import subprocess
 import sys
 from collections import Counter
@@ -12,7 +13,7 @@ import pytest
 
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.execution import executors
-from shiftlab.execution.cluster.process import OutputRedirect
+from shiftlab.execution.cluster.process import OutputRedirect, deferred_signals
 from shiftlab.execution.cluster.tune import ScheduleAdapter
 from shiftlab.execution.cluster.worker import code_digest
 from shiftlab.execution.executors import LocalExecutor, RayExecutor, choose_executor
@@ -77,6 +78,20 @@ def test_the_digest_covers_every_module_that_the_runner_imports(monkeypatch):
     assert code_digest() != digest
     assert paths
     assert not paths - hashed
+
+
+def test_sigterm_during_the_start_of_ray_reaches_the_callers_handler():
+    def start_as_ray_does():
+        with deferred_signals():
+            signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(number))
+            signal.raise_signal(signal.SIGTERM)
+
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            start_as_ray_does()
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def write_everywhere(text):

@@ -70,8 +70,12 @@ def deferred_signals() -> Iterator[list[int]]:
     }
     try:
         yield received
+    except SystemExit as stop:
+        if stop.code == signal.SIGTERM:  # from the handler that `ray.init` installs at once
+            received.append(signal.SIGTERM)
+        raise
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-    if received:
-        signal.raise_signal(received[0])
+        if received:
+            signal.raise_signal(received[0])

@@ -7,6 +7,7 @@ from rich.console import Console
 from shiftlab.config.experiment import Experiment
 from shiftlab.envs.dataset import LEFT_OUT, Dataset
 from shiftlab.envs.scenes import Scenes
+from shiftlab.metrics.groups import UNKNOWN
 from shiftlab.models.settings import Range, Training
 from shiftlab.rendering.terminal.console import say
 from shiftlab.storage.run import Run
@@ -46,7 +47,7 @@ def _agents(scenes: Scenes) -> str:
     text = f"{scenes.scored_agents} agents"
     if scenes.kind is not None:
         scored = scenes.kind if scenes.scored is None else scenes.kind[scenes.scored]
-        counts = Counter(kind or "unknown" for kind in scored.tolist()).most_common()
+        counts = Counter(kind or UNKNOWN for kind in scored.tolist()).most_common()
         text += " (" + ", ".join(f"{kind}: {count}" for kind, count in counts) + ")"
     context = scenes.agents - scenes.scored_agents
     return text + f", and {context} more as context" * bool(context)
