@@ -18,6 +18,7 @@ from threadpoolctl import threadpool_limits
 import shiftlab
 from shiftlab.envs.sources.crowds import Crowds
 from shiftlab.envs.sources.eth_ucy import RECORDINGS
+from shiftlab.models.settings import Training
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -63,6 +64,12 @@ def start():
     yield starter
     for process in started:
         process.kill()
+
+
+@pytest.fixture
+def few_steps(monkeypatch):
+    """Cuts every training and tuning in this process to four steps."""
+    monkeypatch.setattr(Training, "total_steps", lambda settings, scenes: 4)
 
 
 @pytest.fixture
@@ -157,6 +164,7 @@ def _trained_run(tmp_path_factory):
             *SMALL,
             "training.steps=400",
             "models.grin.steps=100",
+            "models.grin.neighbours=2",
             "data.scenes=300",
             "parallel=1",
         )

@@ -118,10 +118,13 @@ def contents(folder):
 
 
 def wait_for(condition):
-    for _ in range(6000):
+    """Poll for up to four minutes. A costly condition is polled less often."""
+    deadline = time.monotonic() + 240
+    while time.monotonic() < deadline:
+        before = time.thread_time()
         if found := condition():
             return found
-        time.sleep(0.02)
+        time.sleep(min(0.02 + 20 * (time.thread_time() - before), 0.2))
     pytest.fail("the awaited state never came")
 
 

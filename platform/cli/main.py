@@ -228,7 +228,6 @@ def predict(
 ) -> None:
     """Forecast where the agents of a file go next."""
     gc.disable()  # the command is short, and collecting would add a fifth to its imports
-    atexit.register(gc.freeze)
     from shiftlab.api.opening import open_run
     from shiftlab.api.predict import check_request, load, predict_file
     from shiftlab.uncertainty.coverage import COVERAGE
@@ -403,6 +402,8 @@ def _run_and_show(
 
 def main(*command: str) -> None:
     """Run the command line, with `command` put before its arguments."""
+    gc.set_threshold(100_000)  # imports make many objects, and little garbage
+    atexit.register(gc.freeze)  # spares the exit a last collection
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")

@@ -102,6 +102,7 @@ def test_the_source_tests_on_whole_recordings_and_validates_on_later_tracks():
         assert scenes.start.max() + 20 <= splits.validation[site].start.min()
 
 
+@pytest.mark.usefixtures("few_steps")
 def test_a_run_is_scored_and_adapted_on_the_file_of_a_new_site(site_run, monkeypatch):
     for name, *options in (["hall.csv"], ["moved.csv", "--move-camera"]):
         monkeypatch.setattr(sys, "argv", ["", name, "--minutes", "1", "--rate", "10", *options])

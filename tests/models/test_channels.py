@@ -7,6 +7,7 @@ import pytest
 import torch
 from support import prepared, trained
 
+from shiftlab.core.devices import repeatable
 from shiftlab.envs.shifts import alpha_shift
 from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.evaluation.scoring import score
@@ -51,9 +52,17 @@ def test_a_column_that_varies_by_domain_cannot_move_a_forecast(kind, form):
     assert torch.equal(*forecasts)
 
 
+@pytest.fixture(scope="module")
+def blind_error():
+    """The error without any channel."""
+    with repeatable():
+        blind = trained("blind", [swerving(seed)[0] for seed in range(4)], steps=1200, hidden=48)
+    return score(blind.diverse, Batch.of([swerving(9)[0]]), 20)["joint_ade"]
+
+
 @pytest.mark.parametrize("form", ["map axes", "left or right"])
 @pytest.mark.slow
-def test_a_useful_and_stable_feature_is_used_beside_a_screened_copy_of_it(form):
+def test_a_useful_and_stable_feature_is_used_beside_a_screened_copy_of_it(form, blind_error):
     def domain(seed, strength):
         scenes, swerve = swerving(seed)
         if form == "left or right":
@@ -65,10 +74,9 @@ def test_a_useful_and_stable_feature_is_used_beside_a_screened_copy_of_it(form):
 
     domains = [domain(seed, a) for seed, a in enumerate(STRENGTHS)]
     test = Batch.of([domain(9, 64)])
-    gcrl, blind = (trained(kind, domains, steps=1200, hidden=48) for kind in ("gcrl", "blind"))
+    gcrl = trained("gcrl", domains, steps=1200, hidden=48)
     assert gcrl.screened_channels() == ("leak",)
-    errors = [score(model.diverse, test, 20)["joint_ade"] for model in (gcrl, blind)]
-    assert errors[0] < 0.75 * errors[1]
+    assert score(gcrl.diverse, test, 20)["joint_ade"] < 0.75 * blind_error
 
 
 def test_a_goal_passes_the_screen_although_people_walk_other_ways_in_each_domain():

@@ -23,13 +23,8 @@ from shiftlab.envs.sources.eth_ucy import EthUcy
 from shiftlab.evaluation.scoring import score
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS
-from shiftlab.models.settings import Training
 from shiftlab.storage.run import Run
 from shiftlab.storage.weights import load_model
-
-
-def shorten_tuning(monkeypatch):
-    monkeypatch.setattr(Training, "total_steps", lambda settings, scenes: 4)
 
 
 def changed_parts(before, after):
@@ -38,6 +33,8 @@ def changed_parts(before, after):
 
 
 def test_adapting_helps_freezes_z_and_leaves_the_source_intact(trained_run):
+    for path in trained_run.glob("models/*/seed-1.*"):
+        path.unlink()  # one seed takes half as long
     run, models = Run(trained_run), contents(trained_run / "models")
     done = command(
         "--domain", "alpha=64", "--run", trained_run, "--shots", 64, module="shiftlab.adapt"
@@ -74,8 +71,7 @@ def test_adapting_helps_freezes_z_and_leaves_the_source_intact(trained_run):
         ("all", {"s_prior", "s_encoder", "past_decoder", "future_decoder"}),
     ],
 )
-def test_each_method_tunes_its_own_parts(kind, method, parts, monkeypatch):
-    shorten_tuning(monkeypatch)
+def test_each_method_tunes_its_own_parts(kind, method, parts, few_steps):
     source = prepared(kind, [walkers([2, 3])])
     adapted, _ = Adapter(source, 20, "cpu").adapt(walkers([2, 3]), method)
     assert changed_parts(source.state_dict(), adapted.state_dict()) == parts
@@ -86,8 +82,7 @@ def test_each_method_tunes_its_own_parts(kind, method, parts, monkeypatch):
 @pytest.mark.parametrize(
     ("kind", "frozen"), [("grin", {"dynamics", "plan"}), ("grin-paper", {"decoder"})]
 )
-def test_grin_keeps_its_mechanism(kind, frozen, monkeypatch):
-    shorten_tuning(monkeypatch)
+def test_grin_keeps_its_mechanism(kind, frozen, few_steps):
     source, scenes = prepared(kind, [walkers([2, 3])], hidden=16), walkers([2, 3])
     default, full = (
         changed_parts(source.state_dict(), model.state_dict())
@@ -98,8 +93,7 @@ def test_grin_keeps_its_mechanism(kind, frozen, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", [kind for kind in MODELS if kind != "constant-velocity"])
-def test_scratch_does_not_depend_on_the_source(kind, monkeypatch):
-    shorten_tuning(monkeypatch)
+def test_scratch_does_not_depend_on_the_source(kind, few_steps):
     sources = [
         prepared(kind, [alpha_shift(walkers([2, 3], seed), a) for a in (1, 2)]) for seed in (1, 2)
     ]
@@ -109,9 +103,8 @@ def test_scratch_does_not_depend_on_the_source(kind, monkeypatch):
     assert not changed_parts(one.state_dict(), other.state_dict())
 
 
-def test_a_comparison_has_every_method_its_cost_and_a_plot(trained_run, monkeypatch, caplog):
+def test_a_comparison_has_every_method_its_cost_and_a_plot(trained_run, few_steps):
     methods = {"default", "mixture", "weights+s", "all", "full", "scratch"}
-    shorten_tuning(monkeypatch)
     run = Run(trained_run)
     options = "--shots", 8, "--model", "gcrl", "--compare"
     assert "source ADE" in cli("adapt", "--domain", "radius=0.6", "--run", trained_run, *options)
@@ -119,6 +112,7 @@ def test_a_comparison_has_every_method_its_cost_and_a_plot(trained_run, monkeypa
     assert set(table.domain) == {"alpha=1,radius=0.6"}
     found = table[table.seed == 0].set_index(["method", "shots", "metric"]).value.sort_index()
     assert set(table.method) == methods
+    assert set(table.seed) == {0, 1}
     assert ("scratch", 0) not in found.index
     assert found["scratch", 8, "joint_ade@source"] > found["default", 0, "joint_ade@source"]
 
@@ -160,12 +154,13 @@ def test_held_out_scenes_share_no_frame_with_those_tuned_on(places):
 
 
 @pytest.mark.slow
-def test_without_a_run_the_default_is_trained_first(monkeypatch, caplog):
-    small = Experiment.load("ood", [*SMALL, "seeds=1", "parallel=1"]).resolved()
+def test_without_a_run_the_default_is_trained_first(few_steps, monkeypatch, caplog):
+    small = Experiment.load(
+        "ood", [*SMALL, "data.max_agents=3", "seeds=1", "parallel=1"]
+    ).resolved()
     Path("small.yaml").write_text(yaml.safe_dump(small))
     monkeypatch.setattr(adapt_module, "shipped_sweeps", lambda: {"ood": Path("small.yaml")})
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: {0}, raising=False)
-    shorten_tuning(monkeypatch)
     for first_time in (True, False):
         table = shiftlab.adapt("alpha=64")
         assert ("There is no run here yet" in caplog.text) == first_time

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import SMALL, command, contents, wait_for
+from support import SMALL, cli, command, contents, wait_for
 
 import shiftlab
 from shiftlab.core.errors import ShiftlabError
@@ -51,7 +51,7 @@ def without_ray(monkeypatch, tmp_path):
     monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
 
 
-@pytest.mark.usefixtures("without_ray")
+@pytest.mark.usefixtures("without_ray", "few_steps")
 def test_a_killed_sweep_is_reported_elsewhere_resumes_and_opens_anywhere(bucket, start, move):
     arguments = "sweep", "ood", *SMALL, "models={gcrl: {}}", "baselines=[]", "--out", URI
     arguments += "training.steps=60", "search.trials=4", "seeds=1"
@@ -60,7 +60,7 @@ def test_a_killed_sweep_is_reported_elsewhere_resumes_and_opens_anywhere(bucket,
     wait_for(lambda: "trials/0002.json" in keys(bucket))
     process.send_signal(signal.SIGSTOP)
     move("laptop")
-    assert command("report", "--run", URI).stdout.startswith(f"{URI}: in progress, by process")
+    assert cli("report", "--run", URI).startswith(f"{URI}: in progress, by process")
     assert "Another command is working on s3://lab/" in command(*arguments).stderr
     process.kill()
     process.wait()

@@ -19,12 +19,14 @@ from support import (
     ended,
     hosts_in_use,
     titled,
+    trained,
     trials,
     wait_for,
 )
 
 import shiftlab
 from shiftlab.core.errors import ShiftlabError
+from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.execution.cluster.process import environment
 from shiftlab.execution.cluster.ray_internals import loopback_only, private_home
 from shiftlab.execution.cluster.reaper import ProcessReaper
@@ -32,8 +34,9 @@ from shiftlab.execution.executors import RayExecutor
 
 pytestmark = pytest.mark.slow
 
-ONE_MODEL = (*SMALL, "models={gcrl: {}}", "baselines=[]", "seeds=1")
+ONE_MODEL = (*SMALL, "data.alpha.test=[1,64]", "models={gcrl: {}}", "baselines=[]", "seeds=1")
 FAST_HEALTH_CHECKS = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
+UNUSED_SERVICES = {"include_dashboard": False, "include_log_monitor": False, "no_monitor": True}
 
 
 class PrivateCluster(Cluster):
@@ -52,7 +55,7 @@ def head():
     with ProcessReaper() as folder, loopback_only(), environment(RAY_TMPDIR=str(folder)):
         cluster = PrivateCluster(folder)
         try:
-            cluster.add_node(num_cpus=0, include_dashboard=False, _system_config=FAST_HEALTH_CHECKS)
+            cluster.add_node(num_cpus=0, **UNUSED_SERVICES, _system_config=FAST_HEALTH_CHECKS)
             yield cluster
         finally:
             cluster.shutdown()
@@ -77,7 +80,8 @@ def next_checkpoint():
 def test_a_killed_worker_and_a_killed_node_change_nothing_in_the_model(
     cluster, start, made_up_recordings
 ):
-    arguments = "eth_ucy", "models={gcrl: {}}", "baselines=[]", "seeds=1", "training.steps=1000"
+    arguments = "eth_ucy", "models={gcrl: {}}", "baselines=[]", "seeds=1", "training.steps=600"
+    arguments += "data.alpha.test=1", "data.validate_on=30", "training.batch=16"
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("SHIFTLAB_DATA")  # only the driver can read the data
         node = cluster.add_node(num_cpus=1)
@@ -112,6 +116,7 @@ def test_trials_on_ray_train_are_stopped_fail_and_lose_a_worker_without_a_deadlo
         "search.trials=9",
         "models.social-gan={steps: 10, trials: 0}",
     )
+    trained("social-gan", [walkers([64])], steps=1)  # or each worker compiles the same kernels
     for _ in range(2):
         cluster.add_node(num_cpus=1)
     joined = "sweep", "ood", *arguments, "--out", "run", "--address", cluster.address

@@ -108,6 +108,7 @@ def test_a_simulated_run_knows_its_training_scenes(crowds):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("few_steps")
 def test_an_adapted_model_is_never_scored_on_what_it_was_tuned_on(own_run):
     def score(data):
         found = shiftlab.evaluate(own_run, data=data, adapted="rink").query("metric == 'joint_ade'")
@@ -126,6 +127,7 @@ def test_an_adapted_model_is_never_scored_on_what_it_was_tuned_on(own_run):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("few_steps")
 def test_a_files_name_stands_for_the_version_that_was_last_adapted_on(own_run):
     def adapt(file, seed):
         tracks_table(seed, turning=0.15).to_csv(file)

@@ -61,6 +61,7 @@ def with_errors(folder, errors):
     return Results.grouped([run])[0]
 
 
+@pytest.mark.usefixtures("few_steps")
 def test_the_page_stands_alone_and_has_every_part(trained_run):
     shiftlab.adapt("alpha=64", trained_run, shots=[8], model="gcrl", method="mixture")
     before = contents(trained_run)
@@ -164,6 +165,7 @@ def test_runs_are_ranked_together_only_on_the_same_test_scenes(own_run, trained_
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("few_steps")
 def test_odd_names_stay_text_everywhere():
     tests = {name: tracks_table(seed, frames=120) for seed, name in enumerate(ODD, start=1)}
     data = {"source": "files", "unit": "<i>$", "train": {"=a": tracks_table()}, "test": tests}

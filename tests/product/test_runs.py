@@ -114,6 +114,7 @@ def test_a_second_command_on_a_folder_is_refused(trained_run):
 @pytest.mark.slow
 def test_a_test_domain_changes_no_weight_and_changed_data_is_noticed(made_up_recordings):
     arguments = "eth_ucy", "training.steps=10", "models.grin.steps=10", "seeds=1", "parallel=1"
+    arguments += "data.alpha.test=[1,64]", "data.validate_on=30", "training.hidden=16"
     first = shiftlab.train(*arguments, out="first")
     path = made_up_recordings / "biwi_eth.txt"
     np.savetxt(path, np.loadtxt(path) * [1, 1, 10, 10])

@@ -20,6 +20,7 @@ import pytest
 from support import (
     SMALL,
     checkpoints,
+    cli,
     command,
     contents,
     ended,
@@ -39,9 +40,11 @@ SWEEP = (
     *ARGUMENTS,
     "data.alpha.test=[1,2,4,8,16,32,64]",
     "data.scenes=16",
+    "data.max_agents=3",
+    "training.batch=8",
     "training.steps=100",
     "models.grin.trials=0",
-    "models.grin.steps=50",
+    "models.grin.steps=20",
     "baselines=[erm]",
     f"search.trials={TRIALS}",
 )
@@ -72,7 +75,7 @@ def test_a_sweep_survives_every_signal_stays_private_and_exports_what_it_chose(s
     assert trials().trial.tolist() == list(range(TRIALS))
     assert set(trials().state) <= {"complete", "pruned"}
     pd.testing.assert_frame_equal(trials().loc[before.index], before)
-    assert command("report").stdout.startswith(f"run: finished\nTrials: {TRIALS} of {TRIALS}")
+    assert cli("report").startswith(f"run: finished\nTrials: {TRIALS} of {TRIALS}")
 
     shiftlab.train("run/best.yaml", "parallel=1", out="again")
     assert contents(Path("again/models")) == contents(Path("run/models"))
@@ -121,11 +124,11 @@ def hang_up_then_kill_during_the_search(start_sweep):
     assert hosts
     assert all(ipaddress.ip_address(host).is_loopback for host in hosts)
 
-    second, report = command(*SWEEP), command("report")
+    second, report = command(*SWEEP), cli("report")
     assert second.returncode == 1
     assert f"Another command is working on {Path.cwd()}/run: process {driver.pid} " in second.stderr
-    assert report.stdout.startswith(f"run: in progress, by process {driver.pid} ")
-    assert "Best trials" in report.stdout
+    assert report.startswith(f"run: in progress, by process {driver.pid} ")
+    assert "Best trials" in report
     with leaves_nothing(process):
         process.kill()
         process.wait()

@@ -1,7 +1,7 @@
 """Every use of Ray's private API and undocumented behaviour, as of Ray 2.61.
 
-Each is needed for correctness, or to keep a private Ray on loopback. After an upgrade,
-`test_ray_internals.py` names what has changed. Ray and torch are imported only where they are used.
+Each is needed for correctness, for a quick start, or to keep a private Ray on loopback. After an
+upgrade, `test_ray_internals.py` names what has changed. Ray and torch are imported only where used.
 """
 
 import os
@@ -101,7 +101,7 @@ def train_in_trial(func: Callable[[], None], request: ResourceRequest, group: An
     By default a nested trainer reserves resources that Tune does not know of. They can deadlock
     with those of other trials, and stay reserved when the trial is killed.
     """
-    from ray.train.v2._internal.callbacks import placement_group_callback
+    from ray.train.v2._internal.callbacks import datasets, placement_group_callback
     from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
     from ray.train.v2._internal.execution.worker_group import WorkerGroup, placement_group_handle
     from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
@@ -122,7 +122,8 @@ def train_in_trial(func: Callable[[], None], request: ResourceRequest, group: An
     class NestedTrainer(TorchTrainer):
         def _initialize_and_run_controller(self, **parts: Any) -> Any:
             cleaner = placement_group_callback.PlacementGroupCleanerCallback
-            parts["callbacks"] = [c for c in parts["callbacks"] if not isinstance(c, cleaner)]
+            unused = cleaner, datasets.DatasetsCallback  # the second starts a process for Ray Data
+            parts["callbacks"] = [c for c in parts["callbacks"] if not isinstance(c, unused)]
             parts["scaling_policy"] = TrialScalingPolicy(scaling)
             return super()._initialize_and_run_controller(**parts)
 
@@ -134,6 +135,8 @@ def train_in_trial(func: Callable[[], None], request: ResourceRequest, group: An
     # Only the schedule restarts a job, as only it has the checkpoint.
     no_retries = FailureConfig(controller_failure_limit=0, max_preemption_failures=0)
     run = RunConfig(storage_path=str(_session_dir() / "train"), failure_config=no_retries)
+    # The watcher would be one more process, and no rank reads its notices.
+    os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
     NestedTrainer(func, torch_config=_torch_config(), scaling_config=scaling, run_config=run).fit()
 
 
