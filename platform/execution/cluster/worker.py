@@ -25,7 +25,9 @@ from shiftlab.execution.jobs import Event, Failed, Job
 if TYPE_CHECKING:
     from shiftlab.execution.runner import JobRunner
 
-JOB_PACKAGES = "config core envs evaluation execution metrics models plugins storage training"
+JOB_PACKAGES = (
+    "config core envs evaluation execution metrics models plugins storage training uncertainty"
+)
 Request = Job | None
 """To a worker group: a job to start, or None to continue the current one."""
 Response = tuple[str, Event] | Exception
