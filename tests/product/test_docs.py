@@ -6,7 +6,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from support import CHECKOUT
+from support import CHECKOUT, frames_of, tracks_table
 from typer.main import get_command
 
 from shiftlab.cli.main import app
@@ -114,6 +114,12 @@ def test_the_python_examples_run(monkeypatch):
         blocks(CHECKOUT / "docs/forecasts.md", "python")[0], names := names | {"tracks": "live.csv"}
     )
     assert names["table"].equals(names["forecasts"])
+
+    frames = frames_of(
+        tracks_table().rename(columns={"frame": "time_s", "agent": "id"}).sort_values("time_s")
+    )
+    exec(blocks(CHECKOUT / "docs/stream.md", "python")[0], names := {"frames": frames[:30]})
+    assert len(names["live"].memory) > 0
 
     (models,) = blocks(CHECKOUT / "docs/own-model.md", "yaml")
     Path("a.yaml").write_text(blocks(CHECKOUT / "docs/files.md", "yaml")[0] + models)
