@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from shiftlab.envs.scenes import Flags, Floats, Ints, Scenes
-from shiftlab.evaluation.correction import inputs_of
+from shiftlab.evaluation.correction import Correction, inputs_of
 from shiftlab.evaluation.site import correction_of
 from shiftlab.models.forecaster import Forecaster
 from shiftlab.uncertainty.calibration import Calibration
@@ -63,6 +63,11 @@ class SiteLearner:
         groups = self.calibration.groups(kinds, whole_history)
         given = mixture.probabilities, mixture.scales, self.calibration.thresholds(groups)
         return Issued(paths, *given, groups, whole_history, inputs, mixture.paths[0].copy())
+
+    def forget(self) -> None:
+        """Drop the correction, and go back to the stored calibration."""
+        self.calibration = OnlineCalibration(self._offline, self.calibration.coverage)
+        self.correction = Correction(self._shape.predict)
 
     def learn(self, issued: Issued, future: Floats) -> None:
         """Take in the true positions [A, T, 2], with NaN where an agent was not seen."""

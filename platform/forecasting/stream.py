@@ -19,7 +19,6 @@ from shiftlab.envs.tracks.recent import Present, RecentSamples
 from shiftlab.envs.tracks.segments import ROUNDING
 from shiftlab.envs.tracks.timeline import MAX_STEPS, MAX_UPSAMPLING, STEP
 from shiftlab.envs.tracks.windows import SIMULTANEOUS
-from shiftlab.evaluation.correction import Correction
 from shiftlab.evaluation.inference import forecast_scenes, scenes_without_future
 from shiftlab.evaluation.learner import DELAY, Issued, SiteLearner
 from shiftlab.evaluation.site import memory_of
@@ -283,6 +282,6 @@ class Stream:
         if alarm.stale:
             self._waiting.clear()  # their outcomes would be measured across the change
             self._harm = guard.HarmTest()
-            self._learner.correction = Correction(self._model.shape.predict)
+            self._learner.forget()
             if self.memory is not None:
                 self.memory.clear()

@@ -18,17 +18,19 @@ from shiftlab.uncertainty.calibration import Arrays, Calibration, Kinds
 from shiftlab.uncertainty.coverage import COVERAGE, check_coverage
 from shiftlab.uncertainty.histograms import bin_of, quantile
 
-START_WEIGHT = 20.0
+START_WEIGHT = 10.0
 """The offline calibration counts as this many outcomes."""
-MEMORY_OUTCOMES, MEMORY_STEPS = 500, 40
+MEMORY_OUTCOMES, MEMORY_STEPS = 2000, 100
 """A score's weight falls to 1 / e once both so many outcomes and so many steps have followed."""
-GAIN = 1.0
+GAIN = 2.0
 """How fast misses correct the level, in relation to how fast scores are forgotten."""
-FIRST_CORRECTION = 0.5
-"""Added to the level's log odds with a group's first outcomes. Those come from a few tracks, whose
-quantile is too low for the tracks that follow."""
-MAX_CORRECTION = 1.5
+FEW_OUTCOMES = 20.0
+"""After n outcomes, the level's odds are raised by a factor of 1 + this / n. The first ones come
+from a few tracks, whose quantile is too low for the tracks that follow."""
+MAX_CORRECTION = 1.0
 """The most that the level's log odds are corrected by, so that a run of misses is soon undone."""
+HASTE = 10
+"""While the correction is at that bound, scores are forgotten so many times faster."""
 
 
 class OnlineCalibration:
@@ -87,6 +89,8 @@ class OnlineCalibration:
 @njit(cache=True)
 def _threshold(counts: Floats, correction: float, coverage: float) -> float:
     odds = coverage / (1 - coverage) * math.exp(correction)
+    if correction:  # it is zero until the first outcome
+        odds *= 1 + FEW_OUTCOMES / counts.sum()
     return quantile(counts, odds / (1 + odds))
 
 
@@ -120,10 +124,10 @@ def _update(
         for group, count in enumerate(outcomes):
             if count:
                 rate = min(count / MEMORY_OUTCOMES, 1 / MEMORY_STEPS)
-                counts[group, step, :] *= 1 - rate
+                outdated = abs(corrections[group, step]) == MAX_CORRECTION
+                counts[group, step, :] *= 1 - rate * (HASTE if outdated else 1)
                 shortfall = (coverage - hits[group] / count) / (coverage * (1 - coverage))
-                correction = corrections[group, step] or FIRST_CORRECTION
-                correction += GAIN * rate * shortfall
+                correction = corrections[group, step] + GAIN * rate * shortfall
                 correction = min(max(correction, -MAX_CORRECTION), MAX_CORRECTION)
                 corrections[group, step] = correction
                 thresholds[group, step] = _threshold(counts[group, step], correction, coverage)

@@ -24,7 +24,6 @@ from shiftlab.rendering.terminal.plots import show_plot
 from shiftlab.storage.migrations import OLD, OLD_SCORES, retraining_advice
 from shiftlab.storage.run import Run
 from shiftlab.storage.splits import is_mean
-from shiftlab.uncertainty.coverage import COVERAGE
 
 MAX_DETAILED_DOMAINS = 3
 """With more domains, the screen has no room for MMD² and NLL. They are in `results.csv`."""
@@ -94,9 +93,8 @@ def _show_domains(
     errors = estimates(table, scorer)
     details: dict[str, Mapping[str, Mapping[str, object]]]
     details = {label: estimates(table, each) for label, each in _detail_rows(scorer).items()}
-    details |= _region_rows(table)
     if len(domains) <= MAX_DETAILED_DOMAINS:
-        details |= _distribution_rows(table)
+        details |= _region_rows(table) | _distribution_rows(table)
     best = {domain: best_models(errors, domain, results.oracles) for domain in domains}
     columns = {}
     for model, row in errors.items():
@@ -145,7 +143,7 @@ def show_adaptation(console: Console, result: AdaptationResult) -> None:
     details = {
         f"change at {most}": changes(scorer),
         **{name: at_most_shots(each) for name, each in scorers.items()},
-        f" coverage of {COVERAGE:.0%}": at_most_shots(COVERED),
+        " coverage": at_most_shots(COVERED),
         f" source {label}": at_most_shots(in_source),
         "  its change": changes(in_source),
         " seconds": {name: f"{each:.1f}" for name, each in result.seconds(most).items()},
@@ -214,7 +212,7 @@ def _detail_rows(scorer: Scorer) -> dict[str, Scorer]:
 def _region_rows(table: pd.DataFrame) -> dict[str, dict[str, dict[str, str]]]:
     """Return the rows for the regions' coverage and area, if any model has them."""
     rows = {
-        f" in {COVERAGE:.0%} region": (COVERED, "{:.0%}".format),
+        " coverage": (COVERED, "{:.0%}".format),
         " its area": (AREA, three_digits),
     }
     return {
