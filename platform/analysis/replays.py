@@ -105,8 +105,9 @@ class Curves:
 
     def answer(self) -> str:
         """Say how many minutes of traffic the site needs, or why that is not known."""
+        seen = " The model has seen these tracks, so this is no test." * bool(self._fact(SEEN))
         if not self.has_memory:
-            return f"{self.model} has no memory of a site, so only its regions learn."
+            return f"The model has no memory of a site, so only its regions learn.{seen}"
         stale = self.alarms.second[self.alarms.stale > 0]
         points = self.points[self.points.index < stale.min()] if len(stale) else self.points
         columns = (points[name].to_numpy() for name in (WINDOWS, ERROR, REPLAY.name(ERROR)))
@@ -115,9 +116,7 @@ class Curves:
             text += f" This is of the {minutes(stale.min())} before an alarm made the memory stale."
         if self.recordings > 1:
             text += f" Each of the {self.recordings:,} recordings counts from its own start."
-        return text + " The model has seen these tracks, so this is no test." * bool(
-            self._fact(SEEN)
-        )
+        return text + seen
 
     def _fact(self, name: str) -> float:
         return float(self.rows.value[self.rows.metric == name].iloc[0])

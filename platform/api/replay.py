@@ -188,11 +188,13 @@ def _replay_split(splits: RunSplits, run: Run, request: ReplayRequest, watcher: 
 
 def _seen(run: Run, added: AddedDomain, request: ReplayRequest) -> bool:
     """Return whether the model was trained or adapted on the tracks, and warn of the latter."""
-    domain = request.adapted and latest_adapted(run, request.adapted)
-    timelines = added.dataset.splits.recorded[added.name].timelines
-    if domain and any(each.found_in(timelines) for each in adaptation_fingerprints(run, domain)):
-        log.warning("The model was adapted on these tracks, so this is no test")
-        return True
+    if request.adapted:
+        domain = latest_adapted(run, request.adapted)
+        timelines = added.dataset.splits.recorded[added.name].timelines
+        copies = (each.found_in(timelines) for each in adaptation_fingerprints(run, domain))
+        if added.is_same_as(run, domain) or any(copies):
+            log.warning("The model was adapted on these tracks, so this is no test")
+            return True
     return bool(added.metadata["seen"])
 
 

@@ -1,13 +1,14 @@
 """`shiftlab replay`: its scores, what it stores, and what it shows."""
 
 import io
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 from rich.console import Console
-from support import cli, contents, recorded, site_table, tracks_table
+from support import CHECKOUT, cli, contents, recorded, site_table, tracks_table
 
 import shiftlab
 from shiftlab.analysis.replays import Curves
@@ -174,6 +175,14 @@ def test_each_split_plays_the_file_and_one_that_trained_on_it_says_so(no_picture
     assert "trained on these tracks" in caplog.text
     with pytest.raises(ShiftlabError, match="Give one split"):
         shiftlab.replay(train["a"], "run", gif="a.gif")
+
+
+def test_a_model_that_was_adapted_on_the_tracks_says_so(no_pictures, caplog):
+    shutil.copytree(CHECKOUT / "tests/product/release-0.5.0", "old")
+    rows = shiftlab.replay("old/rink.csv", "old/all", model="gcrl", adapted="rink")
+    assert set(rows.model) == {"gcrl@rink@16"}
+    assert "adapted on these tracks" in caplog.text
+    assert "The model has seen these tracks" in caplog.text
 
 
 @pytest.mark.parametrize(
