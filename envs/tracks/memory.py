@@ -29,14 +29,18 @@ from shiftlab.envs.scenes import (
 PRECEDENTS = 16
 KNOTS = 4
 """A future is kept as the mean move up to each of this many evenly spaced steps."""
-CELL, SIDE, CELL_WINDOWS = 10.0, 48, 512
-"""A cell's width, which is also the radius of a search, the cells of a side, and their capacity."""
+CELL, SIDE, CELL_WINDOWS = 8.5, 48, 512
+"""A cell's width, the cells of a side, and their capacity."""
+RADIUS = 2 * CELL
+"""Of a search."""
 MOVE_WEIGHT = 6.0
 """In a search, a difference in move counts as the distance that it makes in this many steps."""
-OTHER_KIND = 25.0
-"""Another kind adds this to the squared distance."""
+OTHER_KIND, UNFINISHED = 25.0, 300.0
+"""What another kind, and a future that is not whole, add to the squared distance."""
 MIN_GAP, MAX_GAP = 0.931, 6.1
 """Samples of a track that are closer in time are skipped. A longer gap starts a new track."""
+SLACK = 0.02
+"""Keeps the rounding of times from deciding whether a whole number of steps has passed."""
 MIN_MOVE = 1.5
 """A track files a window when it has moved so far, or else once in `predict` steps."""
 MIN_FUTURE = 0.2
@@ -247,11 +251,11 @@ def _remember(a: _Arrays, predict: int, time: float, slot: int, point: complex, 
                 share = (start["time"] + ahead - before) / (time - before)
                 reached = came_from + share * (point - came_from)
                 window["future"][knot] = (reached - start["position"]) / ahead
-        key["known"] = min((time - start["time"]) / predict, 1.0)
+        key["known"] = min((time - start["time"] + SLACK) / predict, 1.0)
 
     address = -1
     moved = _square(point - track["filed_at"]) > MIN_MOVE**2
-    if count and (moved or time - track["filed"] > predict):
+    if count and (moved or time - track["filed"] > predict + SLACK):
         block = a.block[_cell(point)]
         index = a.written[block] % CELL_WINDOWS
         key, window = a.keys[block, index], a.windows[block, index]
@@ -269,23 +273,29 @@ def _remember(a: _Arrays, predict: int, time: float, slot: int, point: complex, 
 
 
 @njit(cache=True)
+def _cells_around(coordinate: float) -> tuple[tuple[int, float], ...]:
+    """Return the cells within `RADIUS` along one axis, and how far each is, the nearest first."""
+    below = coordinate % CELL
+    return (0, 0.0), (-1, below), (1, CELL - below), (-2, CELL + below), (2, 2 * CELL - below)
+
+
+@njit(cache=True)
 def _search(a: _Arrays, own: int, point: complex, move: complex, kind: int) -> Ints:
     """Return the addresses of the nearest windows of different tracks, with -1 for none."""
     distances, worst = np.full(PRECEDENTS, np.inf), 0
     addresses, tracks = np.full(PRECEDENTS, -1), np.full(PRECEDENTS, -1)
-    x, y = point.real % CELL, point.imag % CELL
-    for across, gap_x in ((0, 0.0), (-1, x), (1, CELL - x)):
-        for up, gap_y in ((0, 0.0), (-1, y), (1, CELL - y)):
+    for across, gap_x in _cells_around(point.real):
+        for up, gap_y in _cells_around(point.imag):
             block = a.block[_cell(point + CELL * complex(across, up))]
-            if block < 0 or gap_x * gap_x + gap_y * gap_y >= min(distances[worst], CELL * CELL):
+            if block < 0 or gap_x * gap_x + gap_y * gap_y >= min(distances[worst], RADIUS**2):
                 continue
             keys, limit = a.keys[block], distances[worst]
             for index in range(min(a.written[block], CELL_WINDOWS)):
                 key = keys[index]
                 apart = _square(key["position"] - point)
                 distance = apart + MOVE_WEIGHT**2 * _square(key["move"] - move)
-                distance += OTHER_KIND * (key["kind"] != kind)
-                if distance >= limit or apart > CELL * CELL or key["known"] < MIN_FUTURE:
+                distance += OTHER_KIND * (key["kind"] != kind) + UNFINISHED * (key["known"] < 1)
+                if distance >= limit or apart > RADIUS**2 or key["known"] < MIN_FUTURE:
                     continue
                 track, place = a.windows[block, index]["track"], worst
                 for rank in range(PRECEDENTS):

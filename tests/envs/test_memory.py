@@ -30,8 +30,8 @@ def plain_precedents(tracks, agent, now, point, move):
                 continue
             filed, ahead = t, min(12, len(path) - 1 - t)
             theirs = (path[t] - path[max(t - 2, 0)]) / min(t, 2)
-            distance = abs(path[t] - point) ** 2 + 36 * abs(theirs - move) ** 2
-            if ahead >= 3 and abs(path[t] - point) <= 10 and not (best and best[0] <= distance):
+            distance = abs(path[t] - point) ** 2 + 36 * abs(theirs - move) ** 2 + 300 * (ahead < 12)
+            if ahead >= 3 and abs(path[t] - point) <= 17 and not (best and best[0] <= distance):
                 best = distance, path[t] - point, (path[t + ahead] - path[t]) / ahead, ahead / 12
         found += [best] * bool(best)
     return np.array([each[1:] for each in sorted(found, key=lambda each: each[0])[:16]])
@@ -80,9 +80,9 @@ def test_a_full_cell_keeps_its_latest_windows_and_a_quiet_one_its_old_ones():
         points = np.c_[0.6 * steps, 0 * steps + walker / 100]
         memory.play(Samples(100 * walker + steps, none, points, none))
     positions, moves = memory.flows()
-    busy = positions[:, 0] < 10
+    busy = positions[:, 0] < sizes.CELL
     assert (busy.sum(), (positions[:, 0] > 1000).sum()) == (sizes.CELL_WINDOWS, 10)
-    assert positions[busy, 1].min() > 1.1
+    assert positions[busy, 1].min() == pytest.approx((199 - sizes.CELL_WINDOWS // 5) / 100)
     assert moves[busy] == pytest.approx(np.tile([0.6, 0], (sizes.CELL_WINDOWS, 1)))
     far = np.array([[[1008, 5], [1009, 5], [1010, 5]]], float)
     assert memory.recall(far, None)[0, :, -1].tolist() == [1] + [0] * 15

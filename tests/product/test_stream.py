@@ -61,7 +61,7 @@ def test_constant_velocity_goes_straight_on_at_any_rate(site_run, rate):
     assert (np.diff(forecast.area, axis=1) > 0).all()
 
 
-@pytest.mark.parametrize("rate", [2.5, 11])
+@pytest.mark.parametrize("rate", [2.5, 7.5, 11])
 def test_a_batched_replay_gives_the_forecasts_of_the_stream(gcrl, rate):
     table = site_table(minutes=1, rate=rate).query("time_s < 40")
     # One person stands there throughout, so that each moment of the stream has a scene.
