@@ -1,13 +1,16 @@
 import os
 import re
+import runpy
+import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
-from support import CHECKOUT
+from support import CHECKOUT, cli
 
 SHORTER = {
     "data.minutes=4 training.steps=400": "data.minutes=1 training.steps=5 data.train=1 data.test=9",
@@ -29,6 +32,13 @@ def test_the_tutorial_goes_from_a_csv_to_a_report():
             Path("mine.yaml").write_text(code)
         elif language == "python":
             exec(code, names := {})
+        elif "floorplans" in code:  # in this process, which spares the imports
+            for program, *arguments in map(shlex.split, code.splitlines()):
+                if program == "shiftlab":
+                    cli(*arguments)
+                else:
+                    with patch("sys.argv", arguments):
+                        runpy.run_path(arguments[0], run_name="__main__")
         else:
             options = {"capture_output": True, "text": True, "env": os.environ | {"PATH": path}}
             done = subprocess.run(["bash", "-ec", code], timeout=300, **options)
