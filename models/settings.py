@@ -152,6 +152,8 @@ class BackboneSettings(Training):
     mixture: bool = True
     """Learn each forecast's probability and spread from the input."""
     size_weight: float = bounded(0.5, ge=0, le=1)
+    hide_kinds: float = bounded(0.25, ge=0, le=1)
+    """The share of scenes in which training hides the agents' kinds, if it has several."""
     mirror: bool = True
     """Train on mirrored scenes too."""
     zoom: float = bounded(2.0, ge=1)

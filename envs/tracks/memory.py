@@ -162,8 +162,9 @@ class SiteMemory:
 
     def close(self) -> None:
         """End all tracks and make their windows old, so that another clock can follow."""
-        self._arrays.tracks[:] = 0
-        self._arrays.windows["time"] = -np.inf
+        arrays = self._arrays
+        arrays.windows["time"] = -np.inf
+        self._arrays = arrays._replace(tracks=arrays.tracks[:0], recent=arrays.recent[:0])
 
     def state(self) -> dict[str, NDArray[Any]]:
         """Return plain arrays from which `restore` makes an equal memory."""

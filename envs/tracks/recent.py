@@ -14,7 +14,7 @@ from shiftlab.envs.tracks.partial import Observed, PartialTracks, present
 from shiftlab.envs.tracks.timeline import MAX_UPSAMPLING, STEP, Timeline, Tracks, intervals_of
 
 MIN_SPACING = STEP // 32
-"""Of frames that are closer than this, only the latest is kept, which bounds the work."""
+"""A sample that follows another so soon is kept only until the next, which bounds the work."""
 
 
 class Present(NamedTuple):
@@ -34,25 +34,26 @@ class RecentSamples:
         none = np.zeros(0, np.int64)
         self._tracks = Tracks("", none, none, np.zeros((0, 2)), np.zeros((0, channels)))
         self._reader: tuple[Timeline, PartialTracks] | None = None
-        self._kept = -np.inf
-        """The latest frame that will not be replaced by a closer one."""
+        self._passing: Flags = np.zeros(0, bool)
+        """For each sample, whether its agent's next one replaces it."""
 
     def add(self, frame: int, slots: Ints, positions: Floats, features: Floats, keep: bool) -> None:
         """Append a frame. With `keep`, it stays however soon the next one follows."""
-        old = self._tracks
-        assert old.features is not None
+        old, passing = self._tracks, self._passing
         waited = min(frame - int(old.frame.max(initial=0)), MAX_UPSAMPLING * STEP)
-        since = frame - 2 * waited - (max(2 * self._observe, self._predict, 6) + 2) * STEP
-        rows = slice(*np.searchsorted(old.frame, [since, self._kept + 1]))
+        rows = old.frame >= frame - 2 * waited - (max(2 * self._observe, self._predict) + 4) * STEP
+        rows[passing] &= ~np.isin(old.agent[passing], slots)
+        old, passing = old.where(rows), passing[rows]
+        assert old.features is not None
+        close = old.agent[np.searchsorted(old.frame, frame - MIN_SPACING * (not keep), "right") :]
+        self._passing = np.append(passing, np.isin(slots, close))
         self._tracks = Tracks(
             "",
-            np.append(old.frame[rows], np.full(len(slots), frame)),
-            np.append(old.agent[rows], slots),
-            np.concatenate([old.positions[rows], positions]),
-            np.concatenate([old.features[rows], features]),
+            np.append(old.frame, np.full(len(slots), frame)),
+            np.append(old.agent, slots),
+            np.concatenate([old.positions, positions]),
+            np.concatenate([old.features, features]),
         )
-        if keep or frame - self._kept >= MIN_SPACING:
-            self._kept = frame
         self._reader = None
 
     def slots(self) -> Ints:
@@ -90,11 +91,11 @@ class RecentSamples:
     def state(self) -> dict[str, NDArray[Any]]:
         tracks = self._tracks
         arrays = {n: getattr(tracks, n) for n in ("frame", "agent", "positions", "features")}
-        return arrays | {"kept": np.array(self._kept)}
+        return arrays | {"passing": self._passing}
 
     def restore(self, state: Mapping[str, NDArray[Any]]) -> None:
         arrays = (state[name] for name in ("frame", "agent", "positions", "features"))
-        self._tracks, self._kept, self._reader = Tracks("", *arrays), state["kept"].item(), None
+        self._tracks, self._passing, self._reader = Tracks("", *arrays), state["passing"], None
 
     def _read(self) -> tuple[Timeline, PartialTracks]:
         if self._reader is None:

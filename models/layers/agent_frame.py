@@ -121,6 +121,9 @@ class AgentFrameTransform(Statistics):
         if self.shape.partial:
             past = replace(past, mask=past.mask & _kept_steps(past))
             track = fill_gaps(track, past.mask)
+        if settings.hide_kinds and len(self.shape.kinds) > 1:
+            shown = past.scene_noise(fill=Tensor.uniform_)[past.scene] >= settings.hide_kinds
+            past = replace(past, kind=past.kind * shown)
         view = self._of(past, track, batch.domain, visible)
         view = replace(view, stretch=stretch, future_mask=batch.mask)
         if self.uses_site_memory:

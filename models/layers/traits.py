@@ -15,7 +15,7 @@ def traits_of(past: Past, shape: Shape) -> Tensor:
     """Return [A, trait_width], which is zero for an agent of the only kind with a whole history.
 
     Kinds are centred one-hot codes. So an unknown kind lies midway between all the known ones,
-    however frequent they are, and has a flag of its own in case training has such agents.
+    however frequent they are, and has a flag of its own for what training learns of such agents.
     """
     parts = [past.positions[:, :0, 0]]
     if count := len(shape.kinds):

@@ -62,6 +62,7 @@ NEW_DEFAULTS = (
     NewDefault(Source, "replay", False),
     NewDefault(BackboneSettings, "memory", False),
     NewDefault(BackboneSettings, "mixture", False),
+    NewDefault(BackboneSettings, "hide_kinds", 0.0),
 )
 """Settings files, weights, checkpoints and resumed sweeps all follow this table.
 

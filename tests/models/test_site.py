@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import multivariate_t
-from support import prepared
+from support import partial_scenes, prepared
 
 from shiftlab.core.devices import repeatable
 from shiftlab.envs.sources.floorplans import FloorPlans
@@ -54,6 +54,17 @@ def test_the_papers_models_and_protocols_have_no_memory(site):
     assert not any(prepared(f"{n}-paper", [site]).uses_site_memory() for n in ("gcrl", "grin"))
     usual = FloorPlans(train=[1], test=[2], minutes=2, stride=20, replay=False).load()
     assert not prepared("gcrl", list(usual.train.values())).uses_site_memory()
+
+
+@pytest.mark.parametrize("share", [0, 0.25])
+def test_training_hides_the_kinds_of_some_whole_scenes(share):
+    scenes = partial_scenes([3] * 400)
+    view, _ = prepared("erm", [scenes], hide_kinds=share).transform.training_view(
+        Batch.of([scenes])
+    )
+    unknown = view.past.scene_mean(view.traits[:, 2])
+    assert set(unknown.tolist()) <= {0, 1}
+    assert unknown.mean() == pytest.approx(share, abs=0.06)
 
 
 def test_a_turned_site_gives_turned_forecasts(site):

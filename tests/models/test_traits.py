@@ -58,7 +58,7 @@ def test_the_kind_decides_the_forecast_and_is_never_screened(kind):
     domains = [scenes.select(np.flatnonzero(scenes.kind[::2] == name)) for name in scenes.kinds]
     with repeatable():
         model = trained(
-            kind, domains, steps=50, hidden=32, batch=16, lr=0.02, mirror=False, guess=1
+            kind, domains, steps=100, hidden=32, batch=16, lr=0.02, mirror=False, guess=1
         )
 
     def error(scenes):

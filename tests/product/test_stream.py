@@ -12,6 +12,7 @@ import shiftlab
 from shiftlab.envs.tracks.timeline import Timeline, Tracks
 from shiftlab.envs.tracks.windows import WindowSpec
 from shiftlab.evaluation.replay import replay
+from shiftlab.forecasting.alarms.monitor import ChangeMonitor
 from shiftlab.forecasting.guard import HarmTest
 
 
@@ -114,6 +115,29 @@ def test_later_positions_change_nothing_in_a_batched_replay(gcrl, rate):
     changed = forecasts(replace(tracks, positions=tracks.positions + noise))
     assert np.array_equal(before, changed[0])
     assert not np.allclose(after, changed[1])
+
+
+def test_agents_that_report_one_at_a_time_are_each_forecast(site_run):
+    live = shiftlab.load(site_run, "constant-velocity").stream()
+    for index in range(400):
+        time, agent = index / 200, index % 20
+        found = (live.update if index > 390 else live.observe)(time, [agent], [[time, agent]])
+    assert found.agents == [19]
+    assert found.paths[0, 0, -1] == pytest.approx([time + 4.8, 19], abs=1e-3)
+
+
+def test_what_was_learned_is_dropped_once_it_does_harm(gcrl, monkeypatch):
+    """The change monitor is silent here, so only the forecasts' errors can show it."""
+    monkeypatch.setattr(ChangeMonitor, "observe", lambda *arguments: [])
+    live = gcrl.stream()
+    play(live, frames_of(site_table(minutes=1))[:60])
+    wrong = {"sums": np.hstack([np.eye(7), np.eye(7, 1) * np.ones(12)]) * 1e5}
+    live._learner.correction.restore(wrong)
+    for time, agents, positions in frames_of(site_table(12, minutes=1)):
+        live.observe(100 + time, agents, positions)
+    assert [each.kind for each in live.alarms] == ["memory"]
+    assert live.alarms[0].time < 130
+    assert np.abs(live._learner.correction.state()["sums"]).max() < 1e5
 
 
 def test_a_caller_may_change_its_arrays_afterwards(gcrl, frames):
