@@ -36,7 +36,8 @@ def load(
     """Load a run's model to forecast with. It needs neither Ray nor the training data.
 
     Args:
-        run: A run's folder or `s3://` URI. By default, the latest run.
+        run: A run's folder or `s3://` URI. By default, the latest run. If the folder has several
+            splits, the one with the most training windows is used, and a warning names it.
         model: By default, the sweep's first.
         seed: The seed that it was trained with. By default, the first.
         adapted: Use the model that `adapt` saved for this domain, from the most scenes.
@@ -49,7 +50,12 @@ def load(
     Raises:
         ShiftlabError: There is no such model, its file is damaged, or its code is not trusted.
     """
-    run = RunSplits(open_run(run, trust_code)).single_run()
+    splits = RunSplits(open_run(run, trust_code))
+    run = (
+        splits.most_trained()
+        if isinstance(run, str | Path) and not adapted
+        else splits.single_run()
+    )
     chosen = choose_model(run, model, seed, adapted)
 
     from shiftlab.forecasting.predictor import Predictor

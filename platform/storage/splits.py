@@ -54,6 +54,17 @@ class RunSplits:
             )
         return self.parent
 
+    def most_trained(self) -> Run:
+        """Return the only split, or else warn and return the one with the most training windows."""
+        trained = [run for run in self.runs.values() if run.exists() and run.trained()]
+        if not (self.places and trained):
+            return self.single_run()
+        parts = (run.manifest.get("sizes", {}).get("train", {}) for run in trained)
+        sizes = [sum(agents for _, agents in part.values()) for part in parts]
+        chosen = trained[sizes.index(max(sizes))]
+        log.warning(f"{self.parent} has several splits. Using {chosen}, which trained on the most")
+        return chosen
+
     @contextmanager
     def training(self) -> Iterator[None]:
         """Start or resume the parent run of several splits, and hold its lock."""

@@ -109,3 +109,5 @@ def test_every_command_works_on_pairs():
     with pytest.raises(ShiftlabError, match=r"trained on each place.*--run run/splits/a"):
         shiftlab.load()
     assert shiftlab.load("run/splits/a")
+    sizes = {p: Run(f"run/splits/{p}").manifest["sizes"]["train"][p][1] for p in "abc"}
+    assert shiftlab.load("run")._run.path.name == max(sizes, key=sizes.get)
