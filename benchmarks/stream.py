@@ -1,6 +1,6 @@
-"""Time a stream's updates with a full memory, and follow its size over a day of traffic.
+"""Time a stream's updates with a full memory, and follow its size over hours of traffic.
 
-python benchmarks/stream.py RUN [MODEL]
+python benchmarks/stream.py RUN [MODEL [HOURS]]
 """
 
 import sys
@@ -54,14 +54,14 @@ def main() -> None:
             f"{side} m wide, {rate} frames a second, {len(live.memory):,} windows held: "
             f"{median:.1f} ms, and {slowest:.1f} ms at the 99th percentile"
         )
-    if "--day" in sys.argv:
+    if hours := float(sys.argv[3]) if len(sys.argv) > 3 else 0:
         live = predictor.stream()
-        for index, frame in enumerate(frames(24 * 3600, 1 / STEP, 120)):
+        for index, frame in enumerate(frames(hours * 3600, 1 / STEP, 120)):
             live.update(*frame)
-            if index % 27_000 == 100:
+            if index % 4500 == 100:
                 size = psutil.Process().memory_info().rss / 1e6
                 print(
-                    f"{frame[0] / 3600:.0f} h: {size:.0f} MB, {len(live.alarms)} alarms", flush=True
+                    f"{frame[0] / 3600:.1f} h: {size:.0f} MB, {len(live.alarms)} alarms", flush=True
                 )
 
 

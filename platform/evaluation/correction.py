@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from shiftlab.envs.scenes import PRECEDENT_SCALARS, Floats, as_complex
 
-INPUTS = 7
+INPUTS = 9
+STANDING = 0.3
+"""At this many paces a step, precedents count half. They say little about an agent that stands."""
 RIDGE = 200.0
 """The penalty on the weights. It takes about a hundred outcomes to move them."""
 MEMORY_OUTCOMES = 20_000
@@ -34,16 +36,31 @@ def inputs_of(history: Floats, guess: Floats, precedents: Floats, pace: float) -
     backs = np.minimum([1, 2, 3, track.shape[1]], track.shape[1] - 1)
     move, recent, drift, mean = ((track[:, -1:] - track[:, -1 - backs]) / backs).T
     unit = (pace + np.abs(drift)) / 2
-    bend = as_complex(guess[:, -1]) - track[:, -1] - steps * move
+    reach = as_complex(guess[:, -1]) - track[:, -1]
+    own = 4 * move, steps * (move - drift), steps * (move - mean), reach - steps * move
 
     theirs = pace * precedents[..., :-PRECEDENT_SCALARS].astype(np.float64).view(np.complex128)
-    offset, their_move, their_future = theirs[..., 0], theirs[..., 1], theirs[..., -1]
+    offset, their_move, their_reach = theirs[..., 0], theirs[..., 1], steps * theirs[..., -1]
     squares = np.abs(offset / 3) ** 2 + np.abs(2 * (their_move - recent[:, None])) ** 2
     weights = precedents[..., -1] / (1 + squares / unit[:, None] ** 2) ** 2
-    weights /= weights.sum(1, keepdims=True) + 0.1
-    ahead = steps * (their_future - their_move), steps * (their_future - recent[:, None]), offset
-    own = 4 * move, steps * (move - drift), steps * (move - mean), bend
-    inputs = np.column_stack([unit, *own, *((weights * each).sum(1) for each in ahead)])
+    total = weights.sum(1)
+
+    def average(values: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray((weights * values).sum(1) / (total + 0.1))
+
+    further = their_reach - reach[:, None]
+    ends = offset + further  # where they ended, seen from where the forecast ends
+    spread = np.sqrt(average(np.abs(ends - average(ends)[:, None]) ** 2))
+    agreement = 2 / (1 + spread / (2 * unit))
+    site = (
+        average(offset),
+        average(their_reach - steps * their_move),
+        average(their_reach - steps * recent[:, None]),
+        average(further) * agreement,
+        average(ends) * agreement * total / (total + 1),
+    )
+    moving = np.abs(drift) / (np.abs(drift) + STANDING * pace)
+    inputs = np.column_stack([unit, *own, *(moving * each for each in site)])
     return np.stack([inputs.real, inputs.imag], axis=-1)
 
 

@@ -11,6 +11,7 @@ from support import frames_of, site_table
 import shiftlab
 from shiftlab.envs.tracks.timeline import Timeline, Tracks
 from shiftlab.envs.tracks.windows import WindowSpec
+from shiftlab.evaluation.correction import INPUTS, Correction
 from shiftlab.evaluation.replay import replay
 from shiftlab.forecasting.alarms.monitor import ChangeMonitor
 from shiftlab.forecasting.guard import HarmTest
@@ -131,7 +132,7 @@ def test_what_was_learned_is_dropped_once_it_does_harm(gcrl, monkeypatch):
     monkeypatch.setattr(ChangeMonitor, "observe", lambda *arguments: [])
     live = gcrl.stream()
     play(live, frames_of(site_table(minutes=1))[:60])
-    wrong = {"sums": np.hstack([np.eye(7), np.eye(7, 1) * np.ones(12)]) * 1e5}
+    wrong = {"sums": np.hstack([np.eye(INPUTS), np.eye(INPUTS, 1) * np.ones(12)]) * 1e5}
     live._learner.correction.restore(wrong)
     for time, agents, positions in frames_of(site_table(12, minutes=1)):
         live.observe(100 + time, agents, positions)
@@ -232,6 +233,17 @@ def test_times_in_milliseconds_raise_an_alarm(gcrl, frames):
     assert [(each.kind, "Is time in seconds?" in each.message) for each in live.alarms] == [
         ("rate", True)
     ]
+
+
+def test_the_correction_finds_the_weights_that_made_the_errors():
+    rng, correction = np.random.default_rng(0), Correction(12)
+    weights = rng.normal(0, 0.2, (12, INPUTS))
+    inputs = rng.normal(0, 3, (5000, 1 + INPUTS, 2))
+    inputs[:, 0] = [1, 0]
+    assert not correction(inputs).any()
+    errors = np.einsum("ti,aix->atx", weights, inputs[:, 1:])
+    correction.update(inputs, errors + rng.normal(0, 0.1, errors.shape))
+    assert np.abs(correction(inputs) - errors).mean() < 0.03 * np.abs(errors).mean()
 
 
 def test_the_harm_test_tells_worse_forecasts_from_noise():
