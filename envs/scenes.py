@@ -155,6 +155,11 @@ class Scenes(Record):
         """The known kinds of agents, in alphabetical order."""
         return kinds_in(self.kind)
 
+    @property
+    def kind_or_unknown(self) -> Names:
+        """[A]: `kind`, with "" for everyone if there is none."""
+        return np.full(self.agents, "") if self.kind is None else self.kind
+
     def of_kind(self, kind: str) -> Self:
         """Give every agent this kind."""
         return replace(self, kind=np.full(self.agents, kind))

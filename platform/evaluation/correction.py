@@ -5,13 +5,15 @@ much to smooth its tracks. So the error of its single forecast is regressed on a
 describe these. Each vector has one weight for both axes, so no direction is preferred.
 """
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shiftlab.envs.scenes import PRECEDENT_SCALARS, Floats, as_complex
+from shiftlab.envs.scenes import PRECEDENT_SCALARS, Floats, Names, as_complex
+from shiftlab.envs.tracks.timeline import MAX_KINDS
 
 INPUTS = 9
 STANDING = 0.3
@@ -65,26 +67,33 @@ def inputs_of(history: Floats, guess: Floats, precedents: Floats, pace: float) -
 
 
 class Correction:
-    """Ridge regression with one set of weights for each future step."""
+    """Ridge regression with one set of weights for each kind of agent and future step."""
 
     def __init__(self, predict: int) -> None:
-        self._sums = np.zeros((INPUTS, INPUTS + predict))
-        """The inputs' products with each other, and with the errors."""
+        self._sums = {"": np.zeros((INPUTS, INPUTS + predict))}
+        """By kind, the inputs' products with each other, and with the errors."""
 
-    def __call__(self, inputs: Floats) -> Floats:
+    def __call__(self, inputs: Floats, kinds: Names) -> Floats:
         """Return what to add to the forecasts, [A, T, 2]."""
-        squares, products = np.hsplit(self._sums, [INPUTS])
-        return np.linalg.solve(squares + RIDGE * np.eye(INPUTS), products).T @ inputs[:, 1:]
+        shifts = np.zeros((len(inputs), self._sums[""].shape[1] - INPUTS, 2))
+        for kind in self._sums.keys() & kinds.tolist():
+            squares, products = np.hsplit(self._sums[kind], [INPUTS])
+            weights = np.linalg.solve(squares + RIDGE * np.eye(INPUTS), products)
+            shifts[kinds == kind] = weights.T @ inputs[kinds == kind, 1:]
+        return shifts
 
-    def update(self, inputs: Floats, errors: Floats) -> None:
+    def update(self, inputs: Floats, kinds: Names, errors: Floats) -> None:
         """Learn from the errors [A, T, 2] of uncorrected forecasts."""
-        rows = as_complex(np.hstack([inputs[:, 1:], errors])) / inputs[:, 0, :1]
-        weights = 1 / (np.abs(rows[:, -1]) + SMALL_ERROR)
-        self._sums *= np.exp(-len(rows) / MEMORY_OUTCOMES)
-        self._sums += ((rows[:, :INPUTS].conj().T * weights) @ rows).real
+        table = as_complex(np.hstack([inputs[:, 1:], errors])) / inputs[:, 0, :1]
+        for kind in np.unique(kinds).tolist():
+            if kind in self._sums or len(self._sums) <= MAX_KINDS:
+                rows = table[kinds == kind]
+                weights = 1 / (np.abs(rows[:, -1]) + SMALL_ERROR)
+                earlier = self._sums.get(kind, 0) * np.exp(-len(rows) / MEMORY_OUTCOMES)
+                self._sums[kind] = earlier + ((rows[:, :INPUTS].conj().T * weights) @ rows).real
 
     def state(self) -> dict[str, NDArray[Any]]:
-        return {"sums": self._sums}
+        return {json.dumps(kind): sums for kind, sums in self._sums.items()}
 
     def restore(self, state: Mapping[str, NDArray[Any]]) -> None:
-        self._sums = state["sums"].copy()
+        self._sums = {json.loads(key): sums for key, sums in state.items()}

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from shiftlab.envs.scenes import Flags, Floats, Ints, Scenes
+from shiftlab.envs.scenes import Flags, Floats, Ints, Names, Scenes
 from shiftlab.evaluation.correction import Correction, inputs_of
 from shiftlab.evaluation.site import correction_of
 from shiftlab.models.forecaster import Forecaster
@@ -28,6 +28,7 @@ class Issued:
     scales: Floats
     thresholds: Floats
     groups: Ints
+    kinds: Names
     whole_history: Flags
     inputs: Floats
     """Those of the correction. A model without a site memory has none."""
@@ -55,14 +56,17 @@ class SiteLearner:
             scenes.positions[rows, observed],
             scenes.mask[rows, observed].all(1),
         )
-        paths, kinds = mixture.paths, None if scenes.kind is None else scenes.kind[rows]
+        paths, kinds = (
+            mixture.paths,
+            np.full(len(history), "") if scenes.kind is None else scenes.kind[rows],
+        )
         inputs: Floats = np.zeros((len(history), 0, 2))
         if scenes.precedents is not None and self._shape.pace:
             inputs = inputs_of(history, paths[0], scenes.precedents[rows], self._shape.pace)
-            paths = paths + self.correction(inputs)
+            paths = paths + self.correction(inputs, kinds)
         groups = self.calibration.groups(kinds, whole_history)
         given = mixture.probabilities, mixture.scales, self.calibration.thresholds(groups)
-        return Issued(paths, *given, groups, whole_history, inputs, mixture.paths[0].copy())
+        return Issued(paths, *given, groups, kinds, whole_history, inputs, mixture.paths[0].copy())
 
     def forget(self) -> None:
         """Drop the correction, and go back to the stored calibration."""
@@ -75,4 +79,5 @@ class SiteLearner:
         self.calibration.update(issued.groups, scores, issued.thresholds)
         whole = issued.whole_history & np.isfinite(future).all((1, 2))
         if issued.inputs.size and whole.any():
-            self.correction.update(issued.inputs[whole], (future - issued.guess)[whole])
+            errors = future - issued.guess
+            self.correction.update(issued.inputs[whole], issued.kinds[whole], errors[whole])

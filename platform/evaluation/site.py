@@ -62,7 +62,7 @@ def recalled_for(model: Forecaster, scenes: Scenes) -> Scenes:
     precedents = memory.recall(scenes.positions[:, : scenes.observe], scenes.kind)
     scenes = replace(scenes, precedents=precedents)
     _, inputs = _guess_and_inputs(model, scenes)
-    return replace(scenes, correction=correction_of(model)(inputs))
+    return replace(scenes, correction=correction_of(model)(inputs, scenes.kind_or_unknown))
 
 
 def remembering(model: Forecaster, scenes: Scenes) -> Forecaster:
@@ -74,7 +74,8 @@ def remembering(model: Forecaster, scenes: Scenes) -> Forecaster:
     remember(memory, scenes := confined(scenes))
     guess, inputs = _guess_and_inputs(model, replayed_for(model, scenes))
     errors = scenes.positions[:, scenes.observe :] - guess
-    correction.update(inputs[scenes.scored], errors[scenes.scored])
+    scored = scenes.scored
+    correction.update(inputs[scored], scenes.kind_or_unknown[scored], errors[scored])
     learned = {MEMORY: memory.state(), CORRECTION: correction.state()}
     return model.with_attachments(model.attachments | learned)
 

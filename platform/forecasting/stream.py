@@ -161,11 +161,15 @@ class Stream:
             "roster": self._roster.state(),
             "harm": asdict(self._harm),
             "alarms": list(map(asdict, self.alarms)),
-            "waiting": [each.frame for each in self._waiting],
+            "waiting": [(each.frame, each.issued.kinds.tolist()) for each in self._waiting],
         }
         arrays = {name: part.state() for name, part in self._parts().items()}
         for index, (_, slots, plain, issued) in enumerate(self._waiting):
-            own = {each.name: getattr(issued, each.name) for each in fields(issued)}
+            own = {
+                each.name: getattr(issued, each.name)
+                for each in fields(issued)
+                if each.name != "kinds"
+            }
             arrays[f"waiting {index}"] = own | {"slots": slots, "plain": plain}
         SavedStream(values, arrays).write(Path(path))
 
@@ -177,8 +181,8 @@ class Stream:
         self.alarms = [Alarm(**each) for each in values["alarms"]]
         for name, part in self._parts().items():
             part.restore(saved.arrays[name])
-        for index, frame in enumerate(values["waiting"]):
-            own = dict(saved.arrays[f"waiting {index}"])
+        for index, (frame, kinds) in enumerate(values["waiting"]):
+            own = {**saved.arrays[f"waiting {index}"], "kinds": np.array(kinds, np.str_)}
             self._waiting.append(_Waiting(frame, own.pop("slots"), own.pop("plain"), Issued(**own)))
 
     def _parts(self) -> dict[str, Any]:

@@ -52,6 +52,8 @@ def test_adapting_helps_freezes_z_and_leaves_the_source_intact(trained_run):
 
     source, adapted = run.model_path("gcrl", 0), run.adapted_path("gcrl", 0, "alpha=64", 64)
     changed = changed_parts(load_file(source), load_file(adapted))
+    assert "attached/calibration/shares" in changed
+    changed = {name for name in changed if not name.startswith("attached/")}
     assert changed - {"past_decoder", "future_decoder"} == {"s_encoder", "s_prior", "viewer"}
     past = Batch.of([alpha_shift(walkers([3, 2]), 64)]).past
     assert torch.equal(*(load_model(path).posteriors(past)["z"].mean for path in (source, adapted)))
@@ -139,7 +141,9 @@ def test_the_source_is_kept_when_adapting_does_not_help(trained_run):
     scenes = dataset.adaptation_scenes(dataset.domain("alpha=64"))
     useless = replace(scenes, features=np.random.default_rng(0).permutation(scenes.features))
     adapter = Adapter(source, 20, "cpu")
-    assert adapter.adapt(useless, "default") == (source, False)
+    kept, tuned = adapter.adapt(useless, "default")
+    assert not tuned
+    assert kept.networks is source.networks
     assert adapter.adapt(scenes.select(np.arange(1)), "default") == (source, False)
     assert adapter.adapt(scenes, "default").tuned
 

@@ -44,7 +44,7 @@ def test_a_forecast_is_scored_drawn_and_predicted_as_its_tensor_is():
     data = {"source": "files", "train": tracks_table(0), "test": tracks_table(1)}
     sweep = {"data": data, "models": ["m.py:Plain", "m.py:Typed"], "baselines": [], "seeds": 1}
     scores = shiftlab.train(sweep).pivot(index="metric", columns="model", values="value").dropna()
-    of_paths = scores.drop(["coverage", "coverage_se", "area", "end_nll"])
+    of_paths = scores[~scores.index.str.match("coverage|area|end_nll")]
     assert of_paths.plain.tolist() == of_paths.typed.tolist()
     assert scores.plain.end_nll != scores.typed.end_nll
     live = tracks_table(2).query("frame < 200")

@@ -93,9 +93,9 @@ def test_forecasts_are_the_models_own_and_each_scene_stands_alone(gcrl):
 
 
 def test_the_model_gets_masks_kinds_and_single_sightings(gcrl, monkeypatch, caplog):
-    pasts, diverse = [], gcrl.model.diverse
+    pasts, mixture = [], gcrl.model.mixture
     monkeypatch.setattr(
-        gcrl.model, "diverse", lambda past, k: pasts.append(past) or diverse(past, k)
+        gcrl.model, "mixture", lambda past, k, **by: pasts.append(past) or mixture(past, k, **by)
     )
     frames = {"bus": [0, 1, 2, 6, 7], "car": range(8), "dog": [7]}
     table = pd.concat(straight(kind, list(own), label=kind) for kind, own in frames.items())

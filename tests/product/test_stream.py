@@ -132,13 +132,13 @@ def test_what_was_learned_is_dropped_once_it_does_harm(gcrl, monkeypatch):
     monkeypatch.setattr(ChangeMonitor, "observe", lambda *arguments: [])
     live = gcrl.stream()
     play(live, frames_of(site_table(minutes=1))[:60])
-    wrong = {"sums": np.hstack([np.eye(INPUTS), np.eye(INPUTS, 1) * np.ones(12)]) * 1e5}
+    wrong = {'""': np.hstack([np.eye(INPUTS), np.eye(INPUTS, 1) * np.ones(12)]) * 1e5}
     live._learner.correction.restore(wrong)
     for time, agents, positions in frames_of(site_table(12, minutes=1)):
         live.observe(100 + time, agents, positions)
     assert [each.kind for each in live.alarms] == ["memory"]
     assert live.alarms[0].time < 130
-    assert np.abs(live._learner.correction.state()["sums"]).max() < 1e5
+    assert np.abs(live._learner.correction.state()['""']).max() < 1e5
 
 
 def test_a_caller_may_change_its_arrays_afterwards(gcrl, frames):
@@ -162,7 +162,9 @@ def test_without_learning_a_forecast_depends_on_the_last_steps_alone(gcrl, frame
 
 @pytest.mark.parametrize("cut", [0, 57])
 def test_a_saved_stream_goes_on_exactly(gcrl, frames, cut):
-    named = [(t, [f"={a}" if a % 2 else a for a in ids], p) for t, ids, p in frames]
+    named = [
+        (t, [f"={a}" if a % 2 else a for a in ids], p, [a % 3 for a in ids]) for t, ids, p in frames
+    ]
     live = gcrl.stream(coverage=0.8)
     play(live, named[:cut])
     live.save("live.state")
@@ -240,10 +242,11 @@ def test_the_correction_finds_the_weights_that_made_the_errors():
     weights = rng.normal(0, 0.2, (12, INPUTS))
     inputs = rng.normal(0, 3, (5000, 1 + INPUTS, 2))
     inputs[:, 0] = [1, 0]
-    assert not correction(inputs).any()
+    cars, others = np.full(5000, "car"), np.full(5000, "")
     errors = np.einsum("ti,aix->atx", weights, inputs[:, 1:])
-    correction.update(inputs, errors + rng.normal(0, 0.1, errors.shape))
-    assert np.abs(correction(inputs) - errors).mean() < 0.03 * np.abs(errors).mean()
+    correction.update(inputs, cars, errors + rng.normal(0, 0.1, errors.shape))
+    assert np.abs(correction(inputs, cars) - errors).mean() < 0.03 * np.abs(errors).mean()
+    assert not correction(inputs, others).any()
 
 
 def test_the_harm_test_tells_worse_forecasts_from_noise():
