@@ -131,24 +131,31 @@ class Heads(nn.Module):
 
     def diverse(self, code: Tensor, view: View, k: int, by_agent: bool = False) -> Tensor:
         """Map a code [A, 1, D] to [A, k, T, 2]: the first k heads, and beyond K, samples."""
-        heads = self._heads(self._hidden(code), view, by_agent)[:, :k]
-        return heads if k <= self.k else torch.cat([heads, self.sample(code, view, k - self.k)], 1)
+        hidden = self._hidden(code)
+        heads = self._futures(self.net[-1](hidden), view)
+        return self._first(k, self._by_agent(heads, hidden) if by_agent else heads, code, view)
 
     def mixture(self, code: Tensor, view: View, k: int, by_agent: bool) -> Forecast:
         """Return `diverse` in the scene's axes, with probabilities and scales if it has any."""
         if self.density is None:
             return Forecast(view.frame.to_scene(self.diverse(code, view, k, by_agent)))
         hidden = self._hidden(code)
-        paths = centres = view.frame.to_scene(self._heads(hidden, view, by_agent=True))
-        if k != self.k or not (by_agent or self.marginal is None):
-            paths = view.frame.to_scene(self.diverse(code, view, k, by_agent))
+        joint = self._futures(self.net[-1](hidden), view)
+        own = self._by_agent(joint, hidden)
+        paths = centres = view.frame.to_scene(own)
+        if (heads := own if by_agent else joint) is not own or k != self.k:
+            paths = view.frame.to_scene(self._first(k, heads, code, view))
         return self.density.forecast(hidden[:, 0], view.frame.axis.abs(), centres, paths)
 
-    def _heads(self, hidden: Tensor, view: View, by_agent: bool) -> Tensor:
-        heads = self._futures(self.net[-1](hidden), view)
-        if by_agent and self.marginal is not None:
-            return heads[:, :1] + self._departures(self._knots(hidden))
-        return heads
+    def _by_agent(self, joint: Tensor, hidden: Tensor) -> Tensor:
+        if self.marginal is None:
+            return joint
+        return joint[:, :1] + self._departures(self._knots(hidden))
+
+    def _first(self, k: int, heads: Tensor, code: Tensor, view: View) -> Tensor:
+        if k <= self.k:
+            return heads[:, :k]
+        return torch.cat([heads, self.sample(code, view, k - self.k)], 1)
 
     def _hidden(self, code: Tensor) -> Tensor:
         for layer in list(self.net)[:-1]:

@@ -63,9 +63,9 @@ class MixtureHead(nn.Module):
         weights, scales = log_weights.exp().T, log_scales.exp().transpose(0, 1) * unit[:, None]
         if paths is not centres:
             gaps = distance(paths[:, None, :, -1], centres[..., -1, :]) / scales[..., -1]
-            nll = student_t_nll(gaps.square(), torch.zeros_like(gaps), DEGREES_OF_FREEDOM)
-            shares = (log_weights.T - nll - (-nll).logsumexp(0)).double()
-            weights = shares.logsumexp(1).exp().to(paths.dtype)
-            scales = torch.einsum("kca,cat->kat", shares.softmax(1).to(paths.dtype), scales)
+            nll = student_t_nll(gaps.square(), gaps.new_zeros(()), DEGREES_OF_FREEDOM)
+            shares = (log_weights.T + (-nll).log_softmax(0)).permute(2, 0, 1).contiguous()
+            weights = shares.exp().sum(2).T
+            scales = (shares.softmax(2) @ scales.transpose(0, 1)).transpose(0, 1)
         deviations = scales * math.sqrt(DEGREES_OF_FREEDOM / (DEGREES_OF_FREEDOM - 2))
         return Forecast(paths, weights, deviations[..., None].expand_as(paths))
