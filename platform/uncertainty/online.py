@@ -90,7 +90,7 @@ class OnlineCalibration:
 def _threshold(counts: Floats, correction: float, coverage: float) -> float:
     odds = coverage / (1 - coverage) * math.exp(correction)
     if correction:  # it is zero until the first outcome
-        odds *= 1 + FEW_OUTCOMES / counts.sum()
+        odds *= 1 + FEW_OUTCOMES / float(counts.sum())
     return quantile(counts, odds / (1 + odds))
 
 
