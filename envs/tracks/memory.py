@@ -54,6 +54,7 @@ KEY = np.dtype([("position", "c16"), ("move", "c8"), ("kind", "i4"), ("known", "
 WINDOW = np.dtype([("track", "i8"), ("time", "f8"), ("earlier", "c8"), ("future", "c8", KNOTS)])
 SAMPLE = np.dtype([("time", "f8"), ("position", "c16"), ("address", "i8")])
 TRACK = np.dtype([("number", "i8"), ("samples", "i8"), ("filed", "f8"), ("filed_at", "c16")])
+"""Adapted models and saved streams store these records by cell, so a change takes a migration."""
 WIDTH = 2 * PRECEDENT_VECTORS + PRECEDENT_SCALARS
 
 
