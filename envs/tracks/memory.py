@@ -69,7 +69,7 @@ class Samples(NamedTuple):
     kind: Ints
     """See `kind_codes`."""
 
-    def where(self, rows: slice | Flags) -> Samples:
+    def where(self, rows: slice) -> Samples:
         return Samples(self.time[rows], self.slot[rows], self.position[rows], self.kind[rows])
 
 

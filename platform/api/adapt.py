@@ -129,9 +129,8 @@ def _adapt_split(request: AdaptationRequest, run: Run, domains: list[str]) -> Ad
             added.record(run, adapted=True)
         paths = {(each.name, each.seed): each.path for each in stored}
         points = list(adaptation_curves(run, paths, dataset, target, pool, request))
-        figures = {
-            name: adaptation_of_model(Results.of(run), name, str(target)) for name, _ in paths
-        }
+        results, names = Results.of(run), dict.fromkeys(each.name for each in stored)
+        figures = {name: adaptation_of_model(results, name, str(target)) for name in names}
         pictures = [save(run, each, str(target), f"{n}-adaptation") for n, each in figures.items()]
     return AdaptationResult(run, target, dataset.unseen(target, target), points, pictures)
 

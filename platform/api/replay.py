@@ -172,18 +172,20 @@ def _replay_split(splits: RunSplits, run: Run, request: ReplayRequest, watcher: 
         if missed == player.counts["total"]:
             raise ShiftlabError(f"The stream made no forecast for any window of {added.name}")
         log.warning(f"Left out {missed:,} windows for which the stream made no forecast")
-    pictures = _pictures(player, curves().unit)
+    found = curves()
+    pictures = _pictures(player, found.unit)
     try:
         with splits.scoring(run):
             if run.added != known:  # another command may have taken the name
                 added = AddedDomain.of(run, request.data, request.read)
+                found = curves()
             added.record(run)
-            store_replay(run, (found := curves()).rows, found.alarms, pictures)
+            store_replay(run, found.rows, found.alarms, pictures)
         log.info(f"Saved replay.csv, alarms.csv and pictures in {run}")
     except (ShiftlabError, OSError) as error:  # the run may be busy or read-only
         log.warning(f"The curves were not stored in the run. {error}")
-    _write_outputs(player, request, curves().unit)
-    return curves()
+    _write_outputs(player, request, found.unit)
+    return found
 
 
 def _seen(run: Run, added: AddedDomain, request: ReplayRequest) -> bool:

@@ -14,7 +14,7 @@ from shiftlab.evaluation.regions import score_regions
 from shiftlab.evaluation.replay import score_replay
 from shiftlab.evaluation.sampling import forecast, slices
 from shiftlab.evaluation.scoring import groups_of, score_samplers
-from shiftlab.evaluation.site import recalled_for
+from shiftlab.evaluation.site import holds_memory, recalled_for
 from shiftlab.metrics.collisions import collision_rate
 from shiftlab.metrics.groups import EVERYONE, KIND
 from shiftlab.metrics.mmd import ConditionalMmd, MmdEstimate
@@ -54,7 +54,7 @@ class Evaluator:
             scores |= score_replay(model, self._scenes, self.best_of, seed, self.device)
         with repeatable(seed), torch.no_grad():
             scores |= self._likelihood(model) | self._sign_accuracy(model)
-            mmd = self._estimate_mmd(model)
+            mmd = self._estimate_mmd(model, batch)
             scores |= self._collisions(model, batch)
         if mmd is None:
             return rows(scores, **key), []
@@ -101,12 +101,15 @@ class Evaluator:
                 scores[group.name(metric.name + suffix)] = values[agents].mean().item()
         return scores
 
-    def _estimate_mmd(self, model: Forecaster) -> MmdEstimate | None:
+    def _estimate_mmd(self, model: Forecaster, everyone: Batch) -> MmdEstimate | None:
+        """`everyone` holds all test scenes, with what the model knows of their site."""
         batch = self._mmd_batch
         if len(batch if self._by_scene else batch.whole.future) < 4:
             return None
-        if (scenes := recalled_for(model, self._mmd_scenes)) is not self._mmd_scenes:
-            batch = Batch.of([scenes], self.device)
+        if batch is self._batch:
+            batch = everyone
+        elif holds_memory(model):
+            batch = Batch.of([recalled_for(model, self._mmd_scenes)], self.device)
         drawn = forecast(model.sample, batch, 1).only(batch.scored).paths[0]
         return self._mmd(self._mmd_samples(drawn)[self._mmd.half :])
 

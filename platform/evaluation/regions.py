@@ -40,12 +40,14 @@ def score_regions(
     return region_means(by_agent, scenes)
 
 
-def regions_by_agent(mixture: Mixture, future: Floats, thresholds: Floats) -> dict[str, Floats]:
+def regions_by_agent(
+    mixture: Mixture, future: Floats, thresholds: Floats, points: int = AREA_POINTS
+) -> dict[str, Floats]:
     """Return each metric [A], from the last step of a future [A, T, 2] and thresholds [A, T]."""
     regions, end = Regions(mixture.only(steps=LAST), thresholds[:, LAST]), future[:, LAST]
     nll = -regions.mixture.log_density(end)
     covered = np.where(np.isnan(nll), np.nan, regions.contains(end))
-    values = {COVERED: covered, AREA: regions.area_from(AREA_POINTS), END_NLL: nll}
+    values = {COVERED: covered, AREA: regions.area_from(points), END_NLL: nll}
     return {name: each[:, 0] for name, each in values.items()}
 
 

@@ -14,7 +14,7 @@ from shiftlab.envs.tracks.timeline import GAP_INTERVALS
 from shiftlab.evaluation.calibrating import calibration_of
 from shiftlab.evaluation.inference import forecast_scenes
 from shiftlab.evaluation.learner import DELAY, Issued, SiteLearner
-from shiftlab.evaluation.regions import region_means, regions_by_agent
+from shiftlab.evaluation.regions import AREA_POINTS, region_means, regions_by_agent
 from shiftlab.evaluation.site import replayed_for
 from shiftlab.metrics.groups import REPLAY
 from shiftlab.models.forecaster import Forecaster
@@ -40,12 +40,17 @@ def score_replay(
     return region_means(by_agent, scenes, REPLAY)
 
 
-def errors_by_agent(regions: Regions, future: Floats) -> dict[str, Floats]:
-    """Return each metric [A] of the replay protocol, given the true positions [A, T, 2]."""
+def errors_by_agent(
+    regions: Regions, future: Floats, points: int = AREA_POINTS
+) -> dict[str, Floats]:
+    """Return each metric [A] of the replay protocol, given the true positions [A, T, 2].
+
+    So many `points` measure each area.
+    """
     distances = np.hypot(*np.moveaxis(regions.mixture.paths - future, -1, 0))
     ade, fde = distances.mean(2), distances[..., -1]
     errors = {"ade@1": ade[0], "fde@1": fde[0], "ade": ade.min(0), "fde": fde.min(0)}
-    return errors | regions_by_agent(regions.mixture, future, regions.thresholds)
+    return errors | regions_by_agent(regions.mixture, future, regions.thresholds, points)
 
 
 def replay(

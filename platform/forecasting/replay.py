@@ -12,12 +12,11 @@ import numpy as np
 from shiftlab.envs.scenes import Floats, Ints, offsets_of
 from shiftlab.envs.tracks.playback import frames_of
 from shiftlab.envs.tracks.windows import Windows
-from shiftlab.evaluation.regions import LAST
 from shiftlab.evaluation.replay import errors_by_agent
 from shiftlab.forecasting.snapshots import Snapshots
 from shiftlab.metrics.groups import EVERYONE, REPLAY, Group
-from shiftlab.metrics.regions import AREA
 from shiftlab.storage.replays import REMEMBERED, WINDOWS
+from shiftlab.uncertainty.kernels import AREA_POINTS
 from shiftlab.uncertainty.regions import Regions
 
 if TYPE_CHECKING:
@@ -148,6 +147,5 @@ def _scores(forecast: LiveForecast, agents: Ints, futures: Floats) -> dict[str, 
     row_of = {agent: row for row, agent in enumerate(forecast.agents)}
     rows = np.array([row_of[agent] for agent in agents.tolist()])
     mixture, thresholds = forecast.regions.mixture.only(rows), forecast.regions.thresholds[rows]
-    ends = Regions(mixture.only(steps=LAST), thresholds[:, LAST])
     # A sweep's quicker area would differ slightly from the stream's own.
-    return errors_by_agent(Regions(mixture, thresholds), futures) | {AREA: ends.area[:, 0]}
+    return errors_by_agent(Regions(mixture, thresholds), futures, AREA_POINTS)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from shiftlab.envs.scenes import Flags, Floats, Ints
+from shiftlab.envs.scenes import Flags, Floats, Ints, as_complex
 from shiftlab.forecasting.alarms.alarm import Alarm, clock_alarm, interval_alarm
 from shiftlab.forecasting.alarms.arrays import arrays_of, fill
 from shiftlab.forecasting.alarms.flow import FlowDetector
@@ -67,7 +67,7 @@ class ChangeMonitor:
             return []
         state.traffic.advance(time - state.time, max(self._step, interval))
         state.time = time
-        state.trails.add(time, tracks[seen], positions[:, -1][seen] @ np.array([1, 1j]))
+        state.trails.add(time, tracks[seen], as_complex(positions[seen, -1]))
         alarm = self._check_in_turn(time) or self._check_interval(time, interval)
         if alarm and alarm.stale:
             self._state = _State(pace_checked=True)
