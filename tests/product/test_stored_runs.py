@@ -2,9 +2,14 @@
 
 In `release-0.7.0`, `mixed` has ragged tracks with kinds. `places` is on `made_up_recordings`, and
 was stopped in its second split. `finished.csv` has that release's scores of both, for two seeds.
+
+In `release-0.9.0`, `searched` is the whole of `search.yaml`, and was adapted to `gate.csv`.
+`interrupted` is the same search, killed in its sixth trial. `gate.stream` has seen all but the last
+ten frames of `live.csv`, and `streamed.csv` has the end points that it forecast after those.
 """
 
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -14,12 +19,13 @@ import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load, load_file, save
-from support import cli, contents
+from support import cli, contents, frames_of, trials
 
 import shiftlab
 from shiftlab.analysis.results import Results
 from shiftlab.config.experiment import Experiment
 from shiftlab.config.selection import SelectionRule
+from shiftlab.evaluation.site import holds_memory
 from shiftlab.execution import runner
 from shiftlab.execution.checkpoints import Checkpoints
 from shiftlab.execution.jobs import Job
@@ -37,7 +43,8 @@ FORECASTS = pd.read_csv(HERE / "release-0.5.0/forecasts.csv", keep_default_na=Fa
 
 @pytest.fixture(autouse=True)
 def _in_a_copy(_own_directory_and_seed, request):
-    release = "0.7.0" if "0_7_0" in request.node.name else "0.5.0"
+    named = re.search(r"0_[79]_0", request.node.name)
+    release = named[0].replace("_", ".") if named else "0.5.0"
     shutil.copytree(HERE / f"release-{release}", ".", dirs_exist_ok=True)
 
 
@@ -235,3 +242,54 @@ def test_a_file_with_kinds_keeps_the_name_that_0_7_0_gave_it(made_up_recordings)
     found = errors(shiftlab.evaluate(run, data="rink.csv"))
     assert {key: found[key] for key in stored} == pytest.approx(stored, rel=1e-4)
     assert list(Run(run).added) == ["rink"]
+
+
+def test_a_search_of_0_9_0_opens_whole():
+    stored, before = trials("searched"), contents(Path("searched"))
+    assert stored.state.value_counts().to_dict() == {"complete": 6, "pruned": 2}
+    scores = errors(shiftlab.report("searched", out="out"))
+    assert contents(Path("searched")) == before
+    assert errors(shiftlab.evaluate("searched")) == pytest.approx(scores, rel=1e-4)
+    assert errors(shiftlab.sweep("search.yaml", out="searched")) == pytest.approx(scores, rel=1e-4)
+    pd.testing.assert_frame_equal(trials("searched")[stored.columns], stored)
+    assert Experiment.load("searched/best.yaml").models["gcrl"].settings.lr == pytest.approx(
+        stored.lr[stored.score.idxmin()]
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+@pytest.mark.parametrize("adapted", [None, "gate"])
+def test_models_of_0_9_0_forecast_as_they_did(adapted):
+    predictor = shiftlab.load("searched", adapted=adapted)
+    assert holds_memory(predictor.model) == bool(adapted)
+    stored = pd.read_csv("forecasts.csv").groupby("origin").get_group(adapted or "trained")
+    columns = ["frame", "x", "y", "probability"]
+    for _ in range(2):  # a forecast leaves the model's memory as it was
+        found = predictor.predict("live.csv", 2)
+        np.testing.assert_allclose(found[columns], stored[columns], atol=1e-4)
+
+
+def test_a_stream_of_0_9_0_goes_on_as_it_did():
+    live = shiftlab.load("searched", adapted="gate").stream(resume="gate.stream")
+    *_, last = (live.update(*frame) for frame in frames_of(pd.read_csv("live.csv"))[-10:])
+    stored = pd.read_csv("streamed.csv")
+    assert last.agents == stored.agent.tolist()
+    np.testing.assert_allclose(last.paths[0, :, -1], stored[["x", "y"]], atol=1e-3)
+    np.testing.assert_allclose(last.area[:, -1], stored.area, rtol=0.02)
+
+
+def test_an_interrupted_search_of_0_9_0_resumes_to_its_exact_budget(monkeypatch):
+    monkeypatch.setattr("shiftlab.execution.executors.find_spec", lambda _: None)  # no Ray
+    latest, read = Checkpoints.latest, []
+    monkeypatch.setattr(Checkpoints, "latest", lambda *a: read.append(latest(*a)) or read[-1])
+    (checkpoint,) = Path("interrupted/checkpoints").iterdir()
+    content, before = checkpoint.read_bytes(), trials("interrupted")
+    assert before.state.tolist() == [*["complete"] * 3, "pruned", "complete", "running"]
+    results = shiftlab.sweep("search.yaml", out="interrupted")
+    after = trials("interrupted")
+    assert content in read
+    assert after.trial.tolist() == list(range(8))
+    assert "running" not in set(after.state)
+    pd.testing.assert_frame_equal(after.loc[:4, before.columns], before[:5])
+    assert after.score[5] == pytest.approx(trials("searched").score[5], rel=1e-3)
+    assert set(results.model) == {"gcrl", "constant-velocity"}
