@@ -14,6 +14,7 @@ from shiftlab.config.paths import extract_tables, with_absolute_paths
 from shiftlab.config.reading import find_sweep, override, read_yaml
 from shiftlab.config.selection import RuleNames, names_under
 from shiftlab.core.errors import ShiftlabError, unknown
+from shiftlab.core.gpus import Device
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.sources.base import Source
 from shiftlab.envs.sources.catalog import SOURCES, source_class
@@ -60,6 +61,8 @@ class SweepFile(BaseModel):
     """How many models train at a time. By default, as many as the resources allow."""
     workers: int = Field(1, ge=1, le=MAX_PARALLEL)
     """Processes that train each model together, each on a part of every batch."""
+    device: Device = "auto"
+    """Where models train. `auto` uses the GPUs that work, and the remaining cores."""
 
 
 @dataclass(frozen=True)

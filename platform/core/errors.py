@@ -17,6 +17,10 @@ class ModelError(ShiftlabError):
     """A user's own model has failed. `__cause__` is what it raised, if anything."""
 
 
+class DeviceError(ShiftlabError):
+    """The GPU has failed, and this process cannot use it again."""
+
+
 class DataError(Exception):
     """Data is missing, malformed or unsuitable for the request. The message names the cause."""
 

@@ -16,10 +16,11 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from shiftlab.core.devices import default_device, repeatable
+from shiftlab.core.devices import default_device, raise_if_gpu_failed, repeatable
 from shiftlab.core.distributed import SINGLE_PROCESS, DistributedContext
 from shiftlab.core.errors import ModelError
 from shiftlab.core.files import BLANK_CHECKSUM, with_checksum
+from shiftlab.core.gpus import Device
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.scenes import Scenes
 from shiftlab.evaluation.calibrating import calibrate
@@ -88,10 +89,14 @@ class JobRunner:
     """Runs jobs one after another, and keeps the data set on the device. Each rank has one."""
 
     def __init__(
-        self, dataset: Dataset, best_of: int, distributed: DistributedContext = SINGLE_PROCESS
+        self,
+        dataset: Dataset,
+        best_of: int,
+        distributed: DistributedContext = SINGLE_PROCESS,
+        device: Device = "auto",
     ) -> None:
         self.dataset, self.best_of, self.distributed = dataset, best_of, distributed
-        self.device = default_device()
+        self.device = default_device(device)
         self._train: Batch | None = None
 
     def _training_batch(self, domains: list[Scenes], model: Forecaster) -> Batch:
@@ -135,6 +140,7 @@ class JobRunner:
             with repeatable(job.seed):
                 yield from self._run(job)
         except Exception as error:
+            raise_if_gpu_failed(error)
             if self.distributed.is_communication_error(error):
                 raise
             if isinstance(error.__cause__ or error, FloatingPointError):
