@@ -3,12 +3,13 @@
 import hashlib
 import json
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from safetensors import SafetensorError, deserialize
 
+from shiftlab.core.errors import ShiftlabError
 from shiftlab.core.files import checksum_matches
 from shiftlab.execution.jobs import Job
 from shiftlab.storage.migrations import as_before
@@ -28,12 +29,14 @@ class Checkpoints:
         self._latest: dict[Job, bytes] = {}
         self._within_share_at = 0.0
         """The time at which past writes fall back within `MAX_WRITE_SHARE`."""
+        self._has_warned = False
 
     def save(self, job: Job, content: bytes) -> None:
         """Keep a checkpoint, and write it to disk unless recent writes took too long."""
         self._latest[job] = content
         if self._within_share_at - (now := time.monotonic()) < WRITE_ALLOWANCE / MAX_WRITE_SHARE:
-            self._store.write(self._path(job), content)
+            with self._optional():
+                self._store.write(self._path(job), content)
             cost = (time.monotonic() - now) / MAX_WRITE_SHARE
             self._within_share_at = max(self._within_share_at, now) + cost
 
@@ -51,12 +54,24 @@ class Checkpoints:
 
     def drop(self, job: Job) -> None:
         self._latest.pop(job, None)
-        self._store.remove(self._path(job))
+        with self._optional():
+            self._store.remove(self._path(job))
 
     def clear(self) -> None:
         """Remove the checkpoints that killed commands left behind."""
-        for path in list(self._folder.glob("*")):
-            self._store.remove(path)
+        with self._optional():
+            for path in list(self._folder.glob("*")):
+                self._store.remove(path)
+
+    @contextmanager
+    def _optional(self) -> Iterator[None]:
+        """Go on if the store fails, as no result depends on a checkpoint. Say so once."""
+        try:
+            yield
+        except ShiftlabError as error:
+            if not self._has_warned:
+                self._warn(f"Going on without updating a checkpoint: {error.__cause__ or error}")
+            self._has_warned = True
 
     def _path(self, job: Job) -> Path:
         """Name the file by the settings too, as a longer search can change a final model's."""
