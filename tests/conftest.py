@@ -1,10 +1,13 @@
 """Data that the tests build for themselves, and a small finished run."""
 
+import logging
 import os
 import shutil
 import subprocess
 import sys
+import threading
 from contextlib import chdir
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -86,20 +89,36 @@ def hungry():
 
 
 @pytest.fixture
-def aws(monkeypatch, caplog):
-    """A stand-in for AWS on loopback. Nothing of the user's configuration is read."""
-    import boto3  # not at the top, so that the models' tests run where these are missing
-    import requests
-    from moto.server import ThreadedMotoServer
+def aws_app():
+    """moto's WSGI application. It is imported late, as the models' tests run without it."""
+    from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 
-    caplog.set_level("ERROR", "werkzeug")
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    url = "http://{}:{}".format(*server.get_host_and_port())
+    return DomainDispatcherApplication(create_backend_app)
+
+
+@cache
+def _aws_loader():
+    """One loader for all of boto3's sessions, so that the services' descriptions are read once."""
+    from botocore.loaders import Loader
+
+    return Loader()
+
+
+@pytest.fixture
+def aws(aws_app, monkeypatch):
+    """A stand-in for AWS on loopback. Nothing of the user's configuration is read."""
+    import boto3
+    from werkzeug import Client
+    from werkzeug.serving import make_server
+
+    monkeypatch.setattr(logging.getLogger("werkzeug"), "disabled", True)
+    monkeypatch.setattr("botocore.session.create_loader", lambda path: _aws_loader())
+    server = make_server("127.0.0.1", 0, aws_app, threaded=True)
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
     for name, value in {
-        "AWS_ENDPOINT_URL": url,
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.port}",
         "AWS_ACCESS_KEY_ID": "test",
         "AWS_SECRET_ACCESS_KEY": "test",
         "AWS_DEFAULT_REGION": "us-east-1",
@@ -110,8 +129,19 @@ def aws(monkeypatch, caplog):
     }.items():
         monkeypatch.setenv(name, value)
     yield boto3.Session()
-    requests.post(f"{url}/moto-api/reset")
-    server.stop()
+    server.shutdown()
+    Client(aws_app).post("/moto-api/reset")
+
+
+@pytest.fixture
+def bucket(aws):
+    return aws.resource("s3").create_bucket(Bucket="lab")
+
+
+@pytest.fixture
+def move(monkeypatch, tmp_path):
+    """Go to another machine, which has a cache of its own."""
+    return lambda name: monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / name))
 
 
 @pytest.fixture(scope="session")

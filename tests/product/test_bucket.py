@@ -10,24 +10,13 @@ from support import SMALL, cli, command, contents, wait_for
 
 import shiftlab
 from shiftlab.core.errors import ShiftlabError
-from shiftlab.storage import bucket as lease
+from shiftlab.storage import lease
 from shiftlab.storage.run import Run
 
 pytestmark = pytest.mark.slow
 
 URI = "s3://lab/a run/α=1"
 QUICK = (*SMALL, "models={erm: {}}", "baselines=[]", "seeds=1")
-
-
-@pytest.fixture
-def bucket(aws):
-    return aws.resource("s3").create_bucket(Bucket="lab")
-
-
-@pytest.fixture
-def move(monkeypatch, tmp_path):
-    """Go to another machine, which has a cache of its own."""
-    return lambda name: monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / name))
 
 
 def keys(bucket):
@@ -76,7 +65,7 @@ def test_a_killed_sweep_is_reported_elsewhere_resumes_and_opens_anywhere(bucket,
     assert sorted(shiftlab.evaluate(URI).value) == sorted(stored.value)
     shiftlab.adapt("alpha=64", URI, shots=[4])
     assert all(path.is_file() for path in shiftlab.draw(URI))
-    copy = {str(path) for path in contents(Run(URI).path) if not path.name.startswith(".")}
+    copy = {str(path) for path in contents(Run(URI).path) if not str(path).startswith(".")}
     assert copy == keys(bucket) > {"adaptation.csv", "optuna.db"}
 
 
