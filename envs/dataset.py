@@ -167,6 +167,10 @@ class Dataset:
         part = "early" if target.place in self.splits.recorded else "adaptation"
         return self._generate(part, target)
 
+    def validation_samples(self) -> list[Scenes]:
+        """Return each domain's validation scenes, subsampled to about `validate_on` agents."""
+        return [each.subsample(self.validate_on) for each in self.validation.values()]
+
     def parts(self) -> dict[str, dict[str, Scenes]]:
         """Return the training, validation and unshifted test scenes, each by name."""
         return {"train": self.train, "validation": self.validation, "test": self.splits.test}

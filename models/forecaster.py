@@ -151,6 +151,11 @@ class Forecaster(nn.Module, ABC):
         self.attachments: dict[str, dict[str, NDArray[Any]]] = {}
         """Arrays of numbers that are stored with the weights, such as the regions' calibration."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "ignored_channels" not in vars(cls):  # it may read what its base class ignores
+            cls.ignored_channels = Forecaster.ignored_channels  # type: ignore[method-assign]
+
     @classmethod
     def settings_class(cls) -> Any:
         """Return its nested class `Settings`, or else the type that it declares for `settings`.
@@ -243,6 +248,13 @@ class Forecaster(nn.Module, ABC):
     def screened_channels(self) -> tuple[str, ...]:
         """Return the feature channels that the model found to vary with the domain."""
         return tuple(name for part in self._statistics() for name in part.screened())
+
+    def ignored_channels(self) -> tuple[str, ...]:
+        """Return the feature channels whose values now change no result in eval mode.
+
+        Test domains that differ only in those are scored once. This method is not inherited.
+        """
+        return ()
 
     def with_attachments(self, attachments: dict[str, dict[str, NDArray[Any]]]) -> Self:
         """Return a model that shares these weights, and has other `attachments`."""

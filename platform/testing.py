@@ -137,6 +137,17 @@ def the_future_never_reaches_a_forecast(subject: ModelUnderTest) -> None:
             expect(same, f"{sampler} differs for one past and seed. Draw noise from torch")
 
 
+def ignored_channels_change_nothing(subject: ModelUnderTest) -> None:
+    model, scenes = subject.prepared(domains := two_domains()), domains[0]
+    for name in model.ignored_channels():
+        for factor in (2, np.nan):
+            factors = np.where(np.array(scenes.channels) == name, factor, 1)
+            changed = replace(scenes, features=scenes.features * factors)
+            for sampler in SAMPLERS:
+                same = torch.equal(*(forecast(model, each, sampler) for each in (scenes, changed)))
+                expect(same, f"{sampler} reads {name}, which is among its ignored_channels")
+
+
 def map_coordinates_change_nothing(subject: ModelUnderTest) -> None:
     model = subject.prepared(domains := two_domains())
     far = replace(domains[0], positions=domains[0].positions + np.array([500_000.5, 5_400_000.25]))
@@ -178,6 +189,7 @@ CHECKS: tuple[Callable[[ModelUnderTest], None], ...] = (
     inputs_stay_as_they_are,
     other_horizons_and_no_channels,
     the_future_never_reaches_a_forecast,
+    ignored_channels_change_nothing,
     map_coordinates_change_nothing,
     agents_may_stand_on_one_spot,
     training_lowers_the_loss,

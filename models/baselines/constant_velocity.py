@@ -10,3 +10,6 @@ from shiftlab.models.ops.extrapolation import extrapolate
 class ConstantVelocity(Forecaster):
     def sample(self, past: Past, k: int) -> Tensor:
         return extrapolate(past.positions, self.shape.predict).expand(k, -1, -1, -1)
+
+    def ignored_channels(self) -> tuple[str, ...]:
+        return self.shape.channels

@@ -50,6 +50,9 @@ class Erm(Forecaster):
     def uses_site_memory(self) -> bool:
         return self.transform.uses_site_memory
 
+    def ignored_channels(self) -> tuple[str, ...]:
+        return self.transform.channels.ignored()
+
     def trains_on_partial_tracks(self) -> bool:
         return True
 

@@ -24,6 +24,7 @@ from shiftlab.models.gcrl.networks import DefaultNetworks, Networks
 from shiftlab.models.gcrl.paper import PaperNetworks
 from shiftlab.models.gcrl.prior import DomainCentres, FlowPrior, log_normal
 from shiftlab.models.gcrl.settings import GcrlSettings
+from shiftlab.models.layers.agent_frame import AgentFrameTransform
 
 
 class Gcrl(LatentForecaster):
@@ -85,6 +86,10 @@ class Gcrl(LatentForecaster):
 
     def uses_site_memory(self) -> bool:
         return self.networks.transform.uses_site_memory
+
+    def ignored_channels(self) -> tuple[str, ...]:
+        own = self.networks.transform
+        return own.channels.ignored() if isinstance(own, AgentFrameTransform) else ()
 
     def trains_on_partial_tracks(self) -> bool:
         return self.settings.preset != "paper"

@@ -70,6 +70,10 @@ class Grin(LatentForecaster):
     def uses_site_memory(self) -> bool:
         return self.networks.uses_site_memory
 
+    def ignored_channels(self) -> tuple[str, ...]:
+        own = self.networks
+        return own.transform.channels.ignored() if isinstance(own, DefaultNetworks) else ()
+
     def trains_on_partial_tracks(self) -> bool:
         """After a refresh, an agent that has left would need a past."""
         return self.settings.preset != "paper" and self.segment == self.shape.predict

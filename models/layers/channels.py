@@ -55,6 +55,7 @@ class Channels(Statistics):
     def __init__(self, shape: Shape, mode: ChannelMode) -> None:
         super().__init__()
         self.screens = mode == "screened"
+        self.unread = shape.channels if mode == "none" else ()
         self.names = () if mode == "none" else shape.channels
         self.domains = shape.domains
         self.width = len(self.names) * (3 * shape.observe + 1)
@@ -79,6 +80,10 @@ class Channels(Statistics):
 
     def screened(self) -> tuple[str, ...]:
         return tuple(n for n, flag in zip(self.names, self.shifting.tolist(), strict=True) if flag)
+
+    def ignored(self) -> tuple[str, ...]:
+        """Return the channels that are hidden from every forecast."""
+        return self.unread or (() if self.calibrated else self.screened())
 
     def forward(
         self, features: Tensor, heading: Tensor, domain: Tensor | None, visible: Tensor | None

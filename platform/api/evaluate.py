@@ -1,10 +1,8 @@
 """`shiftlab.evaluate`: test scores of a run's stored models."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
@@ -17,7 +15,6 @@ from shiftlab.api.opening import (
     stored_models,
     warn_of_kinds,
 )
-from shiftlab.core.errors import USER_ERRORS
 from shiftlab.core.logging import log
 from shiftlab.core.tables import Data
 from shiftlab.core.text import as_list
@@ -27,11 +24,6 @@ from shiftlab.storage.added import AddedDomain, adaptation_fingerprints, inherit
 from shiftlab.storage.run import Run
 from shiftlab.storage.scores import store_scores
 from shiftlab.storage.splits import RunSplits
-
-if TYPE_CHECKING:
-    import torch
-
-    from shiftlab.models.forecaster import Forecaster
 
 
 def evaluate(
@@ -92,41 +84,27 @@ def _evaluate(
         tests = {domain: source for source, domain in unseen}
 
     from shiftlab.core.devices import default_device
-    from shiftlab.evaluation.evaluator import Evaluator
+    from shiftlab.evaluation.calibrating import calibrate_if_missing
+    from shiftlab.evaluation.evaluator import Evaluator, evaluate_all
     from shiftlab.storage.weights import open_model
 
-    device, results, influences, kinds = default_device(), [], [], []
-    forecasters = {each: open_model(run, each.name, each.path, device) for each in stored}
-    _calibrate_older_models(run, forecasters.values(), None if added else dataset, device)
-    for domain, source in tests.items():
-        evaluator = Evaluator(source, domain, run.experiment.source.best_of, device)
-        kinds.append(evaluator.kinds)
-        for each, forecaster in forecasters.items():
-            scores, blocks = evaluator.evaluate(forecaster, each.label, each.seed)
-            results += scores
-            influences += blocks
+    device, best_of, kinds = default_device(), run.experiment.source.best_of, []
+    opened = {(m.label, m.seed): open_model(run, m.name, m.path, device) for m in stored}
+    load_data = run.load_data if added else lambda: dataset
+    if error := calibrate_if_missing(opened.values(), load_data, best_of, device):
+        log.warning(f"Regions are not scored, as they are calibrated on the run's data. {error}")
+
+    def evaluators() -> Iterator[Evaluator]:  # one domain at a time is on the device
+        for domain, source in tests.items():
+            kinds.append((evaluator := Evaluator(source, domain, best_of, device)).kinds)
+            yield evaluator
+
+    results, influences = evaluate_all(evaluators(), opened)
     warn_of_kinds(run, stored[0], kinds, bool(added))
     if added:
         added.record(run)
     table = run.results.frame(store_scores(run, results, influences, reference=stored[0].label))
     return table[table.model.isin([each.label for each in stored])].reset_index(drop=True)
-
-
-def _calibrate_older_models(
-    run: Run, models: Iterable[Forecaster], dataset: Dataset | None, device: torch.device
-) -> None:
-    """Calibrate the models that were stored without a calibration, if the run's data is at hand."""
-    from shiftlab.evaluation.calibrating import calibrate, calibration_of
-
-    if not (older := [model for model in models if calibration_of(model) is None]):
-        return
-    try:
-        dataset = dataset or run.load_data()
-    except USER_ERRORS as error:
-        log.warning(f"Regions are not scored, as they are calibrated on the run's data. {error}")
-        return
-    for model in older:
-        calibrate(model, dataset, run.experiment.source.best_of, device)
 
 
 def _unseen(

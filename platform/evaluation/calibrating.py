@@ -1,6 +1,6 @@
 """Calibrating a model's regions on scenes. The calibration is stored with its weights."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from shiftlab.core.devices import repeatable
-from shiftlab.core.errors import DamagedRun, ModelError
+from shiftlab.core.errors import USER_ERRORS, DamagedRun, ModelError
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.scenes import Flags, Floats, Names
 from shiftlab.envs.shifts import CHANNELS
@@ -32,16 +32,32 @@ def calibration_of(model: Forecaster, marginalised: bool = False) -> Calibration
         raise DamagedRun(f"A model's stored calibration is damaged ({error})") from error
 
 
-def calibrate(model: Forecaster, dataset: Dataset, k: int, device: torch.device) -> None:
+def calibrate(model: Forecaster, validation: Batch, k: int) -> None:
     """Calibrate the regions around a model's k forecasts on the validation scenes."""
-    parts = [each.subsample(dataset.validate_on) for each in dataset.validation.values()]
-    batch = Batch.of(parts, device)
-    model.attachments[ATTACHMENTS[False]] = _fit(model, batch, k).state()
+    model.attachments[ATTACHMENTS[False]] = state = _fit(model, validation, k).state()
     if set(CHANNELS) & set(model.shape.channels):
-        with suppress(
-            ModelError
-        ):  # a user's model may refuse NaN, and then forecasts no new tracks
-            model.attachments[ATTACHMENTS[True]] = _fit(model, _hidden(model, batch), k).state()
+        # A user's model may refuse NaN, and then forecasts no new tracks.
+        with suppress(ModelError):
+            if (hidden := _hidden(model, validation)) is not validation:
+                state = _fit(model, hidden, k).state()
+            model.attachments[ATTACHMENTS[True]] = state
+
+
+def calibrate_if_missing(
+    models: Iterable[Forecaster], load_data: Callable[[], Dataset], k: int, device: torch.device
+) -> Exception | None:
+    """Calibrate the models that were stored without a calibration.
+
+    Returns the error of `load_data`, if it was needed and failed.
+    """
+    if older := [model for model in models if calibration_of(model) is None]:
+        try:
+            validation = Batch.of(load_data().validation_samples(), device)
+        except USER_ERRORS as error:
+            return error
+        for model in older:
+            calibrate(model, validation, k)
+    return None
 
 
 def recalibrated(model: Forecaster, like: Forecaster, batch: Batch, k: int) -> Forecaster:
@@ -91,7 +107,10 @@ def _scores(model: Forecaster, batch: Batch, k: int, widths: Floats) -> Floats:
 
 
 def _hidden(model: Forecaster, batch: Batch) -> Batch:
-    """Return the batch with NaN in the channels that are made from the future."""
+    """Return the batch with NaN in the channels that are made from the future, if it reads any."""
+    read = set(CHANNELS) - set(model.ignored_channels())
+    if not any(flags := [name in read for name in model.shape.channels]):
+        return batch
     features = batch.past.features.clone()
-    features[..., [name in CHANNELS for name in model.shape.channels]] = torch.nan
+    features[..., flags] = torch.nan
     return replace(batch, past=replace(batch.past, features=features))

@@ -1,9 +1,13 @@
-"""Computes all test metrics of a model in one domain."""
+"""Computes all test metrics of a model in a domain."""
 
+import hashlib
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from shiftlab.core.devices import repeatable
@@ -43,9 +47,13 @@ class Evaluator:
         self._sizes = self._batch.whole.past.sizes
         self._by_scene = bool(np.ptp(self._sizes) == 0)
 
-    def evaluate(self, model: Forecaster, name: str, seed: int) -> tuple[list[Row], list[Row]]:
-        """Return the model's rows of `results.csv` and of `influences.csv`."""
-        key = {"model": name, "seed": seed, "domain": self.domain}
+    def as_seen_by(self, model: Forecaster) -> Hashable:
+        """Return a key of all that a model's scores depend on here: not the channels it ignores."""
+        ignored = model.ignored_channels()
+        return self._tracks, *(each for name, each in self._channels.items() if name not in ignored)
+
+    def evaluate(self, model: Forecaster, seed: int) -> tuple[dict[str, float], list[float]]:
+        """Return the model's scores by their names in `results.csv`, and the influences on MMD²."""
         scenes = recalled_for(model, self._scenes)
         batch = self._batch if scenes is self._scenes else Batch.of([scenes], self.device)
         scores = score_samplers(model, batch, self.best_of, seed)
@@ -57,10 +65,22 @@ class Evaluator:
             mmd = self._estimate_mmd(model, batch)
             scores |= self._collisions(model, batch)
         if mmd is None:
-            return rows(scores, **key), []
+            return scores, []
         scores["mmd2" if self._by_scene else "mmd2@agent"] = mmd.squared
-        blocks = enumerate(mmd.influence)
-        return rows(scores, **key), [{**key, "block": n, "value": value} for n, value in blocks]
+        return scores, mmd.influence
+
+    @cached_property
+    def _tracks(self) -> Hashable:
+        """A key of the protocol, and of the scenes without the values of their channels."""
+        arrays = self._scenes.values_of("agent", "scene")
+        hashed = tuple((name, _key(each)) for name, each in arrays.items() if name != "features")
+        protocol = self.best_of, self._collision, self._replays, self._scenes.observe
+        return protocol, hashed, tuple(self._scenes.values_of("shared").items())
+
+    @cached_property
+    def _channels(self) -> dict[str, Hashable]:
+        features = self._scenes.features
+        return {name: _key(features[..., n]) for n, name in enumerate(self._scenes.channels)}
 
     def _likelihood(self, model: Forecaster) -> dict[str, float]:
         """Return the negative ELBO of a scene: its mean and deviation over the draws."""
@@ -134,3 +154,31 @@ class Evaluator:
         if self._by_scene:
             return (points + past.origin[:, None]).view(len(past.sizes), -1)
         return (points - past.positions[:, -1:]).flatten(1)
+
+
+def evaluate_all(
+    evaluators: Iterable[Evaluator], models: Mapping[tuple[str, int], Forecaster]
+) -> tuple[list[Row], list[Row]]:
+    """Return the rows of `results.csv` and `influences.csv` for models by their name and seed.
+
+    A model is scored once for all the domains that look the same to it.
+    """
+    results: list[Row] = []
+    influences: list[Row] = []
+    scored = {}
+    for evaluator in evaluators:
+        for (name, seed), model in models.items():
+            if (case := (name, seed, evaluator.as_seen_by(model))) not in scored:
+                scored[case] = evaluator.evaluate(model, seed)
+            scores, blocks = scored[case]
+            key = {"model": name, "seed": seed, "domain": evaluator.domain}
+            results += rows(scores, **key)
+            influences += [{**key, "block": n, "value": value} for n, value in enumerate(blocks)]
+    return results, influences
+
+
+def _key(array: NDArray[Any]) -> Hashable:
+    """Return a small value that is equal only for equal arrays."""
+    if array.dtype == object:
+        return tuple(array)
+    return array.dtype, array.shape, hashlib.sha256(array.ravel().data).digest()

@@ -39,13 +39,14 @@ def probe(model: Forecaster, scenes: Batch, k: int) -> list[Row]:
         values = {"error_rise": rise(partial(_with_past, model, change), scenes, ade)}
         found += rows(values, input="tracks", name=name)
     for index, name in enumerate(model.shape.channels):
-        channel = scenes.past.features[..., index]
+        channel, ignored = scenes.past.features[..., index], name in model.ignored_channels()
         stretched = channel.mean() + STRETCH * (channel - channel.mean())
+        disturbed = {"error_rise": _shuffled(channel), "error_rise_stretched": stretched}
         values = {
-            "error_rise": rise(model.diverse, _with_channel(scenes, index, _shuffled(channel))),
-            "error_rise_stretched": rise(model.diverse, _with_channel(scenes, index, stretched)),
-            "screened": float(name in model.screened_channels()),
+            metric: 0.0 if ignored else rise(model.diverse, _with_channel(scenes, index, each))
+            for metric, each in disturbed.items()
         }
+        values["screened"] = float(name in model.screened_channels())
         found += rows(values, input="channel", name=name)
 
     if isinstance(model, LatentForecaster):

@@ -16,7 +16,7 @@ from shiftlab.uncertainty.coverage import COVERAGE
 from shiftlab.uncertainty.mixture import Mixture
 from shiftlab.uncertainty.regions import Regions
 
-AREA_POINTS = 256
+QUICK_AREA_POINTS = 256
 """So few points measure each region. Their errors cancel in the mean over agents."""
 BLOCK_WINDOWS = 2
 """Stretches of a recording that last so many windows are taken to be independent."""
@@ -41,7 +41,7 @@ def score_regions(
 
 
 def regions_by_agent(
-    mixture: Mixture, future: Floats, thresholds: Floats, points: int = AREA_POINTS
+    mixture: Mixture, future: Floats, thresholds: Floats, points: int = QUICK_AREA_POINTS
 ) -> dict[str, Floats]:
     """Return each metric [A], from the last step of a future [A, T, 2] and thresholds [A, T]."""
     regions, end = Regions(mixture.only(steps=LAST), thresholds[:, LAST]), future[:, LAST]

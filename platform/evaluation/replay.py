@@ -14,7 +14,7 @@ from shiftlab.envs.tracks.timeline import GAP_INTERVALS
 from shiftlab.evaluation.calibrating import calibration_of
 from shiftlab.evaluation.inference import forecast_scenes
 from shiftlab.evaluation.learner import DELAY, Issued, SiteLearner
-from shiftlab.evaluation.regions import AREA_POINTS, region_means, regions_by_agent
+from shiftlab.evaluation.regions import QUICK_AREA_POINTS, region_means, regions_by_agent
 from shiftlab.evaluation.site import replayed_for
 from shiftlab.metrics.groups import REPLAY
 from shiftlab.models.forecaster import Forecaster
@@ -41,7 +41,7 @@ def score_replay(
 
 
 def errors_by_agent(
-    regions: Regions, future: Floats, points: int = AREA_POINTS
+    regions: Regions, future: Floats, points: int = QUICK_AREA_POINTS
 ) -> dict[str, Floats]:
     """Return each metric [A] of the replay protocol, given the true positions [A, T, 2].
 

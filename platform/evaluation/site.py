@@ -55,9 +55,14 @@ def replayed_for(model: Forecaster, scenes: Scenes) -> Scenes:
     return replayed(scenes, memory)
 
 
-def recalled_for(model: Forecaster, scenes: Scenes) -> Scenes:
-    """Add the precedents and the correction that an adapted model holds for these agents."""
-    if not holds_memory(model) or (memory := memory_of(model)) is None:
+def recalled_for(model: Forecaster, scenes: Scenes, memory: SiteMemory | None = None) -> Scenes:
+    """Add the precedents and the correction that an adapted model holds for these agents.
+
+    A caller that does so often can keep `memory_of(model)`, which this leaves as it is.
+    """
+    if memory is None and holds_memory(model):
+        memory = memory_of(model)
+    if memory is None:
         return scenes
     precedents = memory.recall(scenes.positions[:, : scenes.observe], scenes.kind)
     scenes = replace(scenes, precedents=precedents)

@@ -24,7 +24,7 @@ from shiftlab.core.gpus import Device
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.scenes import Scenes
 from shiftlab.evaluation.calibrating import calibrate
-from shiftlab.evaluation.evaluator import Evaluator
+from shiftlab.evaluation.evaluator import Evaluator, evaluate_all
 from shiftlab.evaluation.probes import probe
 from shiftlab.evaluation.scoring import score_model
 from shiftlab.evaluation.site import replayed_for
@@ -110,8 +110,7 @@ class JobRunner:
 
     @cached_property
     def _validation_scenes(self) -> list[Scenes]:
-        dataset = self.dataset
-        return [each.subsample(dataset.validate_on) for each in dataset.validation.values()]
+        return self.dataset.validation_samples()
 
     @cached_property
     def _validation(self) -> list[Batch]:
@@ -171,9 +170,9 @@ class JobRunner:
             yield Finished()
             return
 
-        calibrate(model, self.dataset, self.best_of, self.device)  # the same on every rank
-        own = [evaluator.evaluate(model, job.model, job.seed) for evaluator in self._evaluators]
-        gathered = [tables for rank in self.distributed.all_gather(own) for tables in rank]
+        calibrate(model, self._pooled_validation, self.best_of)  # the same on every rank
+        own = evaluate_all(self._evaluators, {(job.model, job.seed): model})
+        gathered = self.distributed.all_gather(own)
         if self.distributed.rank > 0:
             yield Finished()
             return

@@ -14,7 +14,7 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from shiftlab.core.errors import USER_ERRORS, DataError, ShiftlabError
+from shiftlab.core.errors import DataError, ShiftlabError
 from shiftlab.core.tables import Data
 from shiftlab.envs.readers.conversion import Conversion
 from shiftlab.envs.readers.histories import Histories, histories_of
@@ -23,7 +23,7 @@ from shiftlab.envs.scenes import Floats, kinds_in
 from shiftlab.envs.tracks.magnitude import Magnitude
 from shiftlab.envs.units import DEGREE
 from shiftlab.evaluation.inference import forecast_scenes, scenes_without_future
-from shiftlab.evaluation.site import recalled_for
+from shiftlab.evaluation.site import holds_memory, memory_of, recalled_for
 from shiftlab.forecasting.forecasts import Forecasts
 from shiftlab.forecasting.geojson import geojson
 from shiftlab.forecasting.kinds import kinds_warning
@@ -35,6 +35,7 @@ from shiftlab.storage.streams import SavedStream, model_digest
 from shiftlab.uncertainty.coverage import COVERAGE, check_coverage
 
 if TYPE_CHECKING:
+    from shiftlab.envs.tracks.memory import SiteMemory
     from shiftlab.forecasting.stream import Stream
     from shiftlab.uncertainty.calibration import Calibration
 
@@ -245,20 +246,21 @@ class Predictor:
         Raises:
             ShiftlabError: The model was stored without one, and the run's data is not at hand.
         """
-        from shiftlab.evaluation.calibrating import calibrate, calibration_of
+        from shiftlab.evaluation.calibrating import calibrate_if_missing, calibration_of
 
-        if calibration_of(self.model) is None:
-            try:
-                dataset = self._run.load_data()
-            except USER_ERRORS as error:
-                raise ShiftlabError(
-                    f"{self.name} was stored before models had regions, so they must be "
-                    f"calibrated on the run's validation scenes. {error}"
-                ) from error
-            calibrate(self.model, dataset, self._reader.files.best_of, self._device)
+        k = self._reader.files.best_of
+        if error := calibrate_if_missing([self.model], self._run.load_data, k, self._device):
+            raise ShiftlabError(
+                f"{self.name} was stored before models had regions, so they must be "
+                f"calibrated on the run's validation scenes. {error}"
+            ) from error
         if found := calibration_of(self.model, marginalised=bool(self._marginalised)):
             return found
         raise ShiftlabError(self._not_finite("new tracks"))
+
+    @cached_property
+    def _memory(self) -> SiteMemory | None:
+        return memory_of(self.model) if holds_memory(self.model) else None
 
     def _warn_of(self, found: Forecasts) -> None:
         if found.kinds_warning not in self._warned:
@@ -291,7 +293,8 @@ class Predictor:
         arrays: dict[str, Floats] = {"paths": np.zeros((k, 0, shape.predict, 2))}
         if len(pasts.agent):
             observed = pasts.positions, pasts.features, pasts.mask, pasts.kind
-            scenes = recalled_for(self.model, scenes_without_future(shape, sizes, *observed))
+            scenes = scenes_without_future(shape, sizes, *observed)
+            scenes = recalled_for(self.model, scenes, self._memory)
             arrays = forecast_scenes(sample, scenes, k, seed, self._device)
             arrays = {key: each[:, pasts.wanted] for key, each in arrays.items()}
         if not all(np.isfinite(each).all() for each in arrays.values()):

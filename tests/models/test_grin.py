@@ -172,10 +172,7 @@ def test_the_default_learns_who_attracts_whom_from_motion_alone():
         model = trained("grin", [replace(splits.train["box"], charges=None)], steps=800, hidden=32)
     straight = prepared("constant-velocity", [splits.train["box"]])
     evaluator = Evaluator(dataset, dataset.domain("box"), 20, torch.device("cpu"))
-    ours, theirs = (
-        {r["metric"]: r["value"] for r in evaluator.evaluate(m, "", 0)[0]}
-        for m in (model, straight)
-    )
+    ours, theirs = (evaluator.evaluate(m, 0)[0] for m in (model, straight))
     assert ours["sign_accuracy"] > 0.9
     assert ours["joint_ade@1"] < 0.6 * theirs["joint_ade@1"]
 

@@ -24,7 +24,7 @@ from shiftlab.models.batch import Batch
 from shiftlab.storage.run import Run
 from shiftlab.storage.weights import dump_model, load_model
 
-CV, CPU = "constant-velocity", torch.device("cpu")
+CV = "constant-velocity"
 LIVE = pd.DataFrame({"frame": range(8), "agent": "=a", "x": 0.4 * np.arange(8), "y": 1.0})
 
 
@@ -59,7 +59,7 @@ def test_constant_velocity_gets_the_disc_that_held_nine_in_ten_on_validation(own
     assert distances == pytest.approx(radius, rel=0.02)
 
 
-def test_kinds_are_calibrated_apart_and_a_new_site_moves_the_calibration(crowds):
+def test_kinds_are_calibrated_apart_and_a_new_site_moves_the_calibration():
     def site(seed, noise):
         scenes = walkers([4] * 600, seed)
         scenes = replace(scenes, kind=np.tile(["car", "walker"], 1200))
@@ -71,7 +71,7 @@ def test_kinds_are_calibrated_apart_and_a_new_site_moves_the_calibration(crowds)
         return score_regions(model, scenes, Batch.of([scenes]), 1, 0)
 
     model = prepared(CV, [site(0, 3)])
-    calibrate(model, replace(crowds, validation={"": site(0, 3)}), 1, CPU)
+    calibrate(model, Batch.of([site(0, 3)]), 1)
     same = scores(site(1, 3))
     assert [same[f"coverage:kind={k}"] for k in ("car", "walker")] == pytest.approx([0.9] * 2, 0.04)
     assert same["area:kind=car"] > 20 * same["area:kind=walker"]
