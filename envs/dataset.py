@@ -127,9 +127,13 @@ class Dataset:
             return replace(domain, place=self._recording(domain))
         return domain
 
+    def is_site(self, target: Domain) -> bool:
+        """Tell whether a `target` is one recorded place, whose earlier half is adapted on."""
+        return target.place in self.splits.recorded
+
     def unseen(self, domain: Domain, target: Domain) -> Domain:
         """Return the part of a domain that can test a model adapted to `target`."""
-        shared = target.place in self.splits.recorded and self._recording(domain) == target.place
+        shared = self.is_site(target) and self._recording(domain) == target.place
         return replace(domain, place=target.place + LATE) if shared else domain
 
     def adaptation_fingerprint(self, target: Domain) -> Fingerprint | None:
@@ -164,7 +168,7 @@ class Dataset:
 
     def adaptation_scenes(self, target: Domain) -> Scenes:
         """Return the scenes to adapt on. Of a recorded place, they are the earlier half."""
-        part = "early" if target.place in self.splits.recorded else "adaptation"
+        part = "early" if self.is_site(target) else "adaptation"
         return self._generate(part, target)
 
     def validation_samples(self) -> list[Scenes]:

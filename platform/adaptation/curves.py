@@ -45,7 +45,7 @@ def adaptation_curves(
     """Adapt, score and store the weights of each name and seed. A seed picks the scenes."""
     device, best_of = default_device(), run.experiment.source.best_of
     scorer = run.experiment.scorer
-    one_site = target.place in dataset.splits.recorded
+    one_site = dataset.is_site(target)
     adapters = {
         (name, seed): Adapter(
             open_model(run, name, path, device), best_of, device, seed, scorer, one_site

@@ -39,17 +39,9 @@ class Verdict:
 
 def verdict_on(results: Results) -> Verdict:
     """Recommend the model with the lowest `deciding_error`, and explain why."""
-    if not (results.candidates and results.common_domains):
-        return Verdict(None, "No verdict: no test domain has fair results of every model.", [])
-
-    errors = {model: _errors(results, model) for model in results.candidates}
-    common = {model: [errors[model][d] for d in results.common_domains] for model in errors}
-    best, *others = sorted(common, key=lambda model: deciding_error(results, model))
-    if deciding_error(results, best) == math.inf:
-        return Verdict(None, "No verdict: no model has a finite error in every domain.", [])
-    explain = _Explanation(results, best, errors)
-    # Another run may hold the very same model.
-    runner_up = next((model for model in others if common[model] != common[best]), None)
+    if isinstance(explain := _explanation(results), str):
+        return Verdict(None, explain, [])
+    best, runner_up = explain.model, explain.runner_up
     points = {
         "Why": explain.reason(),
         "Its lead": explain.lead(runner_up) if runner_up else "",
@@ -65,20 +57,82 @@ def verdict_on(results: Results) -> Verdict:
         "Not compared": " ".join(explain.omissions()),
         "Old scores": OLD_SCORES * results.has_old_scores,
     }
-    headline = f"Use {best}" + ", going by old scores" * explain.worst.endswith(OLD)
-    return Verdict(best, f"{headline}.", [(topic, text) for topic, text in points.items() if text])
+    return Verdict(
+        best, explain.headline, [(topic, text) for topic, text in points.items() if text]
+    )
+
+
+def short_verdict(results: Results) -> tuple[str, str]:
+    """Return the verdict's headline, and two sentences on why and on how sure that is."""
+    if isinstance(explain := _explanation(results), str):
+        return explain, ""
+    return explain.headline, f"{explain.short_reason()} {explain.short_lead()}".strip()
+
+
+def needs_more_seeds(results: Results) -> bool:
+    """Tell whether there are too few seeds to test the recommended model's lead."""
+    if isinstance(explain := _explanation(results), str) or not explain.runner_up:
+        return False
+    lead = Lead.of(results, explain.model, explain.runner_up)
+    return math.isfinite(lead.amount) and lead.interval is None
+
+
+def _explanation(results: Results) -> _Explanation | str:
+    """Rank the models, or return a sentence on why there is no verdict."""
+    if not (results.candidates and results.common_domains):
+        return "No verdict: no test domain has fair results of every model."
+    errors = {model: _errors(results, model) for model in results.candidates}
+    common = {model: [errors[model][d] for d in results.common_domains] for model in errors}
+    best, *others = sorted(common, key=lambda model: deciding_error(results, model))
+    if deciding_error(results, best) == math.inf:
+        return "No verdict: no model has a finite error in every domain."
+    # Another run may hold the very same model.
+    runner_up = next((model for model in others if common[model] != common[best]), None)
+    return _Explanation(results, best, runner_up, errors)
 
 
 class _Explanation:
     """Writes the sentences about the recommended model. `errors` are by model and domain."""
 
-    def __init__(self, results: Results, model: str, errors: dict[str, dict[str, float]]) -> None:
-        self.results, self.model, self.errors = results, model, errors
+    def __init__(
+        self,
+        results: Results,
+        model: str,
+        runner_up: str | None,
+        errors: dict[str, dict[str, float]],
+    ) -> None:
+        self.results, self.model, self.runner_up, self.errors = results, model, runner_up, errors
         self.worst = results.worst_domain(model)
+        self.headline = f"Use {model}{', going by old scores' * self.worst.endswith(OLD)}."
         self.deciding = MEAN if results.averaged_domains else self.worst
         """The row of the tables by which it was ranked."""
         self.baseline = results.baseline or model
         """The constant-velocity model, or the recommended one if there is none."""
+
+    def short_reason(self) -> str:
+        count, models = len(self.results.common_domains), len(self.errors)
+        subject = f"worst error in {count} test domains" if count > 1 else f"error in {self.worst}"
+        if self.results.averaged_domains:
+            subject = f"mean error over {self._averaged()}"
+        text = f"Its {subject} is {self._deciding(self.model)}"
+        if models == 1:
+            return f"{text}. There is no other model to compare it with."
+        text += f", the lowest of {models} models."
+        if self.baseline == self.model:
+            return text
+        return f"{text} Constant velocity has {self._deciding(self.baseline)}."
+
+    def short_lead(self) -> str:
+        if not (rival := self.runner_up):
+            return ""
+        if not math.isfinite((lead := Lead.of(self.results, self.model, rival)).amount):
+            return "No other model has a finite error in every domain."
+        ahead = f"lead of {lead.share:.1%} over {rival}"
+        if lead.interval is None:
+            return f"One seed cannot tell its {ahead} from noise."
+        if lead.interval[0] > 0:
+            return f"Its {ahead} is beyond the noise between {lead.noise}."
+        return f"Its {ahead} is within the noise between {lead.noise}, so either may be better."
 
     def reason(self) -> str:
         results, count, models = self.results, len(self.results.common_domains), len(self.errors)
@@ -87,8 +141,7 @@ class _Explanation:
         metric = results.scorer.describe(results.best_of)
         text, case = f"Its {metric} in {where} is {error}", "worst case " * (count > 1)
         if averaged := results.averaged_domains:
-            over = f"{len(averaged)} {'pairs' if results.pairs else 'held-out places'}"
-            text, case = f"Its {metric} is {error} in the mean of {over}", ""
+            text, case = f"Its {metric} is {error} in the mean of {self._averaged()}", ""
         if models == 1:
             return f"{text}. There is no other model to compare it with."
         text += f", the lowest {case}of {models} models."
@@ -269,6 +322,10 @@ class _Explanation:
         factors = {domain: errors[domain] / max(reference, 1e-300) for domain in domains}
         grown = (d for d in domains if factors[d] > GROWTH_THRESHOLD and errors[d] < math.inf)
         return name, [f"{d} ({factors[d]:.1f}×)" for d in sorted(grown, key=lambda d: -errors[d])]
+
+    def _averaged(self) -> str:
+        results = self.results
+        return f"{len(results.averaged_domains)} {'pairs' if results.pairs else 'held-out places'}"
 
     def _deciding(self, model: str) -> str:
         return self._format(self.results.errors[model].get(self.deciding, MISSING).mean)

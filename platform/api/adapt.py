@@ -99,6 +99,19 @@ def adapt_run(run: Run, request: AdaptationRequest) -> dict[str, AdaptationResul
     return RunSplits(run).map(partial(_adapt_split, request), domains, only=request.adapted)
 
 
+def can_adapt(run: Run, domain: str) -> bool:
+    """Tell whether a run has models to adapt, and a domain has scenes to adapt and to score on."""
+    try:
+        for _, split, _ in RunSplits(run).chosen([domain]):
+            _adaptable(split, ())
+            target = (dataset := split.load_data()).target(domain)
+            dataset.adaptation_scenes(target)
+            dataset.test(dataset.unseen(target, target))
+    except USER_ERRORS:
+        return False
+    return True
+
+
 def _adapt_split(request: AdaptationRequest, run: Run, domains: list[str]) -> AdaptationResult:
     models = _adaptable(run, request.models)
     with run.scoring():
@@ -112,11 +125,11 @@ def _adapt_split(request: AdaptationRequest, run: Run, domains: list[str]) -> Ad
                 f"--adapted: these models have been adapted to {target} already. Give newer data, "
                 "or leave out --adapted to start again"
             )
-        if earlier and target.place in dataset.splits.recorded:
+        if earlier and dataset.is_site(target):
             dataset, _ = dataset.excluding(adaptation_fingerprints(run, earlier), target)
         pool = dataset.adaptation_scenes(target)
-        is_site = dataset.replay and target.place in dataset.splits.recorded
-        shots = request.counts(target, len(pool), whole=is_site and pool.timeline is not None)
+        replayable = dataset.replay and pool.timeline is not None
+        shots = request.counts(target, len(pool), whole=dataset.is_site(target) and replayable)
         request = replace(request, shots=shots, adapted=earlier)
         warn_of_kinds(run, stored[0], [dataset.test(target).kinds], bool(added))
 

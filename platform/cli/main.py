@@ -7,6 +7,7 @@ import gc
 import io
 import signal
 import sys
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
@@ -112,9 +113,11 @@ def sweep_or_train(
             show_plan(console, experiment, *plan_experiment(experiment, out))
         return
     outlive_terminal()
+    words = [str(context.command.name), file, *(overrides or ())]
+    words += ["--address", address] if address else []
     try:
         with _terminal() as console:
-            _run_and_show(console, experiment, out, address)
+            _run_and_show(console, experiment, out, address, words)
     except KeyboardInterrupt:
         print("Interrupted. The same command goes on from here.", file=sys.stderr)
         raise
@@ -287,13 +290,13 @@ def report(
 
     runs = open_runs(run or [None], out, trust_code)
     from shiftlab.rendering.terminal.live import show_status
-    from shiftlab.rendering.terminal.summary import show_summary, show_verdict
+    from shiftlab.rendering.terminal.summary import show_results, show_verdict
 
     with _terminal() as console:
         for each in runs:
             for split in RunSplits(each).runs.values():
                 show_status(console, split)
-            show_summary(console, each, before_verdict=True)
+            show_results(console, each)
         for found in (reports := make_reports(runs, out)):
             show_verdict(console, found.verdict, found.results.title * (len(reports) > 1))
         save_reports(runs, out, reports)
@@ -386,17 +389,24 @@ def _parse_keys(settings: list[str] | None) -> dict[str, Any]:
 
 
 def _run_and_show(
-    console: Console, experiment: Experiment, out: str | None = None, address: str | None = None
+    console: Console,
+    experiment: Experiment,
+    out: str | None = None,
+    address: str | None = None,
+    words: Sequence[str] = (),
 ) -> Run:
+    """Run an experiment. Given the `words` of its command, also suggest the next one."""
     from shiftlab.api.experiment import run_experiment
     from shiftlab.execution.progress import ProgressLog
     from shiftlab.rendering.terminal.live import Dashboard
 
     progress = partial(Dashboard, console) if console.is_interactive else ProgressLog
     result = run_experiment(experiment, out, address, progress)
+    from shiftlab.cli.next_step import next_step
     from shiftlab.rendering.terminal.summary import show_summary
 
-    show_summary(console, result.run)
+    step = next_step(result.run, words) if words and not result.problems else None
+    show_summary(console, result.run, step)
     return result.checked()
 
 

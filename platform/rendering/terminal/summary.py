@@ -1,10 +1,11 @@
 """Prints results as tables and findings: test scores, adaptation, latents and the verdict."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import pandas as pd
 from rich.console import Console
+from rich.text import Text
 
 from shiftlab.adaptation.records import AdaptationResult
 from shiftlab.analysis.comparisons import adaptation_changes, best_models, by_method, oracle_losses
@@ -13,7 +14,7 @@ from shiftlab.analysis.invariance import INVARIANCE, invariance_finding
 from shiftlab.analysis.reliance import findings
 from shiftlab.analysis.results import Results
 from shiftlab.analysis.slices import by_agent, families
-from shiftlab.analysis.verdict import Verdict
+from shiftlab.analysis.verdict import Verdict, short_verdict
 from shiftlab.envs.domain import Domain
 from shiftlab.metrics.regions import AREA, COVERED, END_NLL
 from shiftlab.metrics.scorer import Sampler, Scorer
@@ -43,31 +44,71 @@ LATENT_LABELS = {
 }
 
 
-def show_summary(console: Console, run: Run, before_verdict: bool = False) -> None:
-    """Show the scores in the sweep's test domains, and the findings that no verdict will give."""
-    results = Results.of(run)
-    if not results.models or not set(results.sweep_domains) & set(results.domains):
+def show_summary(console: Console, run: Run, next_step: tuple[str, str] | None = None) -> None:
+    """Show a sweep's verdict, scores and findings, and then the purpose and line of a command.
+
+    The plot repeats the table, so it is left out if it would push the verdict off the screen.
+    """
+    if not _has_sweep_scores(results := Results.of(run)):
         return
+    (headline, reason), found = short_verdict(results), list(_findings(results))
+    if finding := invariance_finding(results):
+        found.append(f"{INVARIANCE}: {finding}")
+
+    def show_all(plot: bool) -> None:
+        say(console, f"{headline} {reason}".strip(), "bold")
+        _show_sweep(console, run, results, found, plot)
+        if next_step:
+            say(console, f"Saved in {run}. Next, {next_step[0]}:")
+            console.print(Text(next_step[1], "cyan"), soft_wrap=True)  # one line, to be pasted
+        else:
+            say(console, f"Saved in {run}", "dim")
+
+    with console.capture() as captured:
+        show_all(plot=True)
+    lines = Text.from_ansi(captured.get()).wrap(console, console.width)
+    show_all(plot=len(lines) < console.height)
+
+
+def show_results(console: Console, run: Run) -> None:
+    """Show a sweep's scores, and the findings that the whole verdict does not give."""
+    if _has_sweep_scores(results := Results.of(run)):
+        _show_sweep(console, run, results, list(_findings(results)), plot=True)
+        say(console, f"Saved in {run}", "dim")
+
+
+def _has_sweep_scores(results: Results) -> bool:
+    return bool(results.models and set(results.sweep_domains) & set(results.domains))
+
+
+def _sweep_scores(results: Results) -> pd.DataFrame:
     scores = results.scores[results.scores.domain.isin(results.sweep_domains)]
-    scores = pd.concat([scores[scores.model == model] for model in results.models])
+    return pd.concat([scores[scores.model == model] for model in results.models])
+
+
+def _findings(results: Results) -> Iterator[str]:
+    """Yield the sentences below a sweep's tables."""
+    scores = _sweep_scores(results)
     if results.split_places:
-        _show_splits(console, Breakdowns.of(results, results.sweep_domains))
         scores = scores[scores.domain.map(is_mean)]
     else:
-        _show_domains(console, results, scores, results.sweep_domains)
-        for finding in findings(results.probes, results.models):
-            say(console, finding)
+        yield from findings(results.probes, results.models)
+    yield from oracle_losses(scores, results.plans, results.scorer)
+
+
+def _show_sweep(console: Console, run: Run, results: Results, found: list[str], plot: bool) -> None:
+    if results.split_places:
+        _show_splits(console, Breakdowns.of(results, results.sweep_domains))
+    else:
+        _show_domains(console, results, _sweep_scores(results), results.sweep_domains, plot)
     for table in sweep_tables(results, results.sweep_domains)[:1]:
         show(console, table)
-    for finding in oracle_losses(scores, results.plans, results.scorer):
+    for finding in found:
         say(console, finding)
-    if not before_verdict and (finding := invariance_finding(results)):
-        say(console, f"{INVARIANCE}: {finding}")
     if ends := run.manifest.get("ends"):
         say(console, f"Tested on the end of the training tracks, after a gap: {', '.join(ends)}")
     if results.sweep_domains[0].endswith(OLD):
         say(console, f"{OLD_SCORES} {retraining_advice(run)}", "yellow")
-    say(console, f"Saved in {run}", "dim")
 
 
 def show_scores(console: Console, results: Results, table: pd.DataFrame) -> None:
@@ -86,7 +127,7 @@ def show_scores(console: Console, results: Results, table: pd.DataFrame) -> None
 
 
 def _show_domains(
-    console: Console, results: Results, table: pd.DataFrame, domains: list[str]
+    console: Console, results: Results, table: pd.DataFrame, domains: list[str], plot: bool = True
 ) -> None:
     """Show each model's error in each domain, and further metrics for its worst domain."""
     scorer = results.scorer
@@ -116,7 +157,7 @@ def _show_domains(
         found = estimates(table, single)
         columns = {m: [found[m].get(domain, MISSING) for domain in domains] for m in found}
         show_table(console, ["domain", *domains], columns)
-    if len(domains) > 1:
+    if plot and len(domains) > 1:
         show_plot(console, errors, domains)
     last_of_place = {Domain.named(domain).place: domain for domain in domains}
     tables = Breakdowns(results, table, list(errors), list(last_of_place.values()))
