@@ -104,7 +104,8 @@ def test_the_metric_of_the_search_leads_the_tables_and_decides(metric, title):
     results = stored(errors, "ab", metric)
     assert verdict_on(results).model == "grin"
     summary = shown(show_summary, Run("run"))
-    assert summary.startswith(title)
+    assert summary.startswith("Use grin. Its mean error over 2 held-out places is 0.500 m")
+    assert summary.splitlines()[1].startswith(title)
     assert summary.count("ADE / FDE") == 3
     mean = Breakdowns.of(results, results.sweep_domains).by_place(results.scorer).totals[0][1]
     assert [cell.best for cell in mean] == [False, True, False, False, False, False]
@@ -155,7 +156,7 @@ def test_kinds_and_histories_are_shown_where_there_are_any_and_stay_text():
 
     summary = shown(show_summary, Run("run"))
     assert r"a: [red]<b>a_b|$&\x1b" in summary
-    lines = [line for line in summary.splitlines() if not line.startswith("Invariance")]
+    lines = [line for line in summary.splitlines() if not line.startswith(("Use", "Inv"))]
     assert max(map(len, lines)) <= 80
     assert sum(line.startswith("mean") for line in lines) == 3  # no table is cut in two
     new = results.scores.query("domain != 'mean'")
