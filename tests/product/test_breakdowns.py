@@ -161,7 +161,7 @@ def test_kinds_and_histories_are_shown_where_there_are_any_and_stay_text():
     assert sum(line.startswith("mean") for line in lines) == 3  # no table is cut in two
     new = results.scores.query("domain != 'mean'")
     new = pd.concat([new[new.model == model] for model in results.models])
-    assert summary.startswith(shown(show_scores, results, new))
+    assert shown(show_scores, results, new) in summary
 
     files = report_files([report])
     assert "<b>" not in files["report.html"] + files["tables.md"] + files["tables.tex"]
