@@ -6,11 +6,13 @@ lengths. The copies, which are draws or time steps, come last, so that operation
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from shiftlab.models.layers.graph import Graph
 from shiftlab.models.layers.mlp import linear_on_columns
+from shiftlab.models.ops.fused import use_numba
 
 SOFTENING = 1e-2
 """Added to squared lengths, so that agents on one spot have a finite effect on each other."""
@@ -19,6 +21,8 @@ MAX_STEPS = 16
 MIN_STEPS = 5
 TOLERANCE = 0.5
 """An agent's response gets half its weight if its estimates from single steps vary this much."""
+MIN_KERNEL_PAIRS = 8192
+"""A forecast with fewer copies of edges is too quick to be worth loading numba."""
 
 
 class PairDynamics(nn.Module):
@@ -42,6 +46,9 @@ class PairDynamics(nn.Module):
 
     def forward(self, graph: Graph, state: Tensor, relation: Tensor) -> Tensor:
         """Map a state and relations [E, C] to changes [A, 4, C] on top of a straight line."""
+        forecasts = not (self.training or torch.is_grad_enabled())
+        if forecasts and relation.numel() >= MIN_KERNEL_PAIRS and use_numba(relation.flatten()):
+            return self._compiled(graph, state, relation)
         with torch.no_grad():  # gradients through near misses would explode
             relative = graph.add(-state, state).transpose(0, 1).reshape(2, -1)
             # The offset now and halfway through the step, and the relative velocity.
@@ -62,6 +69,17 @@ class PairDynamics(nn.Module):
         acceleration, shift = torch.addcmul(on_offset * directions[0], on_velocity, directions[1])
         changes = torch.cat([torch.add(shift, acceleration, alpha=0.5), acceleration])
         return graph.sum(changes.view(4, *relation.shape).transpose(0, 1))
+
+    def _compiled(self, graph: Graph, state: Tensor, relation: Tensor) -> Tensor:
+        from shiftlab.models.kernels import run
+        from shiftlab.models.kernels.dynamics import pair_changes
+
+        layers = self.first, self.second, self.out
+        first, second, out = (torch.column_stack([each.weight, each.bias]) for each in layers)
+        weights = first, second, torch.column_stack([out, self.skip.weight])
+        edges, changes = (graph.receiver, graph.sender), state.new_zeros(state.shape)
+        run(pair_changes, state, relation, *edges, *weights, np.float32(SOFTENING), changes)
+        return changes
 
     @torch.no_grad()
     def response(self, graph: Graph, states: Tensor, relation: Tensor) -> Tensor:

@@ -91,13 +91,19 @@ def seen_future(batch: Batch) -> Floats:
 
 
 def _fit(model: Forecaster, batch: Batch, k: int) -> Calibration:
+    widths = _widths(model, batch, k)
+    return Calibration.fit(widths, _scores(model, batch, k, widths), *traits_of(batch))
+
+
+def _widths(model: Forecaster, batch: Batch, k: int) -> Floats:
+    """Return the kernels' widths [T]. They are unused if the model gives its own scales."""
+    with repeatable():
+        if forecast(model.mixture, next(batch.split(1)), k).scales is not None:
+            return np.ones(model.shape.predict)
     some = batch.select(np.arange(0, len(batch), 1 + len(batch.future) // WIDTH_AGENTS))
     with repeatable():
         arrays = numpy_arrays(forecast(model.mixture, some, k))
-    widths: Floats = np.ones(model.shape.predict)
-    if "scales" not in arrays:
-        widths = likeliest_widths(arrays["paths"], arrays.get("probabilities"), seen_future(some))
-    return Calibration.fit(widths, _scores(model, batch, k, widths), *traits_of(batch))
+    return likeliest_widths(arrays["paths"], arrays.get("probabilities"), seen_future(some))
 
 
 def _scores(model: Forecaster, batch: Batch, k: int, widths: Floats) -> Floats:

@@ -9,8 +9,10 @@ import torch
 
 from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.models.batch import Batch
+from shiftlab.models.grin import dynamics
 from shiftlab.models.kernels.lstm import _tanh
 from shiftlab.models.layers import recurrent
+from shiftlab.models.layers.graph import connect
 from shiftlab.models.layers.stgat import GraphAttention
 from shiftlab.models.ops import fused
 
@@ -53,6 +55,21 @@ def test_attention_and_its_gradients(sizes, sharpness, monkeypatch):
     states = torch.randn(sum(sizes), 4, 6, requires_grad=True)
     tensors = [states, *attention.parameters()]
     assert_same_both_ways(lambda: attention(states, past), tensors, monkeypatch)
+
+
+@pytest.mark.parametrize("sizes", [[1], [3, 1, 9, 2], [40, 2] * 4])
+@pytest.mark.parametrize("copies", [1, 20, 300])
+@torch.no_grad()
+def test_grins_dynamics(sizes, copies, monkeypatch):
+    network, graph = dynamics.PairDynamics().eval(), connect(Batch.of([walkers(sizes)]).past, 10)
+    for weights in network.parameters():
+        weights.normal_(0, 0.4)
+    state, relation = 3 * torch.randn(sum(sizes), 4, copies), torch.randn(len(graph.sender), copies)
+    state[:2, :, 0] = 0  # two agents on one spot
+    monkeypatch.setattr(dynamics, "MIN_KERNEL_PAIRS", 10**9)
+    expected = network(graph, state, relation)
+    found = network._compiled(graph, state, relation)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5 * expected.abs().max().item())
 
 
 @pytest.mark.slow

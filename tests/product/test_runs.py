@@ -42,6 +42,8 @@ def test_a_finished_run_is_shown_again_and_left_as_it_is(trained_run):
     before = contents(trained_run)
     screen = cli("train", trained_run / "settings.yaml", "--out", trained_run).splitlines()[1:]
     assert contents(trained_run) == before
+    verdict, *screen, _ = screen  # a pipe gets the verdict and the next command unbroken
+    assert verdict.startswith("Use ")
     assert max(map(len, screen)) <= 80
     assert screen[1].split() == ["domain", "gcrl", "grin", "erm", "blind", "constant-velocity"]
     assert [cell.count("±") for cell in screen[2].split()] == [0, 1, 1, 1, 1, 0]
