@@ -21,7 +21,7 @@ available_node_types:
     resources: {CPU: 0}  # it runs the driver, and no training
     node_config:
       <<: &every_node
-        ImageId: FILL_IN_ami  # Ubuntu 24.04 with NVIDIA's driver
+        ImageId: FILL_IN_ami  # Ubuntu 24.04 with NVIDIA's driver 580 or later
         # Without a group of your own, Ray makes one that opens SSH to the world.
         SecurityGroupIds: [FILL_IN_security_group_id]
         MetadataOptions: {HttpTokens: required}
@@ -36,7 +36,7 @@ available_node_types:
     resources: {CPU: 4, GPU: 1}  # as the instance type has
     node_config:
       <<: *every_node
-      InstanceType: g6.xlarge
+      InstanceType: g6.xlarge  # the account's quota for G instances must allow 4 vCPUs for each
 
 file_mounts:
   ~/shiftlab: .

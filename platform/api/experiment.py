@@ -1,7 +1,6 @@
 """`shiftlab.sweep` and `shiftlab.train`: start or resume an experiment."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,10 +13,10 @@ from shiftlab.envs.dataset import Dataset
 from shiftlab.execution.cluster.address import cluster_to_join
 from shiftlab.execution.executors import execute
 from shiftlab.execution.progress import ProgressLog
-from shiftlab.execution.schedule import Schedule
+from shiftlab.execution.sweep import SweepSchedule
 from shiftlab.forecasting.kinds import warn_of_new_kinds
 from shiftlab.storage import migrations
-from shiftlab.storage.finding import folder_for, record_as_latest
+from shiftlab.storage.finding import folder_for
 from shiftlab.storage.run import Run
 from shiftlab.storage.settings import differences
 from shiftlab.storage.splits import RunSplits
@@ -98,22 +97,13 @@ def run_experiment(
     progress: Callable[[Experiment, Run], ProgressLog] = ProgressLog,
 ) -> ExperimentResult:
     """Start or resume a run. Each split has a search of its own."""
-    cluster, problems = cluster_to_join(address), []
-    parent, experiment = _run_for(experiment, out)
-    splits = RunSplits(parent, experiment)
-    with splits.training():
-        for place, split in experiment.splits().items():
-            with progress(split, run := splits.runs[place]) as monitor:
-                _warn_of_kinds(split, dataset := split.load_data())
-                with run.store.locked():
-                    run.begin(split, dataset)
-                    record_as_latest(splits.parent)
-                    monitor.follow(schedule := Schedule(split, run))
-                    splits.write_joined_tables()
-                    schedule.on_stored = splits.write_joined_tables
-                    _execute_and_export(schedule, dataset, cluster)
-            problems += [f"{place}: " * bool(place) + each for each in schedule.problems()]
-    return ExperimentResult(splits.parent, problems)
+    cluster = cluster_to_join(address)
+    run, experiment = _run_for(experiment, out)
+    with progress(experiment, run) as monitor:
+        schedule = SweepSchedule(experiment, RunSplits(run, experiment), _load, monitor.follow)
+        with schedule.started():
+            execute(schedule, cluster)
+    return ExperimentResult(run, schedule.problems())
 
 
 def _run_for(experiment: Experiment, out: str | Path | None) -> tuple[Run, Experiment]:
@@ -128,18 +118,11 @@ def _run_for(experiment: Experiment, out: str | Path | None) -> tuple[Run, Exper
     return run, resumed
 
 
-def _warn_of_kinds(split: Experiment, dataset: Dataset) -> None:
+def _load(split: Experiment) -> Dataset:
+    """Load a split's data, and warn of kinds of agents that only its test scenes have."""
+    dataset = split.load_data()
     known = sorted({kind for scenes in dataset.train.values() for kind in scenes.kinds})
     warn_of_new_kinds(
         known, [scenes.kinds for scenes in dataset.splits.test.values()], split.source
     )
-
-
-def _execute_and_export(schedule: Schedule, dataset: Dataset, cluster: str | None) -> None:
-    try:
-        execute(schedule, dataset, cluster)
-    except BaseException:
-        with suppress(ShiftlabError):  # a failed export must not hide the original error
-            schedule.export()
-        raise
-    schedule.export()
+    return dataset

@@ -8,6 +8,7 @@ from shiftlab.config.experiment import Experiment
 from shiftlab.core.logging import log
 from shiftlab.core.text import format_settings
 from shiftlab.execution.schedule import Progress, Schedule
+from shiftlab.execution.tasks import in_split
 from shiftlab.storage.run import Run
 
 
@@ -18,7 +19,10 @@ class ProgressLog:
         self.title = f"{experiment.file.name} on {experiment.source.source}, in {run}"
         trained = (model for model in experiment.models.values() if model.trainable)
         self.total = sum(model.trials + experiment.file.seeds for model in trained)
-        """The number of trainings in the run."""
+        """The number of trainings in each split."""
+        self.splits = len(experiment.splits())
+        self.places: dict[Schedule, str] = {}
+        """The schedule of each split that has begun, with its place."""
         self.started = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -28,8 +32,17 @@ class ProgressLog:
     def __exit__(self, *error: object) -> None:
         return
 
-    def follow(self, schedule: Schedule) -> None:
+    def follow(self, schedule: Schedule, place: str = "") -> None:
+        """Show the jobs of a split's schedule, in place of an earlier one of that split."""
+        self.places = {each: p for each, p in self.places.items() if p != place} | {schedule: place}
         schedule.on_change = lambda progress: self.update(schedule, progress)
+
+    def trainings_left(self) -> float:
+        unbegun = self.splits - len(self.places)
+        return unbegun * self.total + sum(each.trainings_left() for each in self.places)
+
+    def share_done(self, left: float) -> float:
+        return 1 - left / (self.splits * self.total) if self.total else 1
 
     def update(self, schedule: Schedule, progress: Progress) -> None:
         if progress.state == "running":
@@ -39,9 +52,10 @@ class ProgressLog:
         outcome = progress.cause or (f"{scenes} {min(scores):.4f}" if scores else "tested")
         searched = schedule.experiment.models[job.model].space
         settings = format_settings({key: job.settings[key] for key in searched})
-        done = 1 - schedule.trainings_left() / self.total if self.total else 1
+        done = self.share_done(self.trainings_left())
         when = f"[{clock(time.monotonic() - self.started)} {done:4.0%}]"
-        log.info(f"{when} {job} {progress.state}: {outcome} {settings}".rstrip())
+        name = in_split(self.places[schedule], job)
+        log.info(f"{when} {name} {progress.state}: {outcome} {settings}".rstrip())
 
 
 def clock(seconds: float) -> str:

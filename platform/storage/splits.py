@@ -67,13 +67,10 @@ class RunSplits:
 
     @contextmanager
     def training(self) -> Iterator[None]:
-        """Start or resume the parent run of several splits, and hold its lock."""
-        if not self.places:
-            yield
-            return
-        self._experiment.splits()[self.places[0]].load_data()  # fail before creating a folder
+        """Hold the parent's lock. If it has several splits, start or resume it."""
         with self.parent.store.locked():
-            self.parent.begin(self._experiment, None)
+            if self.places:
+                self.parent.begin(self._experiment, None)
             yield
 
     def map[T](

@@ -26,10 +26,12 @@ from support import (
 
 import shiftlab
 from shiftlab.core.errors import ShiftlabError
+from shiftlab.core.logging import log
 from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.execution.cluster.process import environment
 from shiftlab.execution.cluster.ray_internals import loopback_only, private_home
 from shiftlab.execution.cluster.reaper import ProcessReaper
+from shiftlab.execution.cluster.resources import ResourceRequest
 from shiftlab.execution.executors import RayExecutor
 
 pytestmark = pytest.mark.slow
@@ -85,10 +87,10 @@ def test_a_killed_worker_and_a_killed_node_change_nothing_in_the_model(
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("SHIFTLAB_DATA")  # only the driver can read the data
         node = cluster.add_node(num_cpus=1)
-        with Path("output").open("w") as log:
+        with Path("output").open("w") as file:
             joined = "--out", "run", "--address", cluster.address
             env = os.environ | {"SHIFTLAB_DATA": str(made_up_recordings.parent)}
-            process = start("train", *arguments, *joined, stdout=log, env=env)
+            process = start("train", *arguments, *joined, stdout=file, env=env)
         next_checkpoint()
         wait_for(lambda: titled(r"ray::\w+\.train\s*"))[0].kill()
         wait_for(lambda: "was killed" in Path("output").read_text())
@@ -147,7 +149,9 @@ def test_trials_on_ray_train_are_stopped_fail_and_lose_a_worker_without_a_deadlo
         assert two.value[key] == pytest.approx(one.value[key], rel=0.02)
 
 
-def test_declared_gpus_are_shared_by_small_jobs_and_given_back_to_the_callers_ray(hungry, cluster):
+def test_declared_gpus_are_shared_by_small_jobs_and_given_back_to_the_callers_ray(
+    hungry, cluster, monkeypatch
+):
     def bundles():
         groups = ray.util.placement_group_table()
         return [list(groups[key]["bundles"].values()) for key in groups.keys() - earlier]
@@ -159,8 +163,15 @@ def test_declared_gpus_are_shared_by_small_jobs_and_given_back_to_the_callers_ra
         wait_for(lambda: not all_free())
         os.kill(os.getpid(), signal.SIGINT)
 
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "98,99")  # no machine has these
     cluster.add_node(num_cpus=4, num_gpus=2)
     ray.init(cluster.address, log_to_driver=False)
+    with pytest.raises(ShiftlabError, match=r"cannot start: .* gave it a GPU\. .*torch \d"):
+        shiftlab.train("ood", *ONE_MODEL, out="unusable")
+    assert not Path("unusable/results.csv").exists()
+    wait_for(all_free)
+
+    monkeypatch.setattr(ResourceRequest, "device", "cpu")  # from here on, the GPUs seem to work
     earlier = set(ray.util.placement_group_table())
     assert shiftlab.train("ood", *ONE_MODEL, "seeds=3", out="shared").seed.nunique() == 3
     assert bundles()
@@ -181,6 +192,57 @@ def test_declared_gpus_are_shared_by_small_jobs_and_given_back_to_the_callers_ra
     wait_for(all_free)
 
 
+WITNESS = """
+import os
+from pathlib import Path
+
+import ray
+import torch
+
+import shiftlab
+
+
+class Witness(shiftlab.Forecaster):
+    class Settings(shiftlab.Settings):
+        pass
+
+    def prepare(self, batch):
+        folder, gpus = Path({folder!r}), len(ray.get_gpu_ids())
+        with (folder / "jobs").open("a") as file:
+            print(os.getpid(), gpus, file=file)
+        if gpus and not (folder / "failed").exists():
+            (folder / "failed").write_text(str(os.getpid()))
+            raise RuntimeError("CUDA error: unspecified launch failure")
+
+    def sample(self, past, k):
+        return past.positions[None, :, -1:].expand(k, -1, self.shape.predict, -1).clone()
+"""
+
+
+def test_gpu_and_cpu_workers_serve_all_splits_and_only_a_failed_gpus_is_replaced(
+    cluster, made_up_recordings, monkeypatch, caplog
+):
+    monkeypatch.setattr(ResourceRequest, "device", "cpu")
+    monkeypatch.setattr("shiftlab.execution.cluster.resources.MAX_JOBS_PER_GPU", 1)
+    monkeypatch.setattr("shiftlab.api.experiment.execute", lambda s, at: RayExecutor(9, at).run(s))
+    Path("witness.py").write_text(WITNESS.format(folder=str(Path.cwd())))
+    cluster.add_node(num_cpus=2, num_gpus=1)
+    arguments = "models={mine: {model: witness.py:Witness}}", "baselines=[]", "seeds=3"
+    arguments += "data.holdout=[hotel,zara1]", "data.alpha={train: 1, test: 1}", "data.best_of=2"
+    results = shiftlab.train("eth_ucy_splits", *arguments, out="run", address=cluster.address)
+
+    assert "1 at a time, each with 1 CPU and 1 GPU, and 1 with 1 CPU" in caplog.text
+    assert caplog.text.count("its GPU failed (CUDA error: unspecified launch failure), and it") == 1
+    jobs = [line.split() for line in Path("jobs").read_text().splitlines()]
+    assert len(jobs) == 7
+    assert jobs.count([Path("failed").read_text(), "1"]) == 1
+    assert sorted(dict(jobs).values()) == ["0", "1", "1"], "the processes, by their GPUs"
+    errors = results[results.metric == "ade"].groupby("domain").value
+    assert set(errors.size()) == {3}
+    assert set(errors.nunique()) == {1}, "each job had its own split's data"
+    assert errors.first().is_unique
+
+
 def test_the_schedule_has_the_callers_streams_and_other_code_is_refused(
     cluster, aws, monkeypatch, capfd
 ):
@@ -194,23 +256,24 @@ def test_the_schedule_has_the_callers_streams_and_other_code_is_refused(
 
         return call
 
-    def run(executor, schedule, dataset):
-        for name in ("next_job", "record", "on_warning"):
-            setattr(schedule, name, announced(name, getattr(schedule, name)))
-        original(executor, schedule, dataset)
+    def run(executor, sweep):
+        for name in ("next_task", "record"):
+            setattr(sweep, name, announced(name, getattr(sweep, name)))
+        original(executor, sweep)
 
     calls, original = [], RayExecutor.run
     monkeypatch.setattr(RayExecutor, "run", run)
+    monkeypatch.setattr(log, "warning", announced("warning", log.warning))
     cluster.add_node(num_cpus=1)
     shiftlab.train("ood", *ONE_MODEL, out="run", address=cluster.address)
     out, err = capfd.readouterr()
-    assert set(calls) == {"next_job", "record", "on_warning"}
+    assert set(calls) == {"next_task", "record", "warning"}
     assert out.count("<out>") == err.count("<err>") == err.count("<fd>") == len(calls)
 
     bucket = aws.resource("s3").create_bucket(Bucket="lab")
     monkeypatch.setattr("shiftlab.execution.cluster.tune.code_digest", lambda: "other")
     with pytest.raises(ShiftlabError, match=r"cannot start: the node .* has other Shiftlab code"):
         shiftlab.train("ood", *ONE_MODEL, out="s3://lab/run", address=cluster.address)
-    log = bucket.Object("run/logs/ray.txt").get()["Body"].read().decode()
-    assert "WorkerSetupError" in log
-    assert "<out>" not in log
+    printed = bucket.Object("run/logs/ray.txt").get()["Body"].read().decode()
+    assert "WorkerSetupError" in printed
+    assert "<out>" not in printed

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,20 +13,26 @@ from types import SimpleNamespace
 import pytest
 
 from shiftlab.core.errors import ShiftlabError
+from shiftlab.core.logging import log
 from shiftlab.execution import executors
+from shiftlab.execution.cluster.adapter import ScheduleAdapter
 from shiftlab.execution.cluster.process import OutputRedirect, deferred_signals
-from shiftlab.execution.cluster.tune import ScheduleAdapter
-from shiftlab.execution.cluster.worker import code_digest
+from shiftlab.execution.cluster.resources import Nodes, Slots
+from shiftlab.execution.cluster.worker import WorkerConfig, code_digest
 from shiftlab.execution.executors import LocalExecutor, RayExecutor, choose_executor
 from shiftlab.execution.jobs import Job, WorkerLost
+from shiftlab.execution.tasks import Started, Task
 
 
 def schedule_of(trainings, trials=0, parallel=None, workers=1):
     file = SimpleNamespace(parallel=parallel, workers=workers, seeds=3)
+    models = {
+        "erm": SimpleNamespace(trials=trials, trainable=True),
+        "untrained": SimpleNamespace(trials=0, trainable=False),
+    }
     return SimpleNamespace(
-        experiment=SimpleNamespace(file=file, models={"erm": SimpleNamespace(trials=trials)}),
-        waiting=lambda: Counter(erm=1),
-        trainings_left=lambda: trainings,
+        experiment=SimpleNamespace(file=file, models=models),
+        waiting=lambda: +Counter(erm=trainings, untrained=3),
     )
 
 
@@ -71,7 +78,11 @@ def test_the_driver_loads_ray_only_to_use_it_and_never_torch():
 
 @pytest.mark.slow
 def test_the_digest_covers_every_module_that_the_runner_imports(monkeypatch):
-    names = [name for name in loaded_by("shiftlab.execution.runner") if "shiftlab." in name]
+    names = [
+        name
+        for name in loaded_by("shiftlab.execution.runner", "shiftlab.execution.tasks")
+        if "shiftlab." in name
+    ]
     paths = {find_spec(name).origin for name in names}
     digest, hashed = code_digest(), set()
     monkeypatch.setattr(Path, "read_bytes", lambda path: hashed.add(str(path)) or b"")
@@ -100,22 +111,56 @@ def write_everywhere(text):
     os.write(2, f"{text} fd\n".encode())
 
 
-def test_each_call_into_the_schedule_has_the_callers_streams(capfd):
-    job, capacities = Job("erm", 0, None, "erm", {}), iter([1, 0])
-    schedule = SimpleNamespace(
-        running={},
-        next_job=lambda: write_everywhere("next") or job,
-        record=lambda job, event: write_everywhere("record"),
-        on_warning=lambda text: write_everywhere("note"),
-    )
+@pytest.fixture
+def adapt(monkeypatch):
+    """Makes an adapter for a list of nodes, which the test may change, and a made-up sweep."""
+
+    def made(nodes, output, **calls):
+        task = Task("", Job("erm", 0, None, "erm", {}), 1)
+        calls = {"next_task": lambda: task, "record": lambda task, event: False} | calls
+        sweep = SimpleNamespace(open={"": None}, dataset=str, **calls)
+        slots = Slots(lambda: nodes, [], "auto", 1, 99)
+        return ScheduleAdapter(
+            sweep, output, slots, partial(WorkerConfig, home=None, digest=None), []
+        )
+
+    monkeypatch.setattr("ray.put", str)
+    return made
+
+
+def test_a_long_wait_for_the_first_worker_is_reported_ever_less_often(adapt, monkeypatch, caplog):
+    def told_at(*minutes):
+        for minute in minutes:
+            caplog.clear()
+            monkeypatch.setattr("time.monotonic", lambda minute=minute: 60 * minute)
+            adapter.on_step_begin(0, [])
+            yield from caplog.messages
+
+    adapter = adapt([Nodes(4, 1)], SimpleNamespace(bypass=lambda call: call()))
+    adapter.start("trial")
+    first, second = told_at(*range(12))
+    assert first.startswith("No worker has started for 4 minutes. A job needs 1 CPU and 0.25 GPU")
+    assert "GPU quota" in first
+    assert "for 9 minutes" in second
+    adapter("trial", {"event": Started("cpu")})
+    assert not list(told_at(*range(12, 60)))
+
+
+def test_each_call_into_the_schedule_has_the_callers_streams(adapt, capfd, monkeypatch):
+    task, nodes = Task("", Job("erm", 0, None, "erm", {}), 1), [Nodes(1)]
+    monkeypatch.setattr(log, "warning", lambda text: write_everywhere("note"))
     with OutputRedirect(Path("ray.txt")) as output:
-        adapter = ScheduleAdapter(schedule, output, capacities.__next__, [])
+        adapter = adapt(
+            nodes,
+            output,
+            next_task=lambda: write_everywhere("next") or task,
+            record=lambda task, event: write_everywhere("record") or True,
+        )
         adapter.start("trial")
         adapter("trial", {"event": WorkerLost("killed")})
-        for _ in range(2):
-            adapter._counted_at = -float("inf")
-            adapter.on_step_begin(0, [])
-        schedule.next_job = lambda: 1 / 0
+        nodes.clear()
+        adapter.on_step_begin(0, [])
+        adapter.sweep.next_task = lambda: 1 / 0
         assert adapter.start("other") is None
         write_everywhere("ray")
     write_everywhere("after")

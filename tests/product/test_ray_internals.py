@@ -20,6 +20,7 @@ POLICY = f"{TRAIN}.execution.scaling_policy:FixedScalingPolicy"
 GROUP = f"{TRAIN}.execution.worker_group:WorkerGroup"
 HANDLE = f"{TRAIN}.execution.worker_group.placement_group_handle:DefaultPlacementGroupHandle"
 TRAINER = "ray.train.v2.torch.torch_trainer:TorchTrainer"
+TUNE = "ray.tune.execution.tune_controller:TuneController"
 
 # The parameters of each function, or None for what only has to exist.
 NAMES = {
@@ -31,6 +32,11 @@ NAMES = {
     "ray.core.generated.gcs_pb2:GcsNodeInfo.RAYLET_SOCKET_NAME_FIELD_NUMBER": None,
     "ray.autoscaler._private.util:prepare_config": "config",
     "ray.autoscaler._private.util:validate_config": "config",
+    f"{TUNE}._maybe_cache_trial_actor": "self, trial",
+    f"{TUNE}._maybe_reuse_cached_actor": "self, trial",
+    f"{TUNE}._cleanup_cached_actors": "self, force_all",
+    f"{TUNE}._process_trial_failure": "self, trial, exception",
+    f"{TUNE}._get_trial_checkpoints": "self",
     f"{TRAIN}.callbacks.datasets:DatasetsCallback": None,
     f"{TRAIN}.callbacks.placement_group_callback:PlacementGroupCleanerCallback": None,
     f"{TRAIN}.execution.failure_handling.default:RETRYABLE_CONTROLLER_ERRORS": None,
@@ -62,6 +68,11 @@ TEXTS = {
     'f"session_{': "_private/node.py",
     "os.path.join(self.temp_dir, self._session_name)": "_private/node.py",
     "--autoscaling-config=": "_private/services.py",
+    "runner = TuneController(": "tune/tune.py",
+    "self._actor_cache.increase_max(": "tune/execution/tune_controller.py",
+    "self._actor_cache.decrease_max(": "tune/execution/tune_controller.py",
+    "self._actor_manager.is_actor_started(": "tune/execution/tune_controller.py",
+    "self._trial_to_actor[trial] = ": "tune/execution/tune_controller.py",
     "--gcs-address=": "_private/services.py",
     "scaling_policy=create_scaling_policy(": "train/v2/api/data_parallel_trainer.py",
     "callbacks=self._create_default_callbacks(": "train/v2/api/data_parallel_trainer.py",

@@ -1,6 +1,7 @@
 import socket
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from shiftlab.core.errors import ShiftlabError
 from shiftlab.execution.cluster import resources
 from shiftlab.execution.cluster.address import cluster_to_join
 from shiftlab.execution.cluster.ray_internals import autoscaler_nodes
-from shiftlab.execution.cluster.resources import Nodes, ResourceRequest, cores
+from shiftlab.execution.cluster.resources import ONE_CPU, Nodes, ResourceRequest, Slots, cores
 
 
 @pytest.mark.parametrize(
@@ -38,6 +39,57 @@ def test_what_a_job_asks_for_and_how_many_fit(cluster, workers, jobs, gpu, capac
 def test_a_request_that_can_never_be_met(cluster, message):
     with pytest.raises(ShiftlabError, match=message):
         ResourceRequest.on(cluster, 4, 1)
+
+
+def fill(slots, taken, placed=None):
+    """Take every free slot. Return how many jobs then have a GPU, and how many have none."""
+    while request := slots.free(taken, taken if placed is None else placed):
+        taken[request] += 1
+    on_gpus = sum(count for request, count in taken.items() if request.gpu)
+    return on_gpus, taken.total() - on_gpus
+
+
+@pytest.mark.parametrize(
+    ("nodes", "device", "workers", "jobs", "expected"),
+    [
+        ([Nodes(32, 1)], "auto", 1, 99, (4, 28)),
+        ([Nodes(32, 1)], "auto", 1, 6, (4, 2)),
+        ([Nodes(32, 1)], "auto", 1, 3, (3, 0)),
+        ([Nodes(32, 1)], "cuda", 1, 99, (4, 0)),
+        ([Nodes(32, 1)], "cpu", 1, 99, (0, 32)),
+        ([Nodes(2, 1)], "auto", 1, 99, (2, 0)),
+        ([Nodes(12)], "auto", 2, 99, (0, 6)),
+        ([Nodes(32, 4)], "auto", 2, 99, (2, 0)),
+        ([Nodes(32, 1)], "cpu", 2, 99, (0, 16)),
+        ([Nodes(64), Nodes(8, 1, count=2)], "auto", 1, 99, (8, 72)),
+    ],
+)
+def test_the_cores_that_feed_no_gpu_run_jobs_too(nodes, device, workers, jobs, expected):
+    assert fill(Slots(lambda: nodes, [], device, workers, jobs), Counter()) == expected
+
+
+def test_gpus_that_join_are_used_and_their_jobs_are_placed_first():
+    nodes, taken = [Nodes(2)], Counter()
+    with pytest.raises(ShiftlabError, match="device=cuda needs a GPU"):
+        Slots(lambda: nodes, [], "cuda", 1, 99)
+    slots = Slots(lambda: nodes, [], "auto", 1, 99)
+    assert fill(slots, taken) == (0, 2)
+    nodes.append(Nodes(8, 1))
+    slots.count()
+    assert fill(slots, taken, placed=Counter({ONE_CPU: 2})) == (4, 2)
+    assert fill(slots, taken) == (4, 6)
+    nodes.pop()
+    slots.count()
+    assert fill(slots, Counter()) == (0, 2)
+
+
+def test_no_node_is_started_for_its_spare_cores():
+    live = [Nodes(0)]
+    slots = Slots(lambda: live, [Nodes(0), Nodes(8, 1, count=4)], "auto", 1, 99)
+    assert fill(slots, Counter(), placed=Counter()) == (16, 0)
+    live.append(Nodes(8, 1))
+    slots.count()
+    assert fill(slots, Counter(), placed=Counter({slots.request: 4})) == (16, 4)
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,26 @@
 """A sweep over several held-out places."""
 
+import io
+import weakref
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from rich.console import Console
 from support import cli, contents
 
 import shiftlab
 from shiftlab.config.experiment import Experiment
-from shiftlab.core.errors import ShiftlabError
+from shiftlab.core.errors import DataError, ShiftlabError
+from shiftlab.execution.jobs import Finished, Validation
+from shiftlab.execution.progress import ProgressLog
+from shiftlab.execution.sweep import SweepSchedule
+from shiftlab.execution.tasks import Started
+from shiftlab.rendering.terminal.live import Dashboard
 from shiftlab.storage.run import Run
+from shiftlab.storage.splits import RunSplits
+from shiftlab.storage.tables import rows
 
 TINY = (
     "models={erm: {}}",
@@ -29,6 +40,77 @@ def test_the_shipped_sweep_has_all_five_places():
     places = "eth", "hotel", "univ", "zara1", "zara2"
     for overrides in ([], ["data.holdout=All"]):
         assert Experiment.load("eth_ucy_splits", overrides).source.holdouts() == places
+
+
+def sweep_of(load, progress=ProgressLog):
+    """A sweep of two seeds on each of three splits, for made-up jobs."""
+    settings = *TINY, "baselines=[]", "seeds=2", "data.holdout=[eth,hotel,univ]"
+    experiment, run = Experiment.load("eth_ucy_splits", settings), Run("run")
+    monitor = progress(experiment, run)
+    return SweepSchedule(experiment, RunSplits(run, experiment), load, monitor.follow), monitor
+
+
+def finish(sweep, task):
+    results = rows({"ade": 1.0}, model="erm", seed=task.job.seed, domain="alpha=8")
+    events = Started("cpu"), Validation(1, 1, 0.5), Finished(b"weights", results)
+    assert [sweep.record(task, event) for event in events] == [False, False, True]
+
+
+def test_a_split_is_open_only_while_it_has_jobs_and_progress_is_the_whole_sweeps(crowds, caplog):
+    def load(split):
+        loaded[split.file.data["holdout"]] = weakref.ref(dataset := replace(crowds))
+        return dataset
+
+    def held():
+        in_memory = [place for place, dataset in loaded.items() if dataset()]
+        locked = [place for place in loaded if Run(f"run/splits/{place}").store.holder()]
+        assert in_memory == locked
+        return locked
+
+    loaded, (sweep, _) = {}, sweep_of(load)
+    with pytest.raises(KeyboardInterrupt), sweep.started():  # noqa: PT012
+        assert sweep.waiting() == {"erm": 6}
+        first, second = sweep.next_task(), sweep.next_task()
+        assert held() == ["eth"]
+        finish(sweep, first)
+        third = sweep.next_task()
+        assert (str(third), held()) == ("hotel: erm seed 0", ["eth", "hotel"])
+        finish(sweep, second)
+        sweep.record(fourth := sweep.next_task(), Started("cuda (A, B)"))
+        assert (str(fourth), held()) == ("hotel: erm seed 1", ["hotel"])
+        finish(sweep, third)
+        raise KeyboardInterrupt
+    assert not held()
+    assert not Run("run").store.holder()
+    assert " 50%] hotel: erm seed 0 complete" in caplog.text
+
+    console = Console(file=io.StringIO(), width=80)
+    sweep, dashboard = sweep_of(load, lambda *run: Dashboard(console, *run))
+    with sweep.started():
+        assert sweep.waiting() == {"erm": 3}
+        tasks = list(iter(sweep.next_task, None))
+        console.print(dashboard.render())
+        for task in tasks:
+            finish(sweep, task)
+    for text in (" 50% ", "Splits: 1 of 3", "Running (3)", "hotel: erm seed 1", "univ: erm seed 0"):
+        assert text in console.file.getvalue()
+    assert Run("run").results.read().domain.value_counts()["mean/alpha=8"] == 2
+    devices = pd.read_csv("run/splits/hotel/devices.csv")[["seed", "device"]]
+    assert devices.values.tolist() == [[1, "cuda (A B)"], [0, "cpu"], [1, "cpu"]]
+
+
+def test_the_splits_before_one_with_bad_data_are_finished(crowds):
+    def load(split):
+        if split.file.data["holdout"] == "hotel":
+            raise DataError("hotel is unreadable")
+        return crowds
+
+    sweep, _ = sweep_of(load)
+    with pytest.raises(DataError, match="hotel is unreadable"), sweep.started():  # noqa: PT012
+        for task in list(iter(sweep.next_task, None)):
+            finish(sweep, task)
+    assert Run("run/splits/eth").trained() == {"erm": [0, 1]}
+    assert [path.name for path in Path("run/splits").iterdir()] == ["eth"]
 
 
 @pytest.mark.slow

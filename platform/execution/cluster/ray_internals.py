@@ -10,6 +10,8 @@ import site
 import socket
 import sys
 import tempfile
+import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -26,6 +28,8 @@ OUT_OF_MEMORY_MESSAGE = "running low on memory"
 ACTOR_SETUP_MESSAGE = "raised in its creation task"
 COLLECTIVE_TIMEOUT_S = 24 * 3600
 """Ranks wait while one of them evaluates a large domain. Ray Train detects a dead rank sooner."""
+IDLE_ACTOR_S = 15
+"""How long an actor waits for another job before it gives its resources back."""
 
 
 @contextmanager
@@ -95,6 +99,48 @@ def validated_cluster_config(config: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
+@contextmanager
+def keeping_actors() -> Iterator[None]:
+    """Make Tune keep every free actor for a while, and store no trial's config.
+
+    By default it ends a free actor whenever a trial with other resources waits, and replaces an
+    actor that is still starting by a free one. Each new actor takes seconds to import torch.
+    """
+    from unittest.mock import patch
+
+    from ray.tune.execution.tune_controller import TuneController
+
+    kept: deque[tuple[float, Any]] = deque()
+
+    class Controller(TuneController):
+        def _maybe_cache_trial_actor(self, trial: Any) -> bool:
+            kept.append((time.monotonic() + IDLE_ACTOR_S, trial.placement_group_factory))
+            self._actor_cache.increase_max(trial.placement_group_factory)
+            return super()._maybe_cache_trial_actor(trial)
+
+        def _maybe_reuse_cached_actor(self, trial: Any) -> bool:
+            own = self._trial_to_actor.get(trial)
+            starting = own is not None and self._actor_manager.is_actor_started(own)
+            return not starting and super()._maybe_reuse_cached_actor(trial)
+
+        def _cleanup_cached_actors(self, force_all: bool = False) -> None:
+            while kept and kept[0][0] < time.monotonic():
+                self._actor_cache.decrease_max(kept.popleft()[1])
+            super()._cleanup_cached_actors(force_all)
+
+        def _process_trial_failure(self, trial: Any, exception: Any) -> None:
+            """End the free actors too. Those of a lost node would each fail the job's retry."""
+            self._cleanup_cached_actors(force_all=True)
+            super()._process_trial_failure(trial, exception)
+
+        def _get_trial_checkpoints(self) -> dict[str, str]:
+            """Ray never frees an object, here a split's data, once its reference was pickled."""
+            return {}
+
+    with patch("ray.tune.tune.TuneController", Controller):
+        yield
+
+
 def train_in_trial(func: Callable[[], None], request: ResourceRequest, group: Any) -> None:
     """Run `func` on each rank of a `TorchTrainer`, in a Tune trial's placement `group`.
 
@@ -137,7 +183,8 @@ def train_in_trial(func: Callable[[], None], request: ResourceRequest, group: An
     run = RunConfig(storage_path=str(_session_dir() / "train"), failure_config=no_retries)
     # The watcher would be one more process, and no rank reads its notices.
     os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
-    NestedTrainer(func, torch_config=_torch_config(), scaling_config=scaling, run_config=run).fit()
+    backend = _torch_config(bool(request.gpu))
+    NestedTrainer(func, torch_config=backend, scaling_config=scaling, run_config=run).fit()
 
 
 def is_process_failure(error: Exception) -> bool:
@@ -151,14 +198,15 @@ def is_process_failure(error: Exception) -> bool:
     return isinstance(cause, lost)
 
 
-def _torch_config() -> Any:
+def _torch_config(use_gpu: bool) -> Any:
     """On one machine use a file store, as torch's TCP store listens on every interface."""
     from ray.train.torch.config import TorchConfig, _TorchBackend
 
     class FileStoreBackend(_TorchBackend):
         def on_start(self, worker_group: Any, backend_config: Any) -> None:
             addresses, have_gpus = zip(*worker_group.execute(_select_interface), strict=True)
-            backend_config.backend = "nccl" if all(have_gpus) else "gloo"
+            # NCCL would hide why a rank cannot use its GPU. On Gloo, that rank starts and says so.
+            backend_config.backend = "nccl" if use_gpu and all(have_gpus) else "gloo"
             if len(set(addresses)) > 1:
                 super().on_start(worker_group, backend_config)
                 return

@@ -11,11 +11,11 @@ from ray.exceptions import RayError
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.execution.cluster import ray_internals
 from shiftlab.execution.cluster.process import deferred_signals, environment
-from shiftlab.execution.cluster.resources import Nodes, ResourceRequest
+from shiftlab.execution.cluster.resources import Nodes
 
 
 @contextmanager
-def private_ray(cpus: int, folder: Path) -> Iterator[None]:
+def private_ray(cpus: int, gpus: int, folder: Path) -> Iterator[None]:
     """Run a Ray that listens on loopback, contacts nothing outside and writes only to `folder`."""
     with ray_internals.loopback_only():
         try:
@@ -27,6 +27,7 @@ def private_ray(cpus: int, folder: Path) -> Iterator[None]:
                 ray.init(
                     address="local",
                     num_cpus=cpus,
+                    num_gpus=gpus,
                     include_dashboard=False,
                     log_to_driver=False,
                     logging_level=logging.ERROR,
@@ -52,11 +53,5 @@ def joined_ray(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
-def cluster_nodes(scaled_up: list[Nodes]) -> list[Nodes]:
-    """Return the live nodes, or those of the fully scaled-up cluster if they are more."""
-
-    def size(nodes: list[Nodes]) -> tuple[int, int]:
-        return ResourceRequest(1, gpu=1).capacity(nodes), ResourceRequest(1, gpu=0).capacity(nodes)
-
-    alive = [Nodes.of(node["Resources"]) for node in ray.nodes() if node["Alive"]]
-    return max(alive, scaled_up, key=size)
+def live_nodes() -> list[Nodes]:
+    return [Nodes.of(node["Resources"]) for node in ray.nodes() if node["Alive"]]

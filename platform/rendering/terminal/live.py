@@ -3,7 +3,7 @@
 import heapq
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Self
 
@@ -16,6 +16,7 @@ from shiftlab.config.experiment import Experiment
 from shiftlab.core.text import format_settings
 from shiftlab.execution.progress import ProgressLog, clock
 from shiftlab.execution.schedule import Progress, Schedule
+from shiftlab.execution.tasks import in_split
 from shiftlab.rendering.terminal.console import line, say
 from shiftlab.storage.run import Run
 from shiftlab.storage.trials import State, TrialLog, rank
@@ -28,7 +29,7 @@ BARS = "▁▂▃▄▅▆▇█"
 class Dashboard(ProgressLog):
     def __init__(self, console: Console, experiment: Experiment, run: Run) -> None:
         super().__init__(experiment, run)
-        self._left = self._left_at_start = float(self.total)
+        self._left = self._left_at_start = self.trainings_left()
         self._end: float | None = None
         self._body: RenderableType = line("Preparing the data", "dim")
         self._live = Live(
@@ -47,14 +48,15 @@ class Dashboard(ProgressLog):
     def __exit__(self, *error: object) -> None:
         self._live.stop()
 
-    def follow(self, schedule: Schedule) -> None:
-        super().follow(schedule)
-        self._left = self._left_at_start = schedule.trainings_left()
-        self._body = line("Starting", "dim")
+    def follow(self, schedule: Schedule, place: str = "") -> None:
+        super().follow(schedule, place)
+        if not isinstance(self._body, Group):  # no job has started yet
+            self._left = self._left_at_start = self.trainings_left()
+            self._body = line("Starting", "dim")
 
     def render(self) -> RenderableType:
         now = time.monotonic()
-        done = 1 - self._left / self.total if self.total else 0
+        done = self.share_done(self._left) if self.total else 0
         left = f", about {clock(self._end - now)} left" if self._end else ""
         bar = Table.grid(padding=(0, 1))
         bar.add_row(
@@ -65,26 +67,42 @@ class Dashboard(ProgressLog):
 
     def update(self, schedule: Schedule, progress: Progress) -> None:
         """Rebuild the body, so that rich's refresh thread never has to read the schedule."""
-        now, self._left = time.monotonic(), schedule.trainings_left()
+        now, self._left = time.monotonic(), self.trainings_left()
         if (done := self._left_at_start - self._left) >= 0.5:
             self._end = now + (now - self.started) / done * self._left
-        finals = [f"{each.job} {each.state}: {each.cause}" for each in schedule.failures]
+        logs = {place: each.log for each, place in self.places.items()}
+        running = {
+            in_split(place, job): state
+            for each, place in self.places.items()
+            for job, state in each.running.items()
+        }
+        finals = [
+            in_split(place, f"{failure.job} {failure.state}: {failure.cause}")
+            for each, place in self.places.items()
+            for failure in each.failures
+        ]
+        counts = [self._split_count(), _trial_count(schedule.experiment, logs, self.splits)]
+        # Scores of different splits cannot be compared.
+        ranked = next((each for each in self.places if each.running), schedule)
         self._body = Group(
-            *_trial_counts(schedule.experiment, schedule.log),
-            *_running(schedule),
-            *_best_trials(schedule.log),
-            *_failures(schedule.log, finals),
+            *_joined(counts),
+            *_running(running),
+            *_best_trials(ranked.log, self.places[ranked]),
+            *_failures(logs, finals),
         )
 
+    def _split_count(self) -> str:
+        done = sum(not each.running and not each.waiting() for each in self.places)
+        return f"Splits: {done} of {self.splits}" if self.splits > 1 else ""
 
-def _running(schedule: Schedule) -> list[RenderableType]:
-    heading = f"Running ({len(schedule.running)})"
-    table = _wide_table(heading, "done", "val. score", "val. curve", "loss")
-    for job, progress in list(schedule.running.items())[:RUNNING_ROWS]:
+
+def _running(running: Mapping[str, Progress]) -> list[RenderableType]:
+    table = _wide_table(f"Running ({len(running)})", "done", "val. score", "val. curve", "loss")
+    for name, progress in islice(running.items(), RUNNING_ROWS):
         scores = [each.score for each in progress.validations]
         losses = [each.loss for each in progress.validations]
         table.add_row(
-            line(str(job)),
+            line(name),
             f"{progress.share:4.0%}",
             f"{scores[-1]:.4f}" if scores else "",
             line(sparkline(scores), "cyan"),
@@ -108,35 +126,41 @@ def show_status(console: Console, run: Run) -> None:
     else:
         state = "stopped. The command that began it goes on from here"
     say(console, f"{run}: {state}", "bold")
-    parts = [*_trial_counts(experiment, log), line(f"Final models: {trained} of {finals}")]
-    for part in (*parts, *_best_trials(log), *_failures(log), ""):
+    trials = _joined([_trial_count(experiment, {"": log})])
+    parts = [*trials, line(f"Final models: {trained} of {finals}")]
+    for part in (*parts, *_best_trials(log), *_failures({"": log}), ""):
         console.print(part)
 
 
 def _wide_table(heading: str, *columns: str) -> Table:
     """Return a table whose last column takes the remaining width."""
     table = Table(box=None, pad_edge=False, padding=(0, 1), expand=True)
-    table.add_column(heading, no_wrap=True, min_width=14, max_width=26)
+    table.add_column(heading, no_wrap=True, min_width=14, max_width=32)
     for name in columns:
         table.add_column(name, no_wrap=True, ratio=1 if name == columns[-1] else None)
     return table
 
 
-def _trial_counts(experiment: Experiment, log: TrialLog) -> list[RenderableType]:
-    budget = sum(model.trials for model in experiment.models.values())
-    states = sum((each.states for each in log.histories.values()), Counter[State]())
+def _joined(sentences: Sequence[str]) -> list[RenderableType]:
+    return [line(". ".join(filter(None, sentences)))] if any(sentences) else []
+
+
+def _trial_count(experiment: Experiment, logs: Mapping[str, TrialLog], splits: int = 1) -> str:
+    budget = splits * sum(model.trials for model in experiment.models.values())
+    histories = (each for log in logs.values() for each in log.histories.values())
+    states = sum((each.states for each in histories), Counter[State]())
     detail = ", ".join(f"{count} {state}" for state, count in states.items())
     text = f"Trials: {states.total()} of {budget}" + (f" ({detail})" if detail else "")
-    return [line(text)] if budget else []
+    return text if budget else ""
 
 
-def _best_trials(log: TrialLog) -> list[RenderableType]:
+def _best_trials(log: TrialLog, place: str = "") -> list[RenderableType]:
     ranking = heapq.merge(*(each.ranking for each in log.histories.values()), key=rank)
     best = list(islice(ranking, BEST_ROWS))
     table = _wide_table("Best trials", "val. score", "loss curve", "settings")
     for trial in best:
         table.add_row(
-            line(f"{trial.model} trial {trial.number}"),
+            line(in_split(place, f"{trial.model} trial {trial.number}")),
             line(f"{trial.score:.4f}", "green" if trial is best[0] else ""),
             line(sparkline(trial.losses), "blue"),
             line(format_settings(trial.settings)),
@@ -144,11 +168,14 @@ def _best_trials(log: TrialLog) -> list[RenderableType]:
     return ["", table] if best else []
 
 
-def _failures(log: TrialLog, others: Sequence[str] = ()) -> list[RenderableType]:
-    latest = log.failures[-FAILURE_ROWS:]
-    causes = [f"{t.model} trial {t.number} {t.state}: {t.cause}" for t in latest]
+def _failures(logs: Mapping[str, TrialLog], others: Sequence[str] = ()) -> list[RenderableType]:
+    causes = [
+        in_split(place, f"{t.model} trial {t.number} {t.state}: {t.cause}")
+        for place, log in logs.items()
+        for t in log.failures[-FAILURE_ROWS:]
+    ]
     shown = [line(cause, "red") for cause in [*causes, *others][-FAILURE_ROWS:]]
-    count = len(log.failures) + len(others)
+    count = sum(len(log.failures) for log in logs.values()) + len(others)
     return ["", line(f"Failures ({count})", "bold"), *shown] if count else []
 
 
