@@ -25,8 +25,8 @@ SEEDS = 3
 def next_step(run: Run, sweep: Sequence[str]) -> tuple[str, str]:
     """Return what to do next, and its command. `sweep` made the run, and has no `--out`."""
     results = Results.of(run)
-    # A bare ~ would be read as the home folder.
-    location = f"./{run}" if str(run).startswith("~") else str(run)
+    # A leading ~ would be read as a home folder.
+    location = run.location if str(run).startswith("~") else str(run)
     if run.experiment.file.seeds == 1 and needs_more_seeds(results):
         others = [word for word in sweep if not word.startswith("seeds=")]
         purpose, words = "train more seeds", [*others, f"seeds={SEEDS}", "--out", location]
