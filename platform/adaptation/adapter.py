@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -28,16 +28,24 @@ from shiftlab.training.trainer import fit
 
 MEMORY = "memory"
 """The method that remembers the site's tracks, and changes no weight of the network."""
+STANDARDISE = "standardise channels"
+"""The choice of `default` that only fits the screened channels' statistics to the new scenes."""
+MIN_GAIN = 0.01
+"""That is enough if it lowers the held-out error by this share, and a first tuning does not."""
 HARM, NOISE = 0.01, 2.0
 """`default` keeps a site's tracks unless they raise the error of n held-out agents by a share of
 more than HARM + NOISE / √n."""
 HELD_OUT_AGENTS = 6000
+type _Attempt = tuple[float, list[Forecaster]]
+"""A method's held-out error, and its model for each fold."""
 
 
 class Adapted(NamedTuple):
     model: Forecaster
     tuned: bool
     """Whether its weights have changed."""
+    standardised: bool = False
+    """Whether they were kept, and the statistics of its screened channels have changed."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,8 @@ class Adapter:
     scorer: Scorer = field(default_factory=Scorer)
     one_site: bool = False
     """Whether the scenes are from the site that the model will be used at."""
+    haste: int = 1
+    """Divides the steps of each tuning, and multiplies its learning rate."""
 
     def adapt(self, scenes: Scenes, method: str) -> Adapted:
         """Apply a method. `default` applies what lowers the error on held-out scenes."""
@@ -69,8 +79,9 @@ class Adapter:
         """Choose a memory and then the weights to tune, by two-fold cross-validation."""
         folds = [(own, other.subsample(HELD_OUT_AGENTS)) for own, other in two_folds(scenes)]
 
-        def attempt(adapter: Adapter, method: str | None) -> tuple[float, list[Forecaster]]:
-            models = [adapter._applied(own, method) for own, _ in folds]
+        def attempt(adapter: Adapter, method: str | None) -> _Attempt:
+            # A fold has half of the scenes, so half of the steps pass over each as often.
+            models = [replace(adapter, haste=2)._applied(own, method) for own, _ in folds]
             errors = (self._error(m, other) for m, (_, other) in zip(models, folds, strict=True))
             return np.nan_to_num(sum(errors), nan=math.inf), models
 
@@ -79,15 +90,36 @@ class Adapter:
         least = min(error for error, _ in tried)
         allowed = least + abs(least) * (HARM + NOISE / math.sqrt(scenes.scored_agents))
         chosen = next(n for n, (error, _) in enumerate(tried) if error <= allowed)
-        adapter, methods = memories[chosen], self.source.default_among
-        results = {None: tried[chosen]} | {each: attempt(adapter, each) for each in methods}
-        method = min(results, key=lambda each: results[each][0])
+        adapter, results = memories[chosen], dict[str | None, _Attempt]({None: tried[chosen]})
+
+        def error_of(method: str | None) -> float:
+            if method not in results:
+                results[method] = attempt(adapter, method)
+            return results[method][0]
+
+        method = self._choose(error_of)
         model = adapter._applied(scenes, method)
         # Regions are calibrated on the errors of the folds' models, which have not seen them.
         for fold_model, (_, other) in zip(results[method][1], folds, strict=True):
             batch = Batch.of([recalled_for(fold_model, other)], self.device)
             model = recalibrated(model, fold_model, batch, self.best_of)
-        return Adapted(model, method is not None)
+        return Adapted(model, method not in (None, STANDARDISE), method == STANDARDISE)
+
+    def _choose(self, error_of: Callable[[str | None], float]) -> str | None:
+        """Return the method with the least held-out error, or None to change nothing.
+
+        Where the shift was in a screened channel alone, the longer tunings are not tried.
+        """
+
+        def gains(method: str, over: str | None) -> bool:
+            return error_of(over) - error_of(method) > MIN_GAIN * abs(error_of(method))
+
+        methods = self.source.default_among
+        if methods and self.source.screened_channels():
+            if gains(STANDARDISE, None) and not gains(methods[0], STANDARDISE):
+                return STANDARDISE
+            methods = (STANDARDISE, *methods)
+        return min([None, *methods], key=error_of)
 
     def _can_remember(self, scenes: Scenes) -> bool:
         return self.one_site and self.source.uses_site_memory() and scenes.timeline is not None
@@ -119,6 +151,7 @@ class Adapter:
         trained = source.settings
         assert isinstance(trained, Training)
         steps, share = source.tuning_budgets.get(method, TuningBudget())
+        steps, share = math.ceil(steps / self.haste), share * self.haste
         settings = Training(steps=steps, batch=trained.batch, lr=trained.lr * share, weight_decay=0)
         with repeatable(self.seed):
             if method == "scratch":
@@ -129,6 +162,8 @@ class Adapter:
                 model = copy.deepcopy(source)
             if calibrate:
                 model.calibrate(batch.whole)
+            if method == STANDARDISE:
+                return model
             batch = replace(batch, domain=torch.full_like(batch.domain, NEW_DOMAIN))
             fit(model, batch, settings, model.adaptable().get(method))
         return model

@@ -59,6 +59,7 @@ class CurvePoint:
     rows: list[Row]
     seconds: float
     tuned: bool
+    standardised: bool
     holds_tracks: bool
 
 

@@ -26,6 +26,7 @@ from shiftlab.core.logging import log
 from shiftlab.core.tables import Data
 from shiftlab.core.text import as_list
 from shiftlab.envs.dataset import Dataset
+from shiftlab.execution.cluster.resources import cores
 from shiftlab.storage.added import AddedDomain, adaptation_fingerprints
 from shiftlab.storage.finding import latest_run
 from shiftlab.storage.run import Run
@@ -141,7 +142,7 @@ def _adapt_split(request: AdaptationRequest, run: Run, domains: list[str]) -> Ad
         if added:
             added.record(run, adapted=True)
         paths = {(each.name, each.seed): each.path for each in stored}
-        points = list(adaptation_curves(run, paths, dataset, target, pool, request))
+        points = list(adaptation_curves(run, paths, dataset, target, pool, request, cores()))
         results, names = Results.of(run), dict.fromkeys(each.name for each in stored)
         figures = {name: adaptation_of_model(results, name, str(target)) for name in names}
         pictures = [save(run, each, str(target), f"{n}-adaptation") for n, each in figures.items()]

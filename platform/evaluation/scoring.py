@@ -83,7 +83,7 @@ def score_samplers(
 ) -> dict[str, float]:
     """Return every metric with every sampler, and in each of the `groups`, by name in tables."""
     members = {EVERYONE: batch.scored} | (groups_of(batch) if groups else {})
-    scorers = [Scorer(metric, sampler) for sampler in Sampler for metric in METRICS.values()]
+    scorers = Scorer.every()
     passes: dict[tuple[Sample, int], list[Scorer]] = {}
     for scorer in scorers:
         passes.setdefault(_distinct_pass(model, scorer, best_of), []).append(scorer)

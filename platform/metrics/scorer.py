@@ -45,9 +45,14 @@ class Scorer:
     sampler: Sampler = Sampler.DIVERSE
 
     @classmethod
+    def every(cls) -> list[Scorer]:
+        """Return each metric with each sampler."""
+        return [cls(metric, sampler) for sampler in Sampler for metric in METRICS.values()]
+
+    @classmethod
     def parse(cls, name: str) -> Scorer:
         """Return the scorer with this name, or raise `ValueError` if there is none."""
-        known = {str(each): each for s in Sampler for m in METRICS.values() if (each := cls(m, s))}
+        known = {str(each): each for each in cls.every()}
         if (found := known.get(name.strip().lower())) is None:
             raise ValueError(unknown("metric", name, known))
         return found

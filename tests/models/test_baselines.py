@@ -85,7 +85,7 @@ def test_modular_takes_a_style_from_examples_and_adapts_its_modulator_alone():
     before, after = (score(each.sample, test, 1)["ade"] for each in (model, told))
     assert after < 0.5 * before
 
-    adapted, _ = Adapter(model, 1, torch.device("cpu")).adapt(drifting(0.6, 4), "default")
+    adapted = Adapter(model, 1, torch.device("cpu")).adapt(drifting(0.6, 4), "default").model
     pairs = zip(model.named_parameters(), adapted.parameters(), strict=True)
     changed = {name.partition(".")[0] for (name, old), new in pairs if not torch.equal(old, new)}
     assert changed == {"modulator"}

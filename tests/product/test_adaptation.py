@@ -1,8 +1,12 @@
+import math
+import os
+import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import yaml
@@ -12,8 +16,10 @@ from safetensors.torch import load_file
 from support import SMALL, cli, command, contents, prepared
 
 import shiftlab
-from shiftlab.adaptation.adapter import Adapter, two_folds
+from shiftlab.adaptation import curves
+from shiftlab.adaptation.adapter import STANDARDISE, Adapter, two_folds
 from shiftlab.adaptation.curves import source_scenes
+from shiftlab.adaptation.processes import map_in_forks
 from shiftlab.api import adapt as adapt_module
 from shiftlab.config.experiment import Experiment
 from shiftlab.core.errors import USER_ERRORS
@@ -54,7 +60,7 @@ def test_adapting_helps_freezes_z_and_leaves_the_source_intact(trained_run):
     changed = changed_parts(load_file(source), load_file(adapted))
     assert "attached/calibration/shares" in changed
     changed = {name for name in changed if not name.startswith("attached/")}
-    assert changed - {"past_decoder", "future_decoder"} == {"s_encoder", "s_prior", "viewer"}
+    assert changed - {"s_encoder", "s_prior", "past_decoder", "future_decoder"} == {"viewer"}
     past = Batch.of([alpha_shift(walkers([3, 2]), 64)]).past
     assert torch.equal(*(load_model(path).posteriors(past)["z"].mean for path in (source, adapted)))
 
@@ -75,7 +81,7 @@ def test_adapting_helps_freezes_z_and_leaves_the_source_intact(trained_run):
 )
 def test_each_method_tunes_its_own_parts(kind, method, parts, few_steps):
     source = prepared(kind, [walkers([2, 3])])
-    adapted, _ = Adapter(source, 20, "cpu").adapt(walkers([2, 3]), method)
+    adapted = Adapter(source, 20, "cpu").adapt(walkers([2, 3]), method).model
     assert changed_parts(source.state_dict(), adapted.state_dict()) == parts
     flows = [model.s_prior.flow.state_dict() for model in (source, adapted)]
     assert bool(changed_parts(*flows)) == (method == "all")
@@ -141,11 +147,50 @@ def test_the_source_is_kept_when_adapting_does_not_help(trained_run):
     scenes = dataset.adaptation_scenes(dataset.domain("alpha=64"))
     useless = replace(scenes, features=np.random.default_rng(0).permutation(scenes.features))
     adapter = Adapter(source, 20, "cpu")
-    kept, tuned = adapter.adapt(useless, "default")
-    assert not tuned
+    kept, *changes = adapter.adapt(useless, "default")
+    assert not any(changes)
     assert kept.networks is source.networks
-    assert adapter.adapt(scenes.select(np.arange(1)), "default") == (source, False)
-    assert adapter.adapt(scenes, "default").tuned
+    assert adapter.adapt(scenes.select(np.arange(1)), "default") == (source, False, False)
+    assert any(adapter.adapt(scenes, "default")[1:])
+
+
+@pytest.mark.parametrize(
+    ("screens", "errors", "expected"),
+    [
+        (True, {None: 1, STANDARDISE: 0.6, "default": 0.597}, STANDARDISE),
+        (True, {None: 1, STANDARDISE: 0.6, "default": 0.55, "all": 0.5}, "all"),
+        (True, {None: 1, STANDARDISE: 1, "default": 1, "all": 0.5}, "all"),
+        (True, {None: 1, STANDARDISE: 1.2, "default": 1.1, "all": math.inf}, None),
+        (False, {None: 1, "default": 0.999, "all": 0.5}, "all"),
+    ],
+)
+def test_longer_tunings_are_skipped_only_if_standardising_is_enough(screens, errors, expected):
+    source = prepared("gcrl", [alpha_shift(walkers([2, 3]), 1)], hidden=8)
+    source.networks.transform.channels.shifting.fill_(screens)
+    assert Adapter(source, 20, "cpu")._choose(errors.__getitem__) == expected
+
+
+def test_cores_and_stored_scores_change_no_result(trained_run, few_steps, monkeypatch):
+    found = []
+    for cores in (2, 1):
+        monkeypatch.setattr(adapt_module, "cores", lambda cores=cores: cores)
+        table = shiftlab.adapt("alpha=64", trained_run, model="erm", shots=[4], method="default")
+        found.append((table, contents(trained_run / "adapted")))
+        monkeypatch.setattr(curves, "_sweep_scores", lambda *_: {})
+    pd.testing.assert_frame_equal(found[0][0], found[1][0])
+    assert found[0][1] == found[1][1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_a_fork_that_fails_or_dies_ends_the_work_with_its_cause():
+    def fail(item):
+        raise shiftlab.DataError(f"no {item}")
+
+    assert os.getpid() not in set(map_in_forks(lambda _: os.getpid(), range(4), 2))
+    with pytest.raises(shiftlab.DataError, match="no 0"):
+        list(map_in_forks(fail, range(4), 2))
+    with pytest.raises(shiftlab.ShiftlabError, match="worker process died"):
+        list(map_in_forks(os._exit, range(4), 2))
 
 
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 90)), min_size=1, unique=True))

@@ -34,6 +34,7 @@ LEAK_WARNING = (
     "The {} channel leaks the future by design. A gain from it shows adaptation at work, "
     "and is no real-world accuracy."
 )
+WEIGHTS_KEPT = {False: "Tuning gained nothing", True: "Standardising the channels was enough"}
 LATENT_LABELS = {
     "weak_mcc@paper": "weak MCC, as GCRL's authors",
     "strong_mcc@paper": "strong MCC, as GCRL's authors",
@@ -199,9 +200,11 @@ def show_adaptation(console: Console, result: AdaptationResult) -> None:
     show_table(console, ["scenes", *map(str, shots), *details], columns)
     show_plot(console, errors, shots)
     saved_points = [p for p in result.points if p.shots and p.method == "default"]
-    kept = Counter(f"{p.model} at {p.shots}" for p in saved_points if not p.tuned)
-    if names := ", ".join(f"{name} ({count}×)" for name, count in kept.items()):
-        say(console, f"Tuning gained nothing on held-out scenes, so the weights were kept: {names}")
+    for standardised, reason in WEIGHTS_KEPT.items():
+        own = (p for p in saved_points if not p.tuned and p.standardised == standardised)
+        kept = Counter(f"{p.model} at {p.shots}" for p in own)
+        if names := ", ".join(f"{name} ({count}×)" for name, count in kept.items()):
+            say(console, f"{reason} on held-out scenes, so the weights were kept: {names}")
     if names := ", ".join(dict.fromkeys(p.model for p in saved_points if p.holds_tracks)):
         say(console, f"These adapted models hold tracks of the site: {names}")
     if (tested := result.tested) != target:
