@@ -31,7 +31,9 @@ MEMORY = "memory"
 STANDARDISE = "standardise channels"
 """The choice of `default` that only fits the screened channels' statistics to the new scenes."""
 MIN_GAIN = 0.01
-"""That is enough if it lowers the held-out error by this share, and a first tuning does not."""
+"""That is enough if it lowers the held-out error by this share, and a brief tuning does not."""
+SHORTENING = 3
+"""A brief tuning has so many times fewer steps, at a learning rate that is higher by as much."""
 HARM, NOISE = 0.01, 2.0
 """`default` keeps a site's tracks unless they raise the error of n held-out agents by a share of
 more than HARM + NOISE / √n."""
@@ -59,8 +61,8 @@ class Adapter:
     scorer: Scorer = field(default_factory=Scorer)
     one_site: bool = False
     """Whether the scenes are from the site that the model will be used at."""
-    haste: int = 1
-    """Divides the steps of each tuning, and multiplies its learning rate."""
+    shortening: int = 1
+    """Of each tuning. See `SHORTENING`."""
 
     def adapt(self, scenes: Scenes, method: str) -> Adapted:
         """Apply a method. `default` applies what lowers the error on held-out scenes."""
@@ -80,8 +82,7 @@ class Adapter:
         folds = [(own, other.subsample(HELD_OUT_AGENTS)) for own, other in two_folds(scenes)]
 
         def attempt(adapter: Adapter, method: str | None) -> _Attempt:
-            # A fold has half of the scenes, so half of the steps pass over each as often.
-            models = [replace(adapter, haste=2)._applied(own, method) for own, _ in folds]
+            models = [adapter._applied(own, method) for own, _ in folds]
             errors = (self._error(m, other) for m, (_, other) in zip(models, folds, strict=True))
             return np.nan_to_num(sum(errors), nan=math.inf), models
 
@@ -92,7 +93,9 @@ class Adapter:
         chosen = next(n for n, (error, _) in enumerate(tried) if error <= allowed)
         adapter, results = memories[chosen], dict[str | None, _Attempt]({None: tried[chosen]})
 
-        def error_of(method: str | None) -> float:
+        def error_of(method: str | None, brief: bool = False) -> float:
+            if brief:
+                return attempt(replace(adapter, shortening=SHORTENING), method)[0]
             if method not in results:
                 results[method] = attempt(adapter, method)
             return results[method][0]
@@ -105,18 +108,17 @@ class Adapter:
             model = recalibrated(model, fold_model, batch, self.best_of)
         return Adapted(model, method not in (None, STANDARDISE), method == STANDARDISE)
 
-    def _choose(self, error_of: Callable[[str | None], float]) -> str | None:
+    def _choose(self, error_of: Callable[..., float]) -> str | None:
         """Return the method with the least held-out error, or None to change nothing.
 
-        Where the shift was in a screened channel alone, the longer tunings are not tried.
+        If the shift is in a screened channel alone, a `brief` tuning shows that, and is the last.
         """
-
-        def gains(method: str, over: str | None) -> bool:
-            return error_of(over) - error_of(method) > MIN_GAIN * abs(error_of(method))
-
         methods = self.source.default_among
         if methods and self.source.screened_channels():
-            if gains(STANDARDISE, None) and not gains(methods[0], STANDARDISE):
+            margin = MIN_GAIN * abs(error := error_of(STANDARDISE))
+            if error + margin < error_of(None) and error - margin < error_of(
+                methods[0], brief=True
+            ):
                 return STANDARDISE
             methods = (STANDARDISE, *methods)
         return min([None, *methods], key=error_of)
@@ -151,7 +153,7 @@ class Adapter:
         trained = source.settings
         assert isinstance(trained, Training)
         steps, share = source.tuning_budgets.get(method, TuningBudget())
-        steps, share = math.ceil(steps / self.haste), share * self.haste
+        steps, share = math.ceil(steps / self.shortening), share * self.shortening
         settings = Training(steps=steps, batch=trained.batch, lr=trained.lr * share, weight_decay=0)
         with repeatable(self.seed):
             if method == "scratch":

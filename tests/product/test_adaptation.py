@@ -167,7 +167,7 @@ def test_the_source_is_kept_when_adapting_does_not_help(trained_run):
 def test_longer_tunings_are_skipped_only_if_standardising_is_enough(screens, errors, expected):
     source = prepared("gcrl", [alpha_shift(walkers([2, 3]), 1)], hidden=8)
     source.networks.transform.channels.shifting.fill_(screens)
-    assert Adapter(source, 20, "cpu")._choose(errors.__getitem__) == expected
+    assert Adapter(source, 20, "cpu")._choose(lambda m, brief=False: errors[m]) == expected
 
 
 def test_cores_and_stored_scores_change_no_result(trained_run, few_steps, monkeypatch):
