@@ -65,10 +65,12 @@ def show_summary(console: Console, run: Run, next_step: tuple[str, str] | None =
         else:
             say(console, f"Saved in {run}", "dim")
 
-    with console.capture() as captured:
-        show_all(plot=True)
-    lines = Text.from_ansi(captured.get()).wrap(console, console.width)
-    show_all(plot=len(lines) < console.height)
+    def plot_fits() -> bool:
+        with console.capture() as captured:
+            show_all(plot=True)
+        return len(Text.from_ansi(captured.get()).wrap(console, console.width)) < console.height
+
+    show_all(plot=not results.split_places and plot_fits())
 
 
 def show_results(console: Console, run: Run) -> None:
