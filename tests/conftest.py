@@ -1,5 +1,6 @@
 """Data that the tests build for themselves, and a small finished run."""
 
+import gc
 import logging
 import os
 import shutil
@@ -30,6 +31,16 @@ settings.load_profile("seeded")
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 threadpool_limits(1)
+gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the objects of the imports, as the command line does."""
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()  # or triton reports its objects as leaked at the exit
 
 
 def pytest_itemcollected(item):
@@ -42,6 +53,7 @@ def _own_directory_and_seed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr("os.fsync", lambda file: None)  # no test outlives the machine
     torch.manual_seed(0)
 
 
@@ -67,6 +79,15 @@ def start():
     yield starter
     for process in started:
         process.kill()
+
+
+@pytest.fixture
+def without_ray(monkeypatch, tmp_path):
+    """This process and its commands run their jobs themselves, which spares the start of Ray."""
+    monkeypatch.setitem(sys.modules, "ray", None)
+    (site := tmp_path / "without ray").mkdir()
+    (site / "sitecustomize.py").write_text("import sys; sys.modules['ray'] = None")
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
 
 
 @pytest.fixture

@@ -108,7 +108,11 @@ def command(*arguments, module="shiftlab", **options):
 
 def cli(*arguments):
     """Run a command in this process, and return what it prints."""
-    with redirect_stdout(io.StringIO()) as shown, patch("shiftlab.cli.main.outlive_terminal"):
+    with (
+        redirect_stdout(io.StringIO()) as shown,
+        patch("shiftlab.cli.main.outlive_terminal"),
+        patch("gc.disable"),
+    ):
         app(list(map(str, arguments)), standalone_mode=False)
     return shown.getvalue()
 

@@ -56,7 +56,7 @@ def test_a_column_that_varies_by_domain_cannot_move_a_forecast(kind, form):
 def blind_error():
     """The error without any channel."""
     with repeatable():
-        blind = trained("blind", [swerving(seed)[0] for seed in range(4)], steps=1200, hidden=48)
+        blind = trained("blind", [swerving(seed)[0] for seed in range(4)], steps=300, hidden=48)
     return score(blind.diverse, Batch.of([swerving(9)[0]]), 20)["joint_ade"]
 
 
@@ -74,7 +74,7 @@ def test_a_useful_and_stable_feature_is_used_beside_a_screened_copy_of_it(form, 
 
     domains = [domain(seed, a) for seed, a in enumerate(STRENGTHS)]
     test = Batch.of([domain(9, 64)])
-    gcrl = trained("gcrl", domains, steps=1200, hidden=48)
+    gcrl = trained("gcrl", domains, steps=300, hidden=48)
     assert gcrl.screened_channels() == ("leak",)
     assert score(gcrl.diverse, test, 20)["joint_ade"] < 0.75 * blind_error
 

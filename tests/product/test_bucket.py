@@ -1,12 +1,11 @@
 """Runs under s3://, on a loopback server."""
 
-import os
 import signal
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import SMALL, cli, command, contents, wait_for
+from support import SMALL, cli, contents, wait_for
 
 import shiftlab
 from shiftlab.core.errors import ShiftlabError
@@ -32,14 +31,6 @@ def test_each_split_of_a_sweep_lies_below_its_prefix(bucket, made_up_recordings,
     assert "mean/alpha=64" in set(results.domain)
 
 
-@pytest.fixture
-def without_ray(monkeypatch, tmp_path):
-    """Commands then run their jobs themselves, which spares them the start of Ray."""
-    (site := tmp_path / "site").mkdir()
-    (site / "sitecustomize.py").write_text("import sys; sys.modules['ray'] = None")
-    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
-
-
 @pytest.mark.usefixtures("without_ray", "few_steps")
 def test_a_killed_sweep_is_reported_elsewhere_resumes_and_opens_anywhere(bucket, start, move):
     arguments = "sweep", "ood", *SMALL, "models={gcrl: {}}", "baselines=[]", "--out", URI
@@ -50,13 +41,12 @@ def test_a_killed_sweep_is_reported_elsewhere_resumes_and_opens_anywhere(bucket,
     process.send_signal(signal.SIGSTOP)
     move("laptop")
     assert cli("report", "--run", URI).startswith(f"{URI}: in progress, by process")
-    assert "Another command is working on s3://lab/" in command(*arguments).stderr
+    with pytest.raises(ShiftlabError, match="Another command is working on s3://lab/"):
+        cli(*arguments)
     process.kill()
     process.wait()
     move("head")
-    done = command(*arguments)
-    assert done.returncode == 0, done.stderr
-    assert 0 < done.stdout.count("gcrl trial") < 4
+    assert 0 < cli(*arguments).count("gcrl trial") < 4
     assert not any(key.startswith((".", "checkpoints")) for key in keys(bucket))
 
     move("laptop")

@@ -1,13 +1,14 @@
 """GRIN on charged particles, from the sweep file to its tables and pictures."""
 
 import shutil
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.image import imread
-from support import command, prepared
+from support import cli, prepared
 
 import shiftlab
 from shiftlab.core.errors import ShiftlabError
@@ -22,9 +23,9 @@ MODELS = "models={grin: {k: 5}, grin-paper: {hidden: 16}}"
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("charged")
-    done = command("train", "charged", *TINY, MODELS, "parallel=1", cwd=folder)
-    assert done.returncode == 0, done.stderr
-    return folder / "runs/charged", done.stdout
+    with chdir(folder):
+        shown = cli("train", "charged", *TINY, MODELS, "parallel=1")
+    return folder / "runs/charged", shown
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 from safetensors.numpy import load
 
+from shiftlab.envs.sources.crowds import Crowds
 from shiftlab.execution import runner
 from shiftlab.execution.checkpoints import Checkpoints
 from shiftlab.execution.jobs import Job
@@ -13,11 +14,12 @@ from shiftlab.storage.folder import open_store
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gcrl", "grin", "modular", "social-gan"])
-def test_a_job_resumes_from_any_checkpoint_to_the_very_same_model(kind, crowds, monkeypatch):
+def test_a_job_resumes_from_any_checkpoint_to_the_very_same_model(kind, monkeypatch):
     monkeypatch.setattr(runner, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    crowds = Crowds(scenes=15, alpha={}).load()
     job_runner = JobRunner(replace(crowds, test_domains=crowds.test_domains[:1]), 5)
     # An epoch has 4 steps, and a stage 3.
-    job = Job(kind, 1, None, kind, {"steps": 30, "hidden": 16, "batch": 64, "lr": 0.1})
+    job = Job(kind, 1, None, kind, {"steps": 30, "hidden": 16, "batch": 16, "lr": 0.1})
     *checks, finished = job_runner.run(job)
     for check in (checks[0], checks[3], checks[-1]):
         *again, end = job_runner.run(replace(job, checkpoint=check.checkpoint))

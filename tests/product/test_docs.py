@@ -14,7 +14,6 @@ from shiftlab.config.experiment import Experiment, Search, SweepFile
 from shiftlab.config.reading import shipped_sweeps
 from shiftlab.envs.readers.options import DomainFiles
 from shiftlab.envs.sources.catalog import SOURCES, source_class
-from shiftlab.execution import executors
 from shiftlab.models.catalog import MODELS
 from shiftlab.models.settings import Settings, Training
 
@@ -100,10 +99,10 @@ def test_every_source_file_that_the_docs_name_exists():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_ray")
 def test_the_python_examples_run(monkeypatch):
-    """Every training is cut to two steps, and runs without Ray."""
+    """Every training is cut to two steps."""
     monkeypatch.setattr(Training, "total_steps", lambda settings, scenes: 2)
-    monkeypatch.setattr(executors, "find_spec", lambda name: None)
     shutil.copy(CHECKOUT / "examples/my_model.py", ".")
     runpy.run_path(str(CHECKOUT / "examples/make_tracks.py"), run_name="__main__")
     exec(blocks(CHECKOUT / "docs/python.md", "python")[0], names := {})

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from matplotlib.image import imread
-from support import cli, command, contents, cut, prepared, tracks_table
+from support import cli, contents, cut, prepared, tracks_table
 
 import shiftlab
 from shiftlab.core.devices import repeatable
@@ -67,9 +67,7 @@ def test_seeds_agree_on_an_s_that_encodes_the_radius():
     small = "data.scenes=600", "data.best_of=5", "data.test=[radius=0.2,radius=0.4]"
     short = "training.steps=400", "training.hidden=32", "training.batch=48", "seeds=2", "parallel=1"
     shiftlab.train("style", "data.published=false", "baselines=[]", *small, *short)
-    done = command("identify")
-    assert done.returncode == 0, done.stderr
-    assert "weak MCC, as GCRL's authors" in done.stdout
+    assert "weak MCC, as GCRL's authors" in cli("identify")
     found = Run("runs/style").probes.read().groupby(["name", "metric"]).value.mean()
     assert found["s", "weak_mcc@paper"] > 0.9
     assert found["s", "r2_radius"] > 0.6

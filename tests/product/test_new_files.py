@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import command, recorded, tracks_table
+from support import cli, recorded, tracks_table
 
 import shiftlab
 from shiftlab.core.errors import DataError
@@ -48,7 +48,7 @@ def test_forecast_times_keep_their_zone():
     assert str(model.predict(table, 1).frame[0]) == "2024-05-01 10:00:03.600000+02:00"
     assert str(model.predict(table, 1).frame.dt.tz) == "Europe/Berlin"
     table.to_csv("live.csv")
-    assert command("predict", "live.csv", "--out", "out.csv").returncode == 0
+    cli("predict", "live.csv", "--out", "out.csv")
     assert pd.read_csv("out.csv").frame[0] == "2024-05-01 10:00:03.600000+0200"
 
 
@@ -79,10 +79,8 @@ def test_a_recording_in_several_files_is_forecast_together(own_run):
     with pytest.raises(shiftlab.ShiftlabError, match="join=true"):
         model.predict("live")
     pd.testing.assert_frame_equal(model.predict("live", read={"join": True}), model.predict(table))
-    done = command(
-        "predict", *Path("live").iterdir(), "join=true", "--run", own_run, "--out", "o.csv"
-    )
-    assert f"agents: {model.predict(table).agent.nunique()}," in done.stdout
+    shown = cli("predict", *Path("live").iterdir(), "join=true", "--run", own_run, "--out", "o.csv")
+    assert f"agents: {model.predict(table).agent.nunique()}," in shown
 
 
 def test_training_tracks_are_known_without_the_training_files(own_run):
@@ -145,7 +143,7 @@ def test_ids_stay_text_in_a_spreadsheet_and_come_back_as_they_were(own_run):
     ids = ["=1+1", "+a", "@b", "-c", "-2", "P1"]
     table = recorded(np.arange(8), 6).assign(id=np.repeat(ids, 8), scene="=x")
     table.to_csv("live.csv")
-    assert command("predict", "live.csv", "--run", own_run, "--out", "out.csv").returncode == 0
+    cli("predict", "live.csv", "--run", own_run, "--out", "out.csv")
     written = pd.read_csv("out.csv", dtype=str)
     assert {*written.agent, *written.scene} == {"'=1+1", "'+a", "'@b", "'-c", "-2", "P1", "'=x"}
     again = shiftlab.load(own_run).predict("out.csv", read={"where": {"sample": 0}})

@@ -65,6 +65,7 @@ def test_a_wheel_has_every_file_under_one_name_and_runs(tmp_path):
 def test_training_and_adaptation_need_no_ray_optuna_or_dgl():
     done = python(
         "import sys; sys.modules.update(ray=None, optuna=None, dgl=None); import shiftlab\n"
+        "from shiftlab.models.settings import Training; Training.total_steps = lambda *_: 4\n"
         f"shiftlab.train('ood', *{SMALL}, 'data.max_agents=3', 'seeds=1', 'baselines=[]')\n"
         "print(len(shiftlab.adapt('alpha=9', shots=[4])))"
     )

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import torch
 import trajnetplusplustools as trajnet
-from support import cli, command, tracks_table
+from support import cli, tracks_table
 
 import shiftlab
 from shiftlab.api.predict import predict_file
@@ -251,7 +251,8 @@ def test_the_command_imports_no_ray_and_never_overwrites_its_input(own_run):
     done = subprocess.run([sys.executable, "-c", code, *arguments, "out.csv"], capture_output=True)
     assert done.returncode == 0, done.stderr
     assert pd.read_csv("out.csv").agent.tolist() == ["a,b"] * 36
-    assert "would be lost" in command(*arguments, "./in.csv").stderr
+    with pytest.raises(ShiftlabError, match="would be lost"):
+        cli(*arguments, "./in.csv")
 
 
 def test_trajnet_output_scores_in_its_own_tools_as_in_ours(gcrl):

@@ -12,6 +12,8 @@ import pandas as pd
 import pytest
 from support import CHECKOUT, cli
 
+from shiftlab.models.settings import Training
+
 SHORTER = {
     "data.minutes=4 training.steps=400": "data.minutes=1 training.steps=5 data.train=1 data.test=9",
     "--minutes 10": "--minutes 1",
@@ -20,8 +22,13 @@ SHORTER = {
 
 
 @pytest.mark.slow
-def test_the_tutorial_goes_from_a_csv_to_a_report():
+@pytest.mark.usefixtures("without_ray")
+def test_the_tutorial_goes_from_a_csv_to_a_report(monkeypatch):
+    """The first step runs in a shell, and the others in this process, which spares the imports."""
     shutil.copytree(CHECKOUT / "examples", "examples")
+    script, rink = Path("examples/make_tracks.py"), "turning=-0.12"
+    assert rink in script.read_text()
+    script.write_text(script.read_text().replace(rink, f"{rink}, people=40, frames=400"))
     text = (CHECKOUT / "docs" / "tutorial.md").read_text(encoding="utf-8")
     for long, short in SHORTER.items():
         assert long in text
@@ -32,17 +39,19 @@ def test_the_tutorial_goes_from_a_csv_to_a_report():
             Path("mine.yaml").write_text(code)
         elif language == "python":
             exec(code, names := {})
-        elif "floorplans" in code:  # in this process, which spares the imports
-            for program, *arguments in map(shlex.split, code.splitlines()):
-                if program == "shiftlab":
-                    cli(*arguments)
-                else:
-                    with patch("sys.argv", arguments):
-                        runpy.run_path(arguments[0], run_name="__main__")
-        else:
+        elif "shiftlab data" in code:
             options = {"capture_output": True, "text": True, "env": os.environ | {"PATH": path}}
             done = subprocess.run(["bash", "-ec", code], timeout=300, **options)
             assert done.returncode == 0, done.stderr
+        else:
+            for program, *arguments in map(shlex.split, code.splitlines()):
+                if program == "shiftlab":
+                    cli(*arguments)
+                    if arguments[0] == "sweep":  # no later error is checked, so tuning can be short
+                        monkeypatch.setattr(Training, "total_steps", lambda settings, scenes: 4)
+                else:
+                    with patch("sys.argv", arguments):
+                        runpy.run_path(arguments[0], run_name="__main__")
 
     results = pd.read_csv("runs/mine/results.csv").query("metric == 'joint_ade'")
     errors = results[results.domain == "campus"].groupby("model").value.mean()
