@@ -31,7 +31,7 @@ def main():
 
     def timed(dashboard, schedule, progress):
         update(dashboard, schedule, progress)
-        ended = len(schedule.log.histories["gcrl"].ended)
+        ended = schedule.log.histories["gcrl"].states["complete"]
         if ended and ended not in marks and (ended == 1 or ended % (trials // 10) == 0):
             started = time.thread_time()
             for _ in range(10):

@@ -12,11 +12,14 @@ from statistics import fmean
 from shiftlab.config.experiment import Experiment
 from shiftlab.execution.jobs import Job
 from shiftlab.execution.runner import JobRunner
+from shiftlab.storage.folder import open_store
+from shiftlab.storage.trials import TrialLog
 
 SETTINGS = (
     "models={gcrl: {z_dim: 16, s_dim: 16, k: 20, components: 5, lr: {low: 1e-3, high: 1e-2}}}",
     "baselines=[]",
     "data.alpha.test=[64]",
+    "training={hidden: 96, zoom: 2, jitter: 0.3, beta: 0.01}",
     "search.early_stopping=false",
 )
 
@@ -45,17 +48,20 @@ def main():
     walls = []
     for parallel in (1, 2):
         before = in_parallel(steps, parallel)
-        budget = f"search.trials={jobs - 2}", "seeds=2", f"training.steps={steps}"
+        budget = f"search.trials={jobs - 1}", "seeds=2", f"training.steps={steps}"
         command = [sys.executable, "-m", "shiftlab", "sweep", "ood", *SETTINGS, *budget]
         with tempfile.TemporaryDirectory() as folder:
             started = time.perf_counter()
             options = f"parallel={parallel}", "--address", "local", "--out", "run"
             subprocess.run([*command, *options], cwd=folder, check=True, capture_output=True)
             walls.append(wall := time.perf_counter() - started)
+            trials = TrialLog(open_store(f"{folder}/run")).trials
+            tested = sum(len(trial.trainings) - 1 for trial in trials)  # against the defaults
+            trainings = len(trials) + (tested or 1)  # the final models continue the others
         each = (before + in_parallel(steps, parallel)) / 2  # a shared machine's speed drifts
-        overhead = 1 - jobs * each / parallel / wall
+        overhead = 1 - trainings * each / parallel / wall
         print(
-            f"parallel={parallel}: {jobs} × {each:.1f} s in {wall:.0f} s, overhead {overhead:.1%}"
+            f"parallel={parallel}: {trainings} × {each:.1f} s in {wall:.0f} s, {overhead:.1%} lost"
         )
     print(f"Two cores give {walls[0] / walls[1]:.2f} times the trials of one")
 

@@ -25,7 +25,7 @@ SETTINGS = (
     "models={gcrl: {}}",
     "baselines=[]",
     "data.scenes=400",
-    "training.steps=200",
+    "training.steps=600",
     "training.hidden=32",
     f"search.trials={TRIALS}",
     f"seeds={SEEDS}",
@@ -42,9 +42,13 @@ def shiftlab(*arguments, folder):
 
 
 def finished(run):
-    """Return the files that must never change again."""
-    trials = {p.name: p.read_bytes() for p in run.glob("trials/[0-9]*")}
-    return {name: text for name, text in trials.items() if json.loads(text)["state"] != "running"}
+    """Return the results of the search's trainings, which must never change again."""
+    trainings = ((t["number"], each) for t in trials(run) for each in t["trainings"])
+    return {(n, each["divisor"], each["seed"]): json.dumps(each) for n, each in trainings}
+
+
+def trials(run):
+    return [json.loads(path.read_bytes()) for path in run.glob("trials/[0-9]*")]
 
 
 def models(run):
@@ -93,8 +97,8 @@ def finish(folder, kept):
         process = shiftlab(*arguments, folder=folder)
         output = process.communicate()[0]
         faults += [f"it failed: {output}"] * bool(process.returncode)
-    states = [json.loads(text)["state"] for text in finished(run).values()]
-    if len(list(run.glob("trials/[0-9]*"))) != TRIALS or {*states} - {"complete", "pruned"}:
+    states = [trial["state"] for trial in trials(run)]
+    if len(states) != TRIALS or {*states} - {"complete", "pruned"}:
         faults.append(f"the trials are {states}")
     if not kept <= finished(run).items():
         faults.append("a finished trial was lost or repeated")
@@ -119,7 +123,7 @@ def main():
                     break  # the sweep ended first, which does not count
                 kills, faults = kills + 1, faults + found
                 kept |= finished(folder / "run").items()
-                print(f"{kills}: {number.name} in {phase}, after {len(kept)} trials", flush=True)
+                print(f"{kills}: {number.name} in {phase}, after {len(kept)} trainings", flush=True)
             faults += finish(folder, kept)
         survived += 0 if faults else kills - before
         print(*faults, sep="\n", end="\n" * bool(faults))

@@ -160,3 +160,14 @@ class BackboneSettings(Training):
     """Train on scenes that are scaled by up to this factor, in both directions. 1 turns it off."""
     jitter: float = bounded(0.3, ge=0)
     """The most noise that training adds to observed positions, in mean step lengths."""
+
+
+BACKBONE_SPACE: Space = {
+    "k": [10, 20, 30],
+    "lr": Range(low=2e-3, high=2e-2, log=True),
+    "hidden": [64, 96, 128],
+    # Validation has no shift, and would reward turning off what only pays at a new site.
+    "zoom": Range(low=1.25, high=2.5, log=True),
+    "jitter": Range(low=0.1, high=0.5, log=True),
+}
+"""The settings of the default network that GCRL and GRIN search."""

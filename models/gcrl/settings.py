@@ -2,7 +2,14 @@
 
 from typing import ClassVar, Literal
 
-from shiftlab.models.settings import BackboneSettings, Presets, Range, Space, bounded
+from shiftlab.models.settings import (
+    BACKBONE_SPACE,
+    BackboneSettings,
+    Presets,
+    Range,
+    Space,
+    bounded,
+)
 
 
 class GcrlSettings(BackboneSettings):
@@ -40,6 +47,7 @@ class GcrlSettings(BackboneSettings):
     searched: ClassVar[Space] = {
         "z_dim": Range(low=4, high=32, log=True),
         "s_dim": Range(low=4, high=32, log=True),
-        "k": [10, 20, 30],
         "components": Range(low=2, high=8),
+        "beta": Range(low=1e-3, high=0.1, log=True),
+        **BACKBONE_SPACE,
     }

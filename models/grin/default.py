@@ -35,8 +35,6 @@ from shiftlab.models.losses import (
 from shiftlab.models.ops.extrapolation import extrapolate
 
 MARGINAL_WEIGHT = 0.2
-POSTERIOR_DRAWS = 4
-"""The ELBO takes each scene's best of this many draws (Eq. 11)."""
 MIN_NOISE, MAX_NOISE = 0.005, 0.25
 """The noise on z_G in the first and in the hundredth future of a diverse set."""
 CHUNK_EDGES = 12_000
@@ -156,7 +154,7 @@ class DefaultNetworks(Networks[DefaultEncoded], Statistics):
         """Add up the min-of-K distance of the codes, β times -ELBO, and the one-step loss."""
         encoded, past = self._encode(self.transform.training_view(batch)[0]), batch.past
         posterior = self.infer(encoded, batch)
-        z = self.draw(encoded, POSTERIOR_DRAWS, posterior)
+        z = self.draw(encoded, self.settings.posterior_draws, posterior)
         z = {name: torch.cat([mean, z[name]], dim=1) for name, mean in encoded.means(1).items()}
         guess, drawn = self.decode(encoded, z)[..., :2].tensor_split([1], dim=1)
 

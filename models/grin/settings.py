@@ -2,7 +2,14 @@
 
 from typing import ClassVar, Literal
 
-from shiftlab.models.settings import BackboneSettings, Presets, Range, Space, bounded
+from shiftlab.models.settings import (
+    BACKBONE_SPACE,
+    BackboneSettings,
+    Presets,
+    Range,
+    Space,
+    bounded,
+)
 
 
 class GrinSettings(BackboneSettings):
@@ -21,6 +28,8 @@ class GrinSettings(BackboneSettings):
     """Train the decoder on the future alone, or on the observed steps too."""
     beta: float = bounded(0.1, ge=0)
     """The weight of the ELBO beside the default's min-of-K distance."""
+    posterior_draws: int = bounded(4, ge=1, le=1000)
+    """The default's ELBO takes each scene's best of this many draws (Eq. 11). Each is a rollout."""
     neighbours: int | None = bounded(10, ge=1)
     """An agent gets messages from at most this many nearest others. With None, from all."""
     refresh: int | None = bounded(None, ge=1)
@@ -45,5 +54,6 @@ class GrinSettings(BackboneSettings):
     searched: ClassVar[Space] = {
         "za_dim": Range(low=4, high=32, log=True),
         "zg_dim": Range(low=2, high=16, log=True),
-        "k": [10, 20, 30],
+        "beta": Range(low=0.03, high=0.3, log=True),
+        **BACKBONE_SPACE,
     }

@@ -11,30 +11,22 @@ from shiftlab.analysis.estimates import Estimates, estimates, worst_domain
 from shiftlab.config.models import ModelPlan
 from shiftlab.envs.domain import Domain
 from shiftlab.metrics.scorer import Scorer
+from shiftlab.metrics.significance import welch_margin
 
 
 def lead_interval(best: Sequence[float], other: Sequence[float]) -> tuple[float, float] | None:
     """Return Welch's 95% interval for mean(other) - mean(best), or None for a single seed."""
     if min(len(best), len(other)) < 2:
         return None
-    terms = [(float(np.var(each, ddof=1)) / len(each), len(each) - 1) for each in (best, other)]
-    lead, variance = float(np.mean(other) - np.mean(best)), sum(term for term, _ in terms)
-    if variance < 1e-100:
-        return lead, lead
-    return _interval(lead, variance, variance**2 / sum(term**2 / count for term, count in terms))
+    lead, margin = float(np.mean(other) - np.mean(best)), welch_margin([best, other])
+    return lead - margin, lead + margin
 
 
 def paired_interval(leads: Sequence[float]) -> tuple[float, float] | None:
     """Return Student's 95% interval for the mean of paired differences, or None for one."""
-    if (count := len(leads)) < 2:
+    if len(leads) < 2:
         return None
-    return _interval(float(np.mean(leads)), float(np.var(leads, ddof=1)) / count, count - 1)
-
-
-def _interval(lead: float, variance: float, dof: float) -> tuple[float, float]:
-    from scipy.special import stdtrit
-
-    margin = float(stdtrit(dof, 0.975)) * math.sqrt(variance)
+    lead, margin = float(np.mean(leads)), welch_margin([leads])
     return lead - margin, lead + margin
 
 

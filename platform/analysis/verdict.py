@@ -1,7 +1,7 @@
 """The verdict: which model to use, whether its lead is significant, and where it fails."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -16,6 +16,7 @@ from shiftlab.analysis.replays import traffic_finding
 from shiftlab.analysis.results import Results
 from shiftlab.analysis.site_tracks import SITE_TRACKS, site_tracks_finding
 from shiftlab.analysis.slices import by_kind, errors_in
+from shiftlab.core.text import MAX_NAMED, join_names
 from shiftlab.envs.domain import MEAN, Domain
 from shiftlab.metrics.scorer import Sampler, Scorer
 from shiftlab.storage.added import latest_adapted, original_of
@@ -26,7 +27,6 @@ GROWTH_THRESHOLD = 1.5
 """A domain is named if the error there exceeds the model's reference error by this factor."""
 MIN_ADVANTAGE = 0.05
 """Another model is named if its error in some domain is lower by this share."""
-MAX_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -173,17 +173,18 @@ class _Explanation:
         averaged = self.results.averaged_domains  # their errors differ by the speed of the agents
         reference, grown = ("", []) if averaged else self._growth(self.model, list(errors))
         if grown:
-            yield f"Compared with {reference}, its error grows in {_join(grown)}."
+            yield f"Compared with {reference}, its error grows in {join_names(grown)}."
         if failed := [d for d in errors if errors[d] == math.inf]:
-            yield f"It has no finite error in {_join(failed)}."
+            yield f"It has no finite error in {join_names(failed)}."
         if worse := [d for d in errors if errors[d] > baseline.get(d, math.inf)]:
-            yield f"It is worse than constant velocity in {_join(worse)}."
+            yield f"It is worse than constant velocity in {join_names(worse)}."
         elif averaged and self.baseline != self.model and not failed:
             yield "It is nowhere worse than constant velocity, over all agents of a place."
         if reference and not (grown or failed or worse):
             where = "Nowhere that was tested"
             if untested := [d for d in self.results.valid_domains if d not in errors]:
-                where = f"Not in {_join(list(errors))}, but it was not scored in {_join(untested)}"
+                where = f"Not in {join_names(list(errors))}"
+                where += f", but it was not scored in {join_names(untested)}"
             yield f"{where}. Compared with {reference}, it stays under {GROWTH_THRESHOLD}×."
         if errors.keys() <= self.results.time_split_domains:
             yield "But the test is only a later time of the training data, and no other place."
@@ -193,7 +194,7 @@ class _Explanation:
             if better and rival != self.baseline:
                 gain = max(1 - other[domain] / errors[domain] for domain in better)
                 worst = self.results.worst_domain(rival)
-                text = f"{rival} is up to {gain:.0%} better in {_join(better)}"
+                text = f"{rival} is up to {gain:.0%} better in {join_names(better)}"
                 yield (
                     f"{text}."
                     if averaged
@@ -218,7 +219,7 @@ class _Explanation:
             ratios = {kind: own[kind].mean / max(other[kind].mean, 1e-300) for kind in shared}
             if worse := sorted((k for k in ratios if ratios[k] > 1), key=lambda k: -ratios[k]):
                 named.update(worse)
-                names = _join([f"{kind.label} ({ratios[kind] - 1:+.1%})" for kind in worse])
+                names = join_names([f"{kind.label} ({ratios[kind] - 1:+.1%})" for kind in worse])
                 metric = scorer.describe(results.best_of)
                 yield f"Its {metric} is worse than constant velocity's on {names}."
         if not named:
@@ -228,7 +229,7 @@ class _Explanation:
         """Name the domains and kinds where coverage fails, and say if learning there repairs it."""
 
         def named(some: list[Coverage]) -> str:
-            return _join([f"{each.label} ({each.share:.0%})" for each in some])
+            return join_names([f"{each.label} ({each.share:.0%})" for each in some])
 
         if not (found := coverages(self.results, self.model)):
             return
@@ -239,7 +240,7 @@ class _Explanation:
         for verb, repaired in (("repairs", True), ("does not repair", False)):
             own = (each for each in replayed if each.is_repaired == repaired)
             if names := [f"{each.label} ({each.replayed:.0%})" for each in own]:
-                yield f"Learning from the site's own tracks {verb} that in {_join(names)}."
+                yield f"Learning from the site's own tracks {verb} that in {join_names(names)}."
         if high := [each for each in found if each.fails and each.share > COVERAGE]:
             yield f"{'They' if low else regions} are larger than needed in {named(high)}."
         if not (low or high):
@@ -254,11 +255,13 @@ class _Explanation:
         results = self.results
         if not (partial := [d for d in results.valid_domains if d not in results.common_domains]):
             return
-        yield f"Not every model was scored in {_join(partial)}, so the ranking leaves that out."
+        names = join_names(partial)
+        yield f"Not every model was scored in {names}, so the ranking leaves that out."
         for model, errors in self.errors.items():
             reference, grown = self._growth(model, [d for d in partial if d in errors])
             if grown and model != self.model:
-                yield f"Compared with {reference}, the error of {model} grows in {_join(grown)}."
+                names = join_names(grown)
+                yield f"Compared with {reference}, the error of {model} grows in {names}."
 
     def single_forecast(self) -> str:
         """Compare a single forecast with constant velocity, since best-of-K favours the model."""
@@ -279,7 +282,9 @@ class _Explanation:
         uses = channel_use(self.results.probes, self.model)
         used = sorted(name for name, use in uses.items() if use.in_use)
         groups = {"does not lean": sorted(uses.keys() - used), "leans": used}
-        return " ".join(f"It {verb} on {_join(names)}." for verb, names in groups.items() if names)
+        return " ".join(
+            f"It {verb} on {join_names(names)}." for verb, names in groups.items() if names
+        )
 
     def adaptations(self) -> Iterator[str]:
         """Describe the gains from adapting this model, or else the first model that was adapted."""
@@ -349,14 +354,3 @@ def _errors(results: Results, model: str) -> dict[str, float]:
     scored = results.errors[model]
     means = {domain: scored[domain].mean for domain in results.valid_domains if domain in scored}
     return {domain: math.inf if math.isnan(mean) else mean for domain, mean in means.items()}
-
-
-def _join(names: Sequence[str]) -> str:
-    """List a few names, and count the rest.
-
-    >>> _join("ab"), _join("abcdef")
-    ('a and b', 'a, b, c and 3 more')
-    """
-    if len(names) > MAX_NAMED:
-        names = [*names[: MAX_NAMED - 1], f"{len(names) - MAX_NAMED + 1} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

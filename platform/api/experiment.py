@@ -13,6 +13,7 @@ from shiftlab.envs.dataset import Dataset
 from shiftlab.execution.cluster.address import cluster_to_join
 from shiftlab.execution.executors import execute
 from shiftlab.execution.progress import ProgressLog
+from shiftlab.execution.search.earlier import earlier_settings
 from shiftlab.execution.sweep import SweepSchedule
 from shiftlab.forecasting.kinds import warn_of_new_kinds
 from shiftlab.storage import migrations
@@ -115,6 +116,8 @@ def _run_for(experiment: Experiment, out: str | Path | None) -> tuple[Run, Exper
             f"{run} is from an earlier release, and keeps its defaults ({names}). "
             "For today's, give another --out"
         )
+    for split in () if run.exists() else resumed.splits().values():
+        earlier_settings(split)  # fail before creating a folder
     return run, resumed
 
 

@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from shiftlab.config.checking import check
-from shiftlab.config.models import MAX_TRIALS, ModelPlan, builtin_kind, check_name
+from shiftlab.config.models import ModelPlan, builtin_kind, check_name
 from shiftlab.config.paths import extract_tables, with_absolute_paths
 from shiftlab.config.reading import find_sweep, override, read_yaml
-from shiftlab.config.selection import RuleNames, names_under
+from shiftlab.config.search import Search
+from shiftlab.config.selection import names_under
 from shiftlab.core.errors import ShiftlabError, unknown
 from shiftlab.core.gpus import Device
 from shiftlab.envs.dataset import Dataset
@@ -25,21 +26,6 @@ from shiftlab.models.catalog import MODELS
 MAX_PARALLEL = 1000
 
 Sweep = str | Path | Mapping[str, Any]
-
-
-class Search(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    trials: int = Field(8, ge=0, le=MAX_TRIALS)
-    """Trials for each model that has something to search."""
-    early_stopping: bool = True
-    """Prune a trial that scores worse than the median of the complete ones."""
-    seed: int = Field(0, ge=0, lt=2**31)
-    """The seed of the sampler."""
-    selection: RuleNames = ("mean",)
-    """Each trained model under `models` is searched once for each of these rules."""
-    metric: Annotated[str, AfterValidator(lambda name: str(Scorer.parse(name)))] = str(Scorer())
-    """The metric that ranks trials, checkpoints, adaptations and models."""
 
 
 class SweepFile(BaseModel):
@@ -101,7 +87,7 @@ class Experiment:
             raise ShiftlabError(f"data.source: {unknown('source', source, SOURCES)}")
         entries, models = {}, {}
         for name, entry in file.models.items():
-            plan = ModelPlan.of(name, entry or {}, file.training, file.search.trials, stored)
+            plan = ModelPlan.of(name, entry or {}, file.training, file.search, stored)
             for variant in names_under(name, file.search.selection) if plan.trainable else [name]:
                 if variant == name or variant not in file.models:
                     check_name(variant)
@@ -109,7 +95,7 @@ class Experiment:
         for name in file.baselines:
             builtin_kind(name, "baselines")
             if name not in models:
-                models[name] = ModelPlan.of(name, {}, file.training, file.search.trials)
+                models[name] = ModelPlan.of(name, {}, file.training, file.search)
         if "selection" in file.search.model_fields_set:  # the models' names now carry their rules
             others = Search(**file.search.model_dump(exclude={"selection"}, exclude_unset=True))
             file = file.model_copy(update={"models": entries, "search": others})
@@ -132,7 +118,8 @@ class Experiment:
         """Return a sweep file with every setting that the results depend on."""
         searches = any(model.trials for model in self.models.values())
         search = self.file.search.model_dump(include={"early_stopping", "seed"}) if searches else {}
-        search |= self.file.search.model_dump(include={"metric"}, exclude_defaults=True)
+        optional = {"metric", "minutes"} if searches else {"metric"}
+        search |= self.file.search.model_dump(include=optional, exclude_defaults=True)
         return {
             "name": self.file.name,
             "data": self.source.model_dump(mode="json"),
@@ -144,9 +131,11 @@ class Experiment:
 
     def splits(self) -> dict[str, Experiment]:
         """Return an experiment for each split by its place, or if there is one, `{"": self}`."""
-        splits = {}
-        for place, own in self.source.split_settings().items():
-            file = self.file.model_copy(update={"data": self.file.data | own})
+        splits, places, search = {}, self.source.split_settings(), self.file.search
+        if search.minutes and places:
+            search = search.model_copy(update={"minutes": search.minutes / len(places)})
+        for place, own in places.items():
+            file = self.file.model_copy(update={"data": self.file.data | own, "search": search})
             splits[place] = Experiment(file, self.source.model_copy(update=own), self.models)
         return splits or {"": self}
 

@@ -1,5 +1,6 @@
 """One model's entry in a sweep file: fixed settings, and settings to search."""
 
+import math
 import re
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import MISSING, asdict, dataclass, fields, replace
@@ -10,20 +11,20 @@ from typing import Any, Self
 from pydantic import BaseModel, Field
 
 from shiftlab.config.checking import check, check_settings
+from shiftlab.config.rungs import Rungs
+from shiftlab.config.search import MAX_TRIALS, Search
 from shiftlab.config.selection import SelectionRule
+from shiftlab.config.space import Dimension, count_of, nearest_allowed
 from shiftlab.core.errors import ShiftlabError, unknown
 from shiftlab.models.catalog import MODELS, Entry, kind_of
 from shiftlab.models.settings import Range, Settings, Space, Training
 from shiftlab.plugins.code import Code
 
-MAX_TRIALS = 100_000
 Values = dict[str, Any]
-Dimension = Range | list[Any]
-"""One dimension of a search space: the range or the choices of a setting."""
 
 
 class _Budget(BaseModel):
-    trials: int = Field(ge=0, le=MAX_TRIALS)
+    trials: int | None = Field(ge=0, le=MAX_TRIALS)
 
 
 @dataclass(frozen=True)
@@ -41,25 +42,43 @@ class ModelPlan:
     """The source of a user's model. None if the plan was read from a run."""
 
     @classmethod
-    def of(cls, name: str, own: Values, shared: Values, trials: int, stored: bool = False) -> Self:
+    def of(
+        cls, name: str, own: Values, shared: Values, search: Search, stored: bool = False
+    ) -> Self:
         """Resolve a model's `own` entry on top of the `shared` section `training`.
 
         If the entry was `stored` in a run, no user code runs to validate it.
         """
         kind, entry, code = _identify(name, own, stored)
         section, given = f"models.{name}", {key: own[key] for key in own if key != "model"}
-        trials = check(_Budget, {"trials": given.pop("trials", trials)}, section).trials
+        trials = check(_Budget, {"trials": given.pop("trials", search.trials)}, section).trials
         for key, value in entry.implied.items():
             if given.get(key, value) != value:
                 raise ShiftlabError(f"{section}.{key}: {name} always has {key}: {value}")
         with _guard(code):  # a user's settings may have methods of their own
             settings, space = _resolve(entry, given, shared, section, custom=bool(code))
+        if trials is None:
+            possible = Rungs.of(settings, space, MAX_TRIALS, search.early_stopping)
+            trials = MAX_TRIALS if search.minutes else possible.default_trials
         searched = bool(space and trials)
         return cls(name, kind, settings, space if searched else {}, trials if searched else 0, code)
 
     @property
     def trainable(self) -> bool:
         return isinstance(self.settings, Training)
+
+    @cached_property
+    def budget(self) -> int:
+        """The number of trials, or of all possible settings if that is less."""
+        return int(min(self.trials, math.prod(map(count_of, self.space.values()))))
+
+    def rungs(self, search: Search) -> Rungs:
+        return Rungs.of(self.settings, self.space, self.budget, search.early_stopping)
+
+    @property
+    def defaults(self) -> Values:
+        """The searched settings at their initial values."""
+        return {key: getattr(self.settings, key) for key in self.space}
 
     @cached_property
     def rule(self) -> SelectionRule:
@@ -150,7 +169,9 @@ def _resolve(
     }
     for key in [key for key in given if key not in fixed]:
         space[key] = _parse_dimension(kind, key, given[key], section if key in own else "training")
-    initial = {key: _initial(each, getattr(defaults, key, None)) for key, each in space.items()}
+    initial = {
+        key: nearest_allowed(each, getattr(defaults, key, None)) for key, each in space.items()
+    }
     settings = check_settings(kind, fixed | initial, section)
     for key, value in asdict(settings).items():
         if type(value) not in (bool, int, float, str, type(None)) or key in ("model", "trials"):
@@ -192,11 +213,3 @@ def _parse_dimension(settings: type[Settings], key: str, given: Any, section: st
     if not given:
         raise ShiftlabError(f"{section}.{key}: the list of choices is empty")
     return list(dict.fromkeys(map(typed, given)))
-
-
-def _initial(dimension: Dimension, default: Any) -> Any:
-    """Return the allowed value that is closest to the default, or the first choice."""
-    if isinstance(dimension, Range):
-        low, high = dimension.low, dimension.high
-        return low if default is None else min(max(default, low), high)
-    return default if default in dimension else dimension[0]

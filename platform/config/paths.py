@@ -1,4 +1,4 @@
-"""The paths in a sweep file: those of its data, and of users' models."""
+"""The paths in a sweep file: those of its data, of users' models and of earlier runs."""
 
 import hashlib
 import os
@@ -22,6 +22,11 @@ def with_absolute_paths(values: Mapping[str, Any], folder: Path) -> dict[str, An
     values = dict(values)
     if isinstance(data := values.get("data"), Mapping):
         values["data"] = with_paths(data, absolute)
+    if isinstance(search := values.get("search"), Mapping) and "start_from" in search:
+        runs = search["start_from"]
+        runs = runs if isinstance(runs, list | tuple) else [runs]
+        located = [run if "://" in str(run) else absolute(run) for run in runs]
+        values["search"] = {**search, "start_from": located}
     models = values.get("models")
     if isinstance(models, list | tuple) and all(isinstance(name, str) for name in models):
         models = dict.fromkeys(models)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 FORMULA = r"'*[-=+@\t\r]"
+MAX_NAMED = 4
 _NUMBER = re.compile(r"[-+]\d+(\.\d*)?")
 
 
@@ -22,6 +23,17 @@ def format_value(value: object) -> str:
 
 def format_settings(settings: Mapping[str, object]) -> str:
     return " ".join(f"{key}={format_value(value)}" for key, value in settings.items())
+
+
+def join_names(names: Sequence[str]) -> str:
+    """List a few names, and count the rest.
+
+    >>> join_names("ab"), join_names("abcdef")
+    ('a and b', 'a, b, c and 3 more')
+    """
+    if len(names) > MAX_NAMED:
+        names = [*names[: MAX_NAMED - 1], f"{len(names) - MAX_NAMED + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def as_list(names: str | Sequence[str]) -> list[str]:

@@ -40,6 +40,11 @@ class Checkpoints:
             cost = (time.monotonic() - now) / MAX_WRITE_SHARE
             self._within_share_at = max(self._within_share_at, now) + cost
 
+    def save_finished(self, job: Job, content: bytes) -> None:
+        """Store a trial's last state for the final `job`, which then need not train again."""
+        with self._optional():
+            self._store.write(self._path(job), content)
+
     def latest(self, job: Job) -> bytes:
         """Return the job's checkpoint, or no bytes if it has to start from scratch."""
         if job in self._latest or not (path := self._path(job)).is_file():
@@ -58,7 +63,7 @@ class Checkpoints:
             self._store.remove(self._path(job))
 
     def clear(self) -> None:
-        """Remove the checkpoints that killed commands left behind."""
+        """Remove the checkpoints of trials that were not chosen, and of killed commands."""
         with self._optional():
             for path in list(self._folder.glob("*")):
                 self._store.remove(path)

@@ -9,7 +9,7 @@ from shiftlab.plugins.code import Code
 from shiftlab.storage.tables import Row
 
 VALIDATIONS = 10
-"""How often a model is validated during its training."""
+"""How often a model is validated during a training of full length."""
 
 
 @dataclass(frozen=True)
@@ -27,15 +27,33 @@ class Job:
     scorer: Scorer = field(default=Scorer(), compare=False)
     checkpoint: bytes = field(default=b"", repr=False, compare=False)
     """The state to resume from. A resumed job first reports its earlier validations again."""
+    divisor: int = 1
+    """The training has 1 / `divisor` of the full length. `settings` has the shortened length."""
 
     def __str__(self) -> str:
-        which = f"seed {self.seed}" if self.trial is None else f"trial {self.trial}"
-        return f"{self.model} {which}"
+        if self.trial is None:
+            return f"{self.model} seed {self.seed}"
+        length, seed = f" at 1/{self.divisor}" * (self.divisor > 1), f" seed {self.seed}"
+        return f"{self.model} trial {self.trial}{length}{seed * bool(self.seed)}"
 
     @property
     def slug(self) -> str:
         """Its name in file names."""
-        return str(self).replace(" ", "-")
+        return str(self).replace(" ", "-").replace("/", "-")
+
+    @property
+    def validations(self) -> int:
+        return max(1, VALIDATIONS // self.divisor)
+
+    @property
+    def leaves_one_out(self) -> bool:
+        """Whether it trains one model without each domain."""
+        return self.rule.leaves_one_out and self.trial is not None
+
+    @property
+    def can_become_final(self) -> bool:
+        """Whether it is a trial that trains exactly as the final model of its settings would."""
+        return self.trial is not None and self.divisor == 1 and not self.leaves_one_out
 
 
 @dataclass(frozen=True)
@@ -49,18 +67,22 @@ class Validation:
     """The job's metric, combined over domains by its selection rule."""
     seconds: float = 0.0
     """The job's running time so far, summed over restarts."""
+    blocks: tuple[float, ...] = ()
+    """The score's jackknife pseudo-values over blocks of scenes. Their spread gives its noise."""
     checkpoint: bytes = field(default=b"", repr=False, compare=False)
     """The state to resume from. Empty if the previous checkpoint was very recent."""
 
 
 @dataclass(frozen=True)
 class Finished:
-    """The job has succeeded. For a trial, all fields are empty."""
+    """The job has succeeded. A trial has no weights and no results."""
 
     weights: bytes = b""
     results: list[Row] = field(default_factory=list)
     probes: list[Row] = field(default_factory=list)
     influences: list[Row] = field(default_factory=list)
+    checkpoint: bytes = field(default=b"", repr=False, compare=False)
+    """The last state of a trial that `can_become_final`."""
 
 
 @dataclass(frozen=True)

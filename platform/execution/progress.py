@@ -7,7 +7,7 @@ from typing import Self
 from shiftlab.config.experiment import Experiment
 from shiftlab.core.logging import log
 from shiftlab.core.text import format_settings
-from shiftlab.execution.schedule import Progress, Schedule
+from shiftlab.execution.schedule import Progress, Schedule, planned_trainings
 from shiftlab.execution.tasks import in_split
 from shiftlab.storage.run import Run
 
@@ -17,9 +17,8 @@ class ProgressLog:
 
     def __init__(self, experiment: Experiment, run: Run) -> None:
         self.title = f"{experiment.file.name} on {experiment.source.source}, in {run}"
-        trained = (model for model in experiment.models.values() if model.trainable)
-        self.total = sum(model.trials + experiment.file.seeds for model in trained)
-        """The number of trainings in each split."""
+        self.planned = planned_trainings(experiment)
+        """The work of each split, in full trainings."""
         self.splits = len(experiment.splits())
         self.places: dict[Schedule, str] = {}
         """The schedule of each split that has begun, with its place."""
@@ -37,12 +36,11 @@ class ProgressLog:
         self.places = {each: p for each, p in self.places.items() if p != place} | {schedule: place}
         schedule.on_change = lambda progress: self.update(schedule, progress)
 
-    def trainings_left(self) -> float:
-        unbegun = self.splits - len(self.places)
-        return unbegun * self.total + sum(each.trainings_left() for each in self.places)
-
-    def share_done(self, left: float) -> float:
-        return 1 - left / (self.splits * self.total) if self.total else 1
+    def work(self) -> tuple[float, float]:
+        """Return how many full trainings are done, and an estimate of how many are left."""
+        unbegun = (self.splits - len(self.places)) * self.planned
+        done = sum(each.trainings_done() for each in self.places)
+        return done, unbegun + sum(each.trainings_left() for each in self.places)
 
     def update(self, schedule: Schedule, progress: Progress) -> None:
         if progress.state == "running":
@@ -52,8 +50,10 @@ class ProgressLog:
         outcome = progress.cause or (f"{scenes} {min(scores):.4f}" if scores else "tested")
         searched = schedule.experiment.models[job.model].space
         settings = format_settings({key: job.settings[key] for key in searched})
-        done = self.share_done(self.trainings_left())
-        when = f"[{clock(time.monotonic() - self.started)} {done:4.0%}]"
+        done, left = self.work()
+        when = (
+            f"[{clock(time.monotonic() - self.started)} {done / (done + left) if left else 1:4.0%}]"
+        )
         name = in_split(self.places[schedule], job)
         log.info(f"{when} {name} {progress.state}: {outcome} {settings}".rstrip())
 

@@ -1,88 +1,41 @@
 """Running jobs in this process, with checkpoints to resume them from."""
 
 import copy
-import json
 import math
 import time
 import traceback
-from collections.abc import Collection, Generator, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Generator, Iterator
+from dataclasses import replace
 from functools import cached_property
 from itertools import cycle
 from statistics import fmean
-from typing import Any, Self
 
 import torch
-from safetensors.torch import load, save
-from torch import Tensor
 
 from shiftlab.core.devices import default_device, raise_if_gpu_failed, repeatable
 from shiftlab.core.distributed import SINGLE_PROCESS, DistributedContext
 from shiftlab.core.errors import ModelError
-from shiftlab.core.files import BLANK_CHECKSUM, with_checksum
 from shiftlab.core.gpus import Device
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.scenes import Scenes
 from shiftlab.evaluation.calibrating import calibrate
 from shiftlab.evaluation.evaluator import Evaluator, evaluate_all
 from shiftlab.evaluation.probes import probe
-from shiftlab.evaluation.scoring import score_model
 from shiftlab.evaluation.site import replayed_for
-from shiftlab.execution.jobs import VALIDATIONS, Event, Failed, Finished, Job, Validation
+from shiftlab.evaluation.validation import validate
+from shiftlab.execution.jobs import Event, Failed, Finished, Job, Validation
+from shiftlab.execution.state import TrainingState
 from shiftlab.models.batch import Batch
 from shiftlab.models.catalog import MODELS
 from shiftlab.models.forecaster import Forecaster, Shape
 from shiftlab.models.settings import Training
 from shiftlab.plugins.loading import entry_of
 from shiftlab.plugins.outputs import check_outputs
-from shiftlab.storage.migrations import state_for
 from shiftlab.storage.tables import Row
 from shiftlab.storage.weights import dump_model
 from shiftlab.training.trainer import Trainer
 
 SECONDS_BETWEEN_CHECKPOINTS = 1.0
-
-
-@dataclass
-class Checkpoint:
-    """A training's state at a validation. It is stored as a safetensors file."""
-
-    validations: list[Validation] = field(default_factory=list)
-    best: dict[str, Tensor] = field(default_factory=dict)
-    """The weights at the best validation."""
-    trainers: list[dict[str, Any]] = field(default_factory=list)
-    """See `Trainer.state`. A leave-one-domain-out trial has one for each domain."""
-
-    def dump(self) -> bytes:
-        rows = [[each.share, each.loss, each.score, each.seconds] for each in self.validations]
-        tree = {"checks": torch.tensor(rows, dtype=torch.float64), "best": self.best}
-        tree |= {"loop": self.trainers[0], "others": dict(enumerate(self.trainers[1:]))}
-        return with_checksum(save(dict(_flatten(tree)), {"checksum": BLANK_CHECKSUM}))
-
-    @classmethod
-    def load(cls, content: bytes, keys: Collection[str]) -> Self:
-        """Read a checkpoint, and rename its weights to a model's `state_dict` keys."""
-        tree: dict[str, Any] = {"others": {}}
-        for name, tensor in load(content).items():
-            *parents, last = json.loads(name)
-            branch = tree
-            for parent in parents:
-                branch = branch.setdefault(parent, {})
-            branch[last] = tensor
-        trainers = [tree["loop"], *(state for _, state in sorted(tree["others"].items()))]
-        for state in trainers:
-            state["model"] = state_for(keys, state["model"])
-        validations = [Validation(*row) for row in tree["checks"].tolist()]
-        return cls(validations, state_for(keys, tree["best"]), trainers)
-
-
-def _flatten(tree: dict[Any, Any], *path: str) -> Iterator[tuple[str, Tensor]]:
-    """Yield each tensor of nested dictionaries, named by the JSON list of its keys."""
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, *path, key)
-        else:
-            yield json.dumps([*path, key]), value.cpu().contiguous()
 
 
 class JobRunner:
@@ -150,7 +103,7 @@ class JobRunner:
     def _run(self, job: Job) -> Iterator[Event]:
         started = time.monotonic()
         domains = list(self.dataset.train.values())
-        if job.rule.leaves_one_out and job.trial is not None:
+        if job.leaves_one_out:
             folds = [domains[:index] + domains[index + 1 :] for index in range(len(domains))]
         else:
             folds = [domains]
@@ -164,10 +117,13 @@ class JobRunner:
                 check_outputs(copy.deepcopy(model), next(batch.whole.split(3)))
             if isinstance(model.settings, Training):
                 trainers.append(Trainer(model, batch, model.settings, distributed=self.distributed))
-        if trainers:
-            yield from self._fit_and_keep_best(trainers, job, started)
+        last = (yield from self._fit_and_keep_best(trainers, job, started)) if trainers else b""
         if job.trial is not None:
-            yield Finished()
+            if not trainers:
+                error, blocks = self._validate([model], job)
+                _check_finite(1.0, 0.0, error)
+                yield Validation(1.0, 0.0, error, time.monotonic() - started, blocks)
+            yield Finished(checkpoint=last)
             return
 
         calibrate(model, self._pooled_validation, self.best_of)  # the same on every rank
@@ -184,44 +140,46 @@ class JobRunner:
         ]
         yield Finished(dump_model(model, job.kind), results, probes, influences)
 
-    def _validate(self, trainers: list[Trainer], job: Job) -> float:
+    def _validate(self, models: list[Forecaster], job: Job) -> tuple[float, tuple[float, ...]]:
         """Score one model in every domain, or each of several in the domain that it left out."""
         parts = self._test if job.rule.is_oracle else self._validation
-        errors = [
-            score_model(trainer.model, part, self.best_of, job.scorer, 0, self.distributed)
-            for trainer, part in zip(cycle(trainers), parts)
-        ]
-        return job.rule.combine(errors)
+        pairs = list(zip(cycle(models), parts))
+        return validate(pairs, self.best_of, job.scorer, job.rule, self.distributed)
 
     def _fit_and_keep_best(
         self, trainers: list[Trainer], job: Job, started: float
-    ) -> Iterator[Validation]:
-        """Run the trainers in lockstep, then load the best weights into the first one's model."""
-        model, state = trainers[0].model, Checkpoint()
+    ) -> Generator[Validation, None, bytes]:
+        """Run the trainers in lockstep, then load the best weights into the first one's model.
+
+        Returns the last checkpoint, if a final job can go on from it.
+        """
+        model, state = trainers[0].model, TrainingState()
         if job.checkpoint:
-            state = Checkpoint.load(job.checkpoint, model.state_dict())
-            for trainer, stored in zip(trainers, state.trainers, strict=True):
-                trainer.restore(stored)
+            state = TrainingState.load(job.checkpoint, trainers)
             started -= state.validations[-1].seconds
             yield from state.validations
-        saved = time.monotonic()
-        for stages in zip(*(trainer.run(VALIDATIONS) for trainer in trainers), strict=False):
+        saved, writes = time.monotonic(), self.distributed.rank == 0
+        for stages in zip(*(trainer.run(job.validations) for trainer in trainers), strict=False):
             share, loss = stages[0].share, fmean(stage.loss for stage in stages)
-            error = self._validate(trainers, job)
-            if not math.isfinite(loss + error):
-                raise FloatingPointError(
-                    f"at {share:.0%} the loss is {loss:.3g} and the score {error:.3g}"
-                )
+            error, blocks = self._validate([trainer.model for trainer in trainers], job)
+            _check_finite(share, loss, error)
             if all(error < earlier.score for earlier in state.validations):
                 state.best = {name: value.clone() for name, value in model.state_dict().items()}
             now = time.monotonic()
-            state.validations.append(validation := Validation(share, loss, error, now - started))
-            needed = self.distributed.rank == 0 and (share < 1 or job.trial is None)
+            validation = Validation(share, loss, error, now - started, blocks)
+            state.validations.append(validation)
+            needed = writes and (share < 1 or job.trial is None)
             if needed and now - saved >= SECONDS_BETWEEN_CHECKPOINTS:
-                saved, state.trainers = now, [trainer.state() for trainer in trainers]
-                validation = replace(validation, checkpoint=state.dump())
+                saved, validation = now, replace(validation, checkpoint=state.dump(trainers))
             yield validation
+        last = state.dump(trainers) if writes and job.can_become_final else b""
         model.load_state_dict(state.best)
+        return last
+
+
+def _check_finite(share: float, loss: float, error: float) -> None:
+    if not math.isfinite(loss + error):
+        raise FloatingPointError(f"at {share:.0%} the loss is {loss:.3g} and the score {error:.3g}")
 
 
 def _describe(error: Exception) -> str:

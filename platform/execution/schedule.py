@@ -8,21 +8,24 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from shiftlab.config.experiment import Experiment
-from shiftlab.config.models import ModelPlan
+from shiftlab.config.rungs import shortened
 from shiftlab.core.logging import log
 from shiftlab.execution.checkpoints import Checkpoints
 from shiftlab.execution.jobs import Event, Failed, Finished, Job, Validation, WorkerLost
+from shiftlab.execution.search.earlier import earlier_settings
+from shiftlab.storage.choices import read_choices, write_choices
 from shiftlab.storage.run import Run
 from shiftlab.storage.scores import archive_results, store_scores
 from shiftlab.storage.settings import as_yaml
 from shiftlab.storage.tables import Row, rows
-from shiftlab.storage.trials import State, Trial, TrialLog, rank
+from shiftlab.storage.trials import State, TrainingResult, TrialLog
 
 if TYPE_CHECKING:
-    from shiftlab.execution.study import ModelStudy
+    from shiftlab.execution.search.halving import Halving, TrialTraining
 
 MAX_ATTEMPTS = 3
 """A job fails after losing a worker this many times without reaching a new checkpoint."""
@@ -36,12 +39,26 @@ class Progress:
     state: State = "running"
     validations: list[Validation] = field(default_factory=list)
     cause: str = ""
-    trial: Trial | None = None
+    training: TrialTraining | None = None
     """None for a final training."""
 
     @property
     def share(self) -> float:
         return self.validations[-1].share if self.validations else 0.0
+
+
+def planned_trainings(experiment: Experiment) -> float:
+    """Estimate the work of a whole run, in units of one full training."""
+    file, total = experiment.file, 0.0
+    for model in (model for model in experiment.models.values() if model.trainable):
+        rungs = model.rungs(file.search)
+        trials = min(model.budget, rungs.default_trials) if file.search.minutes else model.budget
+        total += file.seeds + (_work(rungs.trainings(trials)) if trials else 0)
+    return total
+
+
+def _work(trainings: Counter[int]) -> float:
+    return sum(count / divisor for divisor, count in trainings.items())
 
 
 class Schedule:
@@ -60,34 +77,43 @@ class Schedule:
 
         self._checkpoints = Checkpoints(run.store, lambda text: self.on_warning(text))
         self._workers_lost: Counter[Job] = Counter()
-        self._studies = self._open_studies()
-        self._to_resume = deque(self._start(t) for t in self.log.trials if t.state == "running")
+        self._to_resume: deque[Progress] = deque()
         trained, seeds = run.trained(), range(experiment.file.seeds)
         self._seeds_left = {
             name: deque(seed for seed in seeds if seed not in trained.get(name, ()))
             for name in experiment.models
         }
-        self.log.write_table()
+        self._choices = read_choices(run)
+        self._searches = self._open_searches()
+        self.log.save([])
 
     def waiting(self) -> Counter[str]:
-        """Count each model's jobs that have not started."""
-        waiting = Counter(each.job.model for each in self._to_resume)
-        for name, model in self.experiment.models.items():
-            waiting[name] += self._trials_left(model)
-            waiting[name] += 0 if self._all_trials_failed(model) else len(self._seeds_left[name])
-        return +waiting
+        """Count each model's jobs that have not started. For a search, that is an estimate."""
+        return +Counter({name: self._waiting(name).total() for name in self.experiment.models})
 
     def trainings_left(self) -> float:
         """Return the remaining work, in units of one full training."""
-        models = self.experiment.models
-        waiting = sum(count for name, count in self.waiting().items() if models[name].trainable)
-        running = (p for job, p in self.running.items() if models[job.model].trainable)
-        return waiting + sum(1 - progress.share for progress in running)
+        trained = [name for name, model in self.experiment.models.items() if model.trainable]
+        running = ((1 - p.share) / j.divisor for j, p in self.running.items() if j.model in trained)
+        return sum(_work(self._waiting(name)) for name in trained) + sum(running)
 
-    def next_job(self) -> Job | None:
-        """Start the next job. There may be none until a running one ends."""
+    def trainings_done(self) -> float:
+        """Return the finished work, in the same unit."""
+        trained = [name for name, model in self.experiment.models.items() if model.trainable]
+        trials = sum(_work(history.trainings) for history in self.log.histories.values())
+        finals = sum(self.experiment.file.seeds - len(self._seeds_left[name]) for name in trained)
+        for job, progress in self.running.items():
+            if job.model in trained:
+                trials += progress.share / job.divisor - (job.trial is None)
+        return trials + finals
+
+    def next_job(self, capacity: int = 1) -> Job | None:
+        """Start the next job. There may be none until a running one ends.
+
+        `capacity` jobs can run at a time, which decides how many trials fit into `search.minutes`.
+        """
         queue = self._to_resume
-        progress = queue.popleft() if queue else self._next_trial() or self._next_final()
+        progress = queue.popleft() if queue else self._next_trial(capacity) or self._next_final()
         if progress is None:
             return None
         self.running[progress.job] = progress
@@ -111,8 +137,8 @@ class Schedule:
                 progress.cause = event.cause
                 if event.details:
                     self.run.store.write(self.run.path / "logs" / f"{job.slug}.txt", event.details)
-        if progress.trial:
-            self._record_trial(progress.trial, progress)
+        if progress.training and progress.state != "running":
+            self._store_trial(progress.training, progress, event)
         elif isinstance(event, Finished):
             self._store_final(progress, event)
         elif progress.state != "running":
@@ -128,102 +154,148 @@ class Schedule:
         return progress.state != "running"
 
     def export(self) -> None:
-        """Write the best settings so far, and the Optuna studies."""
+        """Write the chosen settings, and the Optuna studies."""
         if not self.running and not self.waiting():
             self._checkpoints.clear()
-        if not self._studies:
+        if not self._searches:
             return
-        from shiftlab.execution.study import export_studies
+        from shiftlab.execution.search.study import export_studies
 
-        best = {name: self.log.histories[name].best_trial for name in self.experiment.models}
-        if chosen := {name: trial.settings for name, trial in best.items() if trial}:
+        if chosen := {name: found for name in self._searches if (found := self._chosen(name))}:
             best_sweep = as_yaml(self.experiment.with_choices(chosen))
             self.run.store.write(self.run.path / "best.yaml", best_sweep)
-        self.run.store.write(self.run.path / "optuna.db", export_studies(self._studies.values()))
+        studies = export_studies((s.plan for s in self._searches.values()), self.log.histories)
+        self.run.store.write(self.run.path / "optuna.db", studies)
 
     def problems(self) -> list[str]:
         """Describe each model that is missing from the results."""
         return [
             f"Every trial of {name} diverged or failed. "
-            f"The last one: {self.log.histories[name].ended[-1].cause}"
-            for name, model in self.experiment.models.items()
-            if self._all_trials_failed(model)
+            f"The last one: {self.log.histories[name].trials[-1].cause}"
+            for name in self._searches
+            if self._all_trials_failed(name)
         ] + [f"{failure.job} {failure.state}: {failure.cause}" for failure in self.failures]
 
-    def _open_studies(self) -> dict[str, ModelStudy]:
+    def _waiting(self, name: str) -> Counter[int]:
+        """Count a model's jobs that have not started, by their divisor."""
+        waiting = Counter(each.job.divisor for each in self._to_resume if each.job.model == name)
+        waiting[1] += 0 if self._all_trials_failed(name) else len(self._seeds_left[name])
+        return waiting + self._searches[name].waiting() if name in self._searches else waiting
+
+    def _open_searches(self) -> dict[str, Halving]:
         searched = [model for model in self.experiment.models.values() if model.trials]
         if not searched:
             return {}
-        from shiftlab.execution.study import ModelStudy
+        from shiftlab.execution.search.halving import Halving
 
-        search = self.experiment.file.search
-        return {m.name: ModelStudy(m, search, self.log.histories[m.name]) for m in searched}
+        if self._choices:  # those of an earlier release are stored before any trial changes
+            write_choices(self.run, self._choices)
+        started = (len(self.log.histories[model.name].trials) >= model.budget for model in searched)
+        earlier = {} if all(started) else earlier_settings(self.experiment)
+        return {
+            model.name: Halving(
+                model,
+                self.experiment.file.search,
+                self.log.histories[model.name],
+                partial(self.log.add, model.name),
+                earlier.get(model.name, ()),
+                self._choices.get(model.name),
+            )
+            for model in searched
+        }
 
-    def _trials_left(self, model: ModelPlan) -> int:
-        return model.trials - self.log.histories[model.name].started
+    def _chosen(self, name: str) -> dict[str, Any] | None:
+        """Return the searched settings of a model's final trainings, once there are any."""
+        if name not in self._searches:
+            return {}
+        choice = self._searches[name].choice
+        return None if not choice or choice.trial is None else self.log[choice.trial].settings
 
-    def _searching(self, model: ModelPlan) -> bool:
-        return len(self.log.histories[model.name].ended) < model.trials
+    def _all_trials_failed(self, name: str) -> bool:
+        choice = self._searches[name].choice if name in self._searches else None
+        return choice is not None and choice.trial is None
 
-    def _all_trials_failed(self, model: ModelPlan) -> bool:
-        ended = bool(model.trials) and not self._searching(model)
-        return ended and not self.log.histories[model.name].best_trial
+    def _job(self, name: str, chosen: dict[str, Any], seed: int) -> Job:
+        model, scorer = self.experiment.models[name], self.experiment.scorer
+        settings = asdict(model.settings) | chosen
+        return Job(name, seed, None, model.kind, settings, model.code, model.rule, scorer)
 
-    def _job(self, model: ModelPlan, chosen: dict[str, Any], seed: int, trial: int | None) -> Job:
-        settings, scorer = asdict(model.settings) | chosen, self.experiment.scorer
-        return Job(model.name, seed, trial, model.kind, settings, model.code, model.rule, scorer)
-
-    def _start(self, trial: Trial) -> Progress:
-        self._studies[trial.model].start(trial)
-        job = self._job(self.experiment.models[trial.model], trial.settings, 0, trial.number)
-        return Progress(job, trial=trial)
-
-    def _next_trial(self) -> Progress | None:
-        for model in self.experiment.models.values():
-            if self._trials_left(model) > 0:
-                progress = self._start(trial := self.log.add(model.name))
-                self.log.save(trial)
+    def _next_trial(self, capacity: int) -> Progress | None:
+        """Start a training of the search that has had the least time, so that they end together."""
+        for search in sorted(self._searches.values(), key=lambda s: s.history.total_seconds):
+            search.budget.cores = capacity / len(self._searches)
+            training = search.next_training()
+            self._store_choice(search)
+            if training:
+                trial, divisor = training.trial, training.divisor
+                search.history.set_state(trial, "running")
+                self.log.save([trial])
                 self.on_stored()
-                return progress
+                job = self._job(trial.model, trial.settings, training.seed)
+                settings = shortened(job.settings, divisor)
+                job = replace(job, trial=trial.number, divisor=divisor, settings=settings)
+                return Progress(job, training=training)
         return None
 
     def _next_final(self) -> Progress | None:
-        for name, model in self.experiment.models.items():
-            seeds, best = self._seeds_left[name], self.log.histories[name].best_trial
-            if seeds and not self._searching(model) and not self._all_trials_failed(model):
-                chosen = best.settings if best else {}
-                return Progress(self._job(model, chosen, seeds.popleft(), trial=None))
+        for name, seeds in self._seeds_left.items():
+            if seeds and (chosen := self._chosen(name)) is not None:
+                return Progress(self._job(name, chosen, seeds.popleft()))
         return None
 
     def _retry(self, progress: Progress, event: WorkerLost) -> None:
         job = progress.job
         self._workers_lost[job] += 1
         del self.running[job]
-        self._to_resume.append(Progress(job, trial=progress.trial))
+        self._to_resume.append(Progress(job, training=progress.training))
         start = "goes on from its checkpoint" if self._checkpoints.latest(job) else "starts again"
         self.on_warning(f"{job}: {event.cause}, and it {start}")
 
-    def _record_trial(self, trial: Trial, progress: Progress) -> None:
-        study = self._studies[trial.model]
-        trial.curve = [each.score for each in progress.validations]
-        trial.losses = [each.loss for each in progress.validations]
-        trial.seconds = progress.validations[-1].seconds if progress.validations else 0.0
-        if progress.state == "running" and study.should_prune(trial) and progress.share < 1:
-            progress.state = "pruned"
-        if progress.state != "running":
-            trial.state, trial.cause = progress.state, progress.cause
-            if trial.state == "complete":
-                self._archive_previous_best(trial)
-            self.log.save(trial)
-            study.finish(trial)
+    def _store_trial(self, training: TrialTraining, progress: Progress, event: Event) -> None:
+        trial, search = training.trial, self._searches[training.trial.model]
+        history, validations = search.history, progress.validations
+        seconds = validations[-1].seconds if validations else 0.0
+        trial.seconds, trial.cause = trial.seconds + seconds, progress.cause
+        if training.seed == 0:
+            trial.curve, trial.losses = (
+                [v.score for v in validations],
+                [v.loss for v in validations],
+            )
+        if isinstance(event, Finished):
+            best = min(validations, key=lambda each: each.score)
+            result = TrainingResult(
+                training.divisor, training.seed, best.score, seconds, list(best.blocks)
+            )
+            history.add_result(trial, result)
+            history.set_state(trial, "complete" if training.divisor == 1 else "waiting")
+            if event.checkpoint and trial.number in (
+                history.trials[0].number,
+                history.ranking[0].number,
+            ):
+                final = self._job(trial.model, trial.settings, training.seed)
+                self._checkpoints.save_finished(final, event.checkpoint)
+        else:
+            history.set_state(trial, progress.state)
+        self.log.save([trial])
+        search.ended(training)
+        self._store_choice(search)
 
-    def _archive_previous_best(self, trial: Trial) -> None:
-        """Archive the previous best trial's results, before a better trial is stored."""
-        old = self.log.histories[trial.model].best_trial
-        improved = old and rank(trial) < rank(old) and trial.settings != old.settings
-        if old and improved and (folder := archive_results(self.run, trial.model, old.number)):
-            self._seeds_left[trial.model] = deque(range(self.experiment.file.seeds))
-            self.on_warning(f"{old.model} has better settings. Its earlier results are in {folder}")
+    def _store_choice(self, search: Halving) -> None:
+        """Store a search's new choice, after archiving the results of the one that it replaces."""
+        name, choice, history = search.plan.name, search.choice, search.history
+        if choice is None or choice is (old := self._choices.get(name)):
+            return
+        undecided = [trial for trial in history.trials if trial.state in ("waiting", "running")]
+        for trial in undecided:
+            history.set_state(trial, "complete" if trial.full_trainings() else "pruned")
+        self.log.save(undecided)
+        replaced = old and old.trial is not None and self.log[old.trial]
+        if replaced and replaced.settings != self._chosen(name):
+            self._seeds_left[name] = deque(range(self.experiment.file.seeds))
+            if folder := archive_results(self.run, name, replaced.number):
+                self.on_warning(f"{name} has new settings. Its earlier results are in {folder}")
+        self._choices[name] = choice
+        write_choices(self.run, self._choices)
 
     def _store_final(self, progress: Progress, event: Finished) -> None:
         job = progress.job

@@ -75,14 +75,14 @@ class SweepSchedule:
         """Count each model's jobs that have not started, in all splits."""
         seeds, models = self.experiment.file.seeds, self.experiment.models
         unbegun = len(self._splits) - len(self._schedules)
-        waiting = Counter({name: unbegun * (each.trials + seeds) for name, each in models.items()})
+        waiting = Counter({name: unbegun * (each.budget + seeds) for name, each in models.items()})
         return sum((each.waiting() for each in self._schedules.values()), +waiting)
 
-    def next_task(self) -> Task | None:
-        """Start the next job. There may be none until a running one ends."""
+    def next_task(self, capacity: int = 1) -> Task | None:
+        """Start the next of `capacity` jobs at a time. There may be none until one ends."""
         # The worker that has just become free holds the data of its last job's split.
         for place in sorted(self.open, key=lambda place: place != self._last_ended):
-            if task := self._next_of(place):
+            if task := self._next_of(place, capacity):
                 return task
         while self._unopened and not self._error:
             place = self._unopened[0]
@@ -91,7 +91,7 @@ class SweepSchedule:
             except USER_ERRORS as error:  # raised once the earlier splits are finished
                 self._error = error
                 return None
-            if task := self._next_of(place):
+            if task := self._next_of(place, capacity):
                 return task
         return None
 
@@ -113,9 +113,9 @@ class SweepSchedule:
         known = (place for place in self._splits if place in self._schedules)
         return [in_split(p, each) for p in known for each in self._schedules[p].problems()]
 
-    def _next_of(self, place: str) -> Task | None:
+    def _next_of(self, place: str, capacity: int) -> Task | None:
         schedule = self._schedules[place]
-        if job := schedule.next_job():
+        if job := schedule.next_job(capacity):
             return Task(place, job, schedule.experiment.source.best_of)
         if not schedule.running:
             self.open.pop(place).resources.close()

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from shiftlab.config.experiment import Experiment
+from shiftlab.config.search import Search
 from shiftlab.core.errors import USER_ERRORS, DataError, MissingData
 from shiftlab.envs.dataset import Dataset
 from shiftlab.envs.domain import LATE, Domain
@@ -30,8 +31,9 @@ from shiftlab.envs.tracks.magnitude import Magnitude
 from shiftlab.envs.tracks.overlap import Fingerprint, TrackSummary, mix_hashes
 from shiftlab.envs.tracks.timeline import Tracks
 from shiftlab.models.catalog import MODELS, kind_of
+from shiftlab.models.grin.settings import GrinSettings
 from shiftlab.models.settings import BackboneSettings, Settings, Training
-from shiftlab.storage.folder import RunFolder
+from shiftlab.storage.folder import RunFolder, read_json
 from shiftlab.storage.metadata import SCENES_VERSION, summary_of
 from shiftlab.storage.settings import Values, differences
 
@@ -42,7 +44,7 @@ if TYPE_CHECKING:
 class NewDefault(NamedTuple):
     """A setting whose default is not what the releases before it did."""
 
-    owner: type[Source] | type[Settings]
+    owner: type[Source] | type[Settings] | type[Search]
     """It applies to the subclasses too."""
     key: str
     """A source's may be dotted."""
@@ -63,6 +65,8 @@ NEW_DEFAULTS = (
     NewDefault(BackboneSettings, "memory", False),
     NewDefault(BackboneSettings, "mixture", False),
     NewDefault(BackboneSettings, "hide_kinds", 0.0),
+    NEW_SEARCH := NewDefault(Search, "trials", 8, existed=True),  # and more settings to search
+    NewDefault(GrinSettings, "posterior_draws", 4),
 )
 """Settings files, weights, checkpoints and resumed sweeps all follow this table.
 
@@ -141,13 +145,40 @@ def resumed(run: RunFolder, experiment: Experiment) -> Experiment:
         earlier = completed({}, type(plan.settings), newer).items()
         fixed = {k: v for k, v in asdict(stored.settings).items() if k not in stored.space}
         kept = {key: fixed.get(key, old) for key, old in earlier if key not in file.training | own}
+        if NEW_SEARCH in newer:
+            added = plan.space.keys() - stored.space.keys() - (file.training | own).keys()
+            kept |= {key: fixed[key] for key in plan.space if key in added and key in fixed}
+            asked = "trials" in own or file.search.trials is not None or file.search.minutes
+            plan = replace(plan, trials=plan.trials if asked else min(plan.trials, stored.trials))
         space = {k: v for k, v in plan.space.items() if k not in kept or k in stored.space}
-        models[name] = replace(plan, settings=replace(plan.settings, **kept), space=space)
+        settings, trials = replace(plan.settings, **kept), plan.trials if space else 0
+        models[name] = replace(plan, settings=settings, space=space, trials=trials)
         entries[name] = own | kept
     given = {key: getattr(source, key) for key in source.model_fields_set}
     source = source.model_copy(update=completed(given, type(source), newer))
     data = completed(file.data, type(source), newer)
     return Experiment(file.model_copy(update={"data": data, "models": entries}), source, models)
+
+
+def trial_record(stored: Values) -> Values:
+    """Return a trial's record. Before 0.10.0, a trial was one training of full length."""
+    if "trainings" in stored:
+        return stored
+    result = {"divisor": 1, "seed": 0, "seconds": stored["seconds"], "blocks": []}
+    complete = stored["state"] == "complete"
+    return stored | {"trainings": [result | {"score": min(stored["curve"])}] if complete else []}
+
+
+def earlier_choices(run: RunFolder) -> dict[str, Values]:
+    """Return the choice behind the final models from before 0.10.0: the trial that scored best."""
+    if NEW_SEARCH not in defaults_since(run):
+        return {}
+    records, choices = list(map(read_json, run.path.glob("trials/[0-9]*.json"))), {}
+    for name in run.trained():
+        ended = [t for t in records if t["model"] == name and t["state"] != "running"]
+        if scores := [(min(t["curve"]), t["number"]) for t in ended if t["state"] == "complete"]:
+            choices[name] = {"trial": min(scores)[1], "trials": len(ended)}
+    return choices
 
 
 def stored_key(key: str) -> str:

@@ -57,13 +57,16 @@ def without_paths(values: Values) -> Values:
 
 
 def changed_settings(stored: Values, asked: Values) -> list[str]:
-    """Return the dotted keys that differ. More trials or more seeds do not count as a change."""
+    """Return the dotted keys that differ. A larger budget or more seeds are no change."""
     models = dict(stored["models"])
     for name in models.keys() & asked["models"].keys():
         if 0 < models[name]["trials"] < asked["models"][name].get("trials", 0):
             models[name] = models[name] | {"trials": asked["models"][name]["trials"]}
     seeds = max(stored["seeds"], asked["seeds"])
-    return differences(stored | {"models": models, "seeds": seeds}, asked)
+    keys = differences(stored | {"models": models, "seeds": seeds}, asked)
+    before, now = (values.get("search", {}).get("minutes") for values in (stored, asked))
+    shorter = before and now and now < before
+    return [key for key in keys if key != "search.minutes" or shorter]
 
 
 def differences(old: Any, new: Any, key: str = "") -> list[str]:

@@ -3,12 +3,19 @@ from dataclasses import replace
 
 import pytest
 from safetensors.numpy import load
+from support import prepared
 
+from shiftlab.config.selection import MEAN
+from shiftlab.core.distributed import SINGLE_PROCESS
+from shiftlab.envs.simulators.walkers import walkers
 from shiftlab.envs.sources.crowds import Crowds
+from shiftlab.evaluation.validation import validate
 from shiftlab.execution import runner
 from shiftlab.execution.checkpoints import Checkpoints
 from shiftlab.execution.jobs import Job
 from shiftlab.execution.runner import JobRunner
+from shiftlab.metrics.scorer import Scorer
+from shiftlab.models.batch import Batch
 from shiftlab.storage.folder import open_store
 
 
@@ -50,3 +57,22 @@ def test_a_checkpoint_keeps_the_keys_that_earlier_releases_wrote(crowds, monkeyp
     assert stored == {"model", "random", "step", "unseen", "domains", *optimizers}
     moments = {tuple(key[2:]) for key in keys if key[:3] == ["loop", "optimiser", 0]}
     assert moments == {(0, "step"), (0, "exp_avg"), (0, "exp_avg_sq")}
+
+
+def test_a_final_model_goes_on_from_its_trial_without_training_and_is_the_same(crowds, monkeypatch):
+    job_runner = JobRunner(replace(crowds, test_domains=crowds.test_domains[:1]), 5)
+    final = Job("erm", 1, None, "erm", {"steps": 20, "hidden": 8, "lr": 0.1})
+    *_, expected = job_runner.run(final)
+    *checks, trial = job_runner.run(replace(final, trial=3))
+    monkeypatch.delattr("shiftlab.training.trainer.Trainer.training_step")
+    *again, found = job_runner.run(replace(final, checkpoint=trial.checkpoint))
+    assert (again, found) == (checks, expected)
+
+
+def test_a_validations_blocks_are_the_errors_in_tenths_of_its_scenes():
+    scenes = walkers([3] * 20, 0)
+    model, batch = prepared("constant-velocity", [scenes]), Batch.of([scenes])
+    score, blocks = validate([(model, batch)], 1, Scorer(), MEAN, SINGLE_PROCESS)
+    errors = (model.sample(batch.past, 1)[0] - batch.future).norm(dim=-1)
+    assert score == pytest.approx(errors.mean().item(), rel=1e-5)
+    assert blocks == pytest.approx(errors.reshape(10, -1).mean(1).tolist(), rel=1e-4)

@@ -30,22 +30,40 @@ def test_a_shipped_sweep_means_the_same_once_it_is_spelled_out(name):
 @pytest.mark.parametrize("name", ["ood", "eth_ucy"])
 def test_the_alpha_sweeps_search_the_latents_and_k_of_both_models(name):
     models = Experiment.load(name).models
-    assert set(models["gcrl"].space) == {"z_dim", "s_dim", "k", "components"}
-    assert set(models["grin"].space) == {"za_dim", "zg_dim", "k"}
+    assert set(models["gcrl"].space) >= {"z_dim", "s_dim", "k", "components"}
+    assert set(models["grin"].space) >= {"za_dim", "zg_dim", "k"}
 
 
 def test_the_smallest_file_gets_a_name_a_search_and_baselines():
     experiment = load(HEAD + "models:\n  gcrl:\n")
     assert experiment.file.name == "mine"
     trials = {name: model.trials for name, model in experiment.models.items()}
-    assert trials == {"gcrl": 8, "erm": 0, "blind": 0, "constant-velocity": 0}
+    assert trials == {"gcrl": 27, "erm": 0, "blind": 0, "constant-velocity": 0}
+
+
+@pytest.mark.parametrize(
+    ("override", "trials", "divisors"),
+    [
+        ("training.steps=2700", 27, (27, 9, 3, 1)),
+        ("training.steps=1500", 8, (3, 1)),
+        ("training.steps=500", 8, (1,)),
+        ("training.epochs=10", 27, (9, 3, 1)),
+        ("models.gcrl.steps=[600,9000]", 8, (3, 1)),
+        ("search.trials=4", 4, (3, 1)),
+        ("search.early_stopping=false", 8, (1,)),
+    ],
+)
+def test_the_default_budget_and_the_lengths_follow_from_the_steps(override, trials, divisors):
+    experiment = load(HEAD + "models: {gcrl: {}}", override)
+    model = experiment.models["gcrl"]
+    assert (model.trials, model.rungs(experiment.file.search).divisors) == (trials, divisors)
 
 
 def test_a_value_fixes_a_setting_and_a_list_or_range_searches_it():
     entry = "{lr: 1e-3, z_dim: 4, s_dim: [2, 4], beta: {low: 1, high: 2}, trials: 3}"
     model = load(HEAD + f"models: {{gcrl: {entry}}}").models["gcrl"]
     assert (model.settings.lr, model.settings.z_dim, model.trials) == (0.001, 4, 3)
-    assert set(model.space) == {"s_dim", "beta", "k", "components"}
+    assert set(model.space) == {"s_dim", "beta", "k", "components", "hidden", "zoom", "jitter"}
     assert model.space["beta"] == Range(low=1, high=2)
     assert isinstance(model.space["beta"].low, float)
 

@@ -10,11 +10,13 @@ from support import CHECKOUT, frames_of, tracks_table
 from typer.main import get_command
 
 from shiftlab.cli.main import app
-from shiftlab.config.experiment import Experiment, Search, SweepFile
+from shiftlab.config.experiment import Experiment, SweepFile
 from shiftlab.config.reading import shipped_sweeps
+from shiftlab.config.search import Search
 from shiftlab.envs.readers.options import DomainFiles
 from shiftlab.envs.sources.catalog import SOURCES, source_class
 from shiftlab.models.catalog import MODELS
+from shiftlab.models.gcrl.settings import GcrlSettings
 from shiftlab.models.settings import Settings, Training
 
 
@@ -25,7 +27,7 @@ def page(name):
 def test_the_example_sweep_file_does_what_its_comments_say():
     Path("a.yaml").write_text(re.search(r"```yaml\n(.*?)```", page("sweeps.md"), re.S)[1])
     models = Experiment.load("a.yaml").models
-    assert set(models["gcrl"].space) == {"s_dim", "lr", "k", "components"}
+    assert set(models["gcrl"].space) == set(GcrlSettings.searched) - {"z_dim"}
     assert (models["erm-wide"].settings.hidden, models["erm-wide"].settings.steps) == (192, 2000)
 
 

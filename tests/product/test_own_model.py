@@ -231,3 +231,22 @@ def test_settings_may_be_decorated_as_the_frozen_dataclass_that_they_are(options
     for each in (settings, shiftlab.Training()):
         with pytest.raises(AttributeError):
             each.steps = 1
+
+
+def test_a_model_that_is_not_trained_has_its_settings_searched(monkeypatch):
+    monkeypatch.setattr("shiftlab.execution.executors.find_spec", lambda _: None)  # no Ray
+    Path("damped.py").write_text(
+        "import torch, shiftlab\n"
+        "class Damped(shiftlab.Forecaster):\n"
+        "    class Settings(shiftlab.Settings):\n"
+        "        speed: float = 0.0\n"
+        "        searched = {'speed': [0.0, 1.0, 3.0]}\n"
+        "    def sample(self, past, k):\n"
+        "        steps = torch.arange(1, self.shape.predict + 1)[:, None] * self.settings.speed\n"
+        "        last = past.positions[:, -1:]\n"
+        "        return (last + (last - past.positions[:, -2:-1]) * steps).expand(k, -1, -1, -1)\n"
+    )
+    sweep = {"data": {"source": "crowds", "scenes": 100}, "models": ["damped.py:Damped"]}
+    results = shiftlab.sweep(sweep, "baselines=[constant-velocity]", "seeds=1")
+    errors = results[results.metric == "joint_ade"].set_index("model").value
+    assert errors["damped"] == pytest.approx(errors["constant-velocity"], rel=1e-4)

@@ -18,12 +18,9 @@ import shiftlab
 from shiftlab.analysis.comparisons import lead_interval
 from shiftlab.analysis.results import Results
 from shiftlab.analysis.verdict import verdict_on
-from shiftlab.config.models import ModelPlan
-from shiftlab.execution.study import importance
 from shiftlab.rendering.figures.charts import adaptation_of_model
 from shiftlab.rendering.report.tables import error_tables
 from shiftlab.storage.run import Run
-from shiftlab.storage.trials import Trial
 
 ODD = ["<b>", "[red]", "=1+1", "a_b&c", "../x", "$\\x^{|#%駅", "alpha=3"]
 
@@ -141,16 +138,6 @@ def test_the_interval_of_a_lead_is_welchs():
     a, b = [1.0, 1.2, 0.9], [1.5, 1.1, 1.9, 1.6]
     expected = stats.ttest_ind(b, a, equal_var=False).confidence_interval()
     assert lead_interval(a, b) == pytest.approx(tuple(expected))
-
-
-def test_the_setting_that_decides_the_score_is_the_important_one():
-    rng, plan = np.random.default_rng(0), ModelPlan.of("gcrl", {}, {}, 40)
-    tried = [
-        {"z_dim": int(z), "s_dim": int(s), "k": int(rng.choice([10, 20, 30])), "components": int(c)}
-        for z, s, c in rng.integers([4, 4, 2], [33, 33, 9], (40, 3))
-    ]
-    done = [Trial(n, "gcrl", each, "complete", [each["s_dim"]]) for n, each in enumerate(tried)]
-    assert importance(plan, done)["s_dim"] > 0.6
 
 
 def test_runs_are_ranked_together_only_on_the_same_test_scenes(own_run, trained_run, caplog):

@@ -1,6 +1,7 @@
 """The search's bookkeeping, fed with made-up reports."""
 
 import io
+from collections import Counter
 
 import numpy as np
 import optuna
@@ -9,7 +10,10 @@ import pytest
 from rich.console import Console
 from safetensors.numpy import save
 
+from shiftlab.analysis.results import Results
+from shiftlab.analysis.searches import search_findings
 from shiftlab.config.experiment import Experiment
+from shiftlab.core.errors import ShiftlabError
 from shiftlab.execution.jobs import Failed, Finished, Validation, WorkerLost
 from shiftlab.execution.schedule import Schedule
 from shiftlab.rendering.terminal.live import Dashboard
@@ -21,43 +25,74 @@ DIVERGED = Failed("diverged", "the loss is nan")
 
 @pytest.fixture
 def open_schedule(crowds):
-    def opened(*overrides):
-        experiment = Experiment.load("ood", ["models={gcrl: {}}", "baselines=[]", *overrides])
-        run = Run("a run?%")
-        run.begin(experiment, crowds)
+    def opened(*overrides, out="a run?%"):
+        sweep = {"data": {"source": "crowds"}, "models": {"gcrl": {}}, "baselines": []}
+        experiment = Experiment.load(sweep, ["search.trials=9", *overrides])
+        (run := Run(out)).begin(experiment, crowds)
         return Schedule(experiment, run)
 
     return opened
 
 
 def play(schedule, outcome):
-    """Run the next job to a constant score, or to a failure."""
+    """Run the next job to a failure, to a constant score, or to a function's of the job."""
     job = schedule.next_job()
     results = rows({"joint_ade": 1.0}, model=job.model, seed=job.seed, domain="alpha=1")
     if isinstance(outcome, Failed):
         events = [Validation(0.1, 1.0, 0.01), outcome]
     else:
+        score, last = outcome(job) if callable(outcome) else outcome, checkpoint(job.seed)
         events = [
-            *(Validation(i / 10, 1 / i, outcome) for i in range(1, 11)),
-            Finished(b"w", results),
+            *(Validation(i / 10, 1 / i, score, i, (score,) * 10) for i in range(1, 11)),
+            Finished(b"w", results, checkpoint=last if job.can_become_final else b""),
         ]
     assert any(schedule.record(job, event) for event in events)
     return job
+
+
+def play_all(schedule, outcome):
+    return [play(schedule, outcome) for _ in iter(lambda: bool(schedule.waiting()), False)]
+
+
+def by_lr(job):
+    return 0.4 + abs(job.settings["lr"] - 0.015) * 10
+
+
+def described(jobs):
+    return [(str(job), job.settings) for job in jobs]
 
 
 def table(schedule):
     return pd.read_csv(schedule.run.path / "trials.csv")
 
 
-def test_the_best_complete_trial_is_retrained_over_seeds(open_schedule):
-    schedule = open_schedule("search.trials=4", "seeds=2")
-    jobs = [play(schedule, each) for each in (DIVERGED, 0.5, 0.4, Failed("failed", "no", "trace"))]
-    assert table(schedule).state.tolist() == ["diverged", "complete", "complete", "failed"]
-    assert table(schedule).score.fillna(-1).tolist() == [-1, 0.5, 0.4, -1]
-    finals = [play(schedule, 0.4), play(schedule, 0.4)]
-    assert [(job.seed, job.settings) for job in finals] == [(s, jobs[2].settings) for s in (0, 1)]
-    assert schedule.next_job() is None
+def test_the_winners_trainings_become_the_final_models(open_schedule):
+    schedule = open_schedule("search.trials=4", "training.steps=900")
+    short = [play(schedule, each) for each in (0.5, DIVERGED, 0.4, Failed("failed", "no", "trace"))]
+    assert [job.settings["steps"] for job in short] == [300] * 4
+    assert table(schedule).state.tolist() == ["waiting", "diverged", "waiting", "failed"]
+    assert table(schedule).score.fillna(-1).tolist() == [0.5, -1, 0.4, -1]
+    jobs = play_all(schedule, lambda job: 0.45 if job.trial == 0 else 0.3)
+    names = ["trial 0", "trial 2", "trial 0 seed 1", "trial 2 seed 1", "seed 0", "seed 1", "seed 2"]
+    assert list(map(str, jobs)) == [f"gcrl {name}" for name in names]
+    assert [job.settings for job in jobs[4:]] == [short[2].settings | {"steps": 900}] * 3
+    assert [job.checkpoint for job in jobs[4:]] == [checkpoint(0), checkpoint(1), b""]
+    assert table(schedule).length.fillna(0).tolist() == [1, 0, 1, 0]
     assert not schedule.problems()
+    (finding,) = search_findings(Results.of(schedule.run))
+    assert finding.startswith("Search of gcrl: Trial 2 beat the defaults by 33.3%.")
+
+
+def test_a_lead_within_the_noise_leaves_the_defaults(open_schedule):
+    schedule = open_schedule("search.trials=2")
+    jobs = [play(schedule, each) for each in (0.500, 0.499, 0.503, 0.501, 0.497, 0.498, 0.5)]
+    assert (str(jobs[-1]), jobs[-1].settings) == ("gcrl seed 0", jobs[0].settings)
+    schedule.export()
+    assert Experiment.load(schedule.run.path / "best.yaml").models["gcrl"].settings.lr == 6e-3
+    (finding,) = search_findings(Results.of(schedule.run))
+    assert "The defaults stay" in finding
+    assert "gained 0.1%" in finding
+    assert "None of the searched settings matter" in finding
 
 
 def test_a_search_without_a_complete_trial_is_a_failure(open_schedule):
@@ -76,33 +111,33 @@ def test_retraining_waits_for_the_last_trial_while_baselines_fill_in(open_schedu
     assert table(schedule).state.tolist() == ["complete", "running"]
 
 
-@pytest.mark.parametrize(("stopping", "state"), [("true", "pruned"), ("false", "complete")])
-def test_a_trial_worse_than_the_median_is_pruned_also_after_a_resume(
-    open_schedule, stopping, state
-):
-    schedule = open_schedule(f"search.early_stopping={stopping}")
-    for score in (0.5, 0.4, 0.6):
-        play(schedule, score)
-    schedule = open_schedule(f"search.early_stopping={stopping}")
-    play(schedule, 0.9), play(schedule, 0.3)
-    assert table(schedule).state.tolist()[3:] == [state, "complete"]
+@pytest.mark.parametrize(("stopping", "complete"), [("true", 2), ("false", 9)])
+def test_trials_that_are_not_promoted_end_as_pruned(open_schedule, stopping, complete):
+    play_all(schedule := open_schedule(f"search.early_stopping={stopping}"), by_lr)
+    assert Counter(table(schedule).state) == Counter(complete=complete, pruned=9 - complete)
 
 
-@pytest.mark.parametrize("stop_after", [0, 3, 6])
-def test_a_resumed_search_equals_an_uninterrupted_one(open_schedule, stop_after, tmp_path):
-    def search(schedule, trials):
-        return [play(schedule, 1 / (1 + len(schedule.log.trials))).settings for _ in range(trials)]
+def test_a_search_that_is_interrupted_in_every_job_equals_an_uninterrupted_one(open_schedule):
+    whole, jobs = open_schedule("search.trials=12", out="whole"), []
+    uninterrupted = play_all(whole, by_lr)
+    for _ in uninterrupted:
+        killed = open_schedule("search.trials=12")
+        killed.record(killed.next_job(), Validation(0.1, 1, 1))
+        jobs.append(play(resumed := open_schedule("search.trials=12"), by_lr))
+    assert described(jobs) == described(uninterrupted)
+    assert table(resumed).equals(table(whole))
+    assert not open_schedule("search.trials=12").waiting()
 
-    uninterrupted = search(open_schedule(), 8)
-    (tmp_path / "a run?%").rename("other")
-    first = open_schedule()
-    tried = search(first, stop_after)
-    first.record(first.next_job(), Validation(0.1, 1, 1))
-    resumed = open_schedule()
-    tried += [play(resumed, 1 / (1 + n)).settings for n in range(stop_after, 8)]
-    assert tried == uninterrupted
-    assert table(resumed).trial.tolist() == list(range(8))
-    assert resumed.next_job().trial is None
+
+def test_a_search_starts_from_the_best_settings_of_an_earlier_run(open_schedule):
+    best = play_all(open_schedule(out="earlier"), by_lr)[-1].settings
+    schedule = open_schedule("search.start_from=earlier", "models.gcrl.hidden=[8,16]")
+    _, second = play(schedule, 0.5), play(schedule, 0.5)
+    assert second.settings == best | {"hidden": 8, "steps": 1000}
+    with pytest.raises(ShiftlabError, match=r"search\.start_from: .*nowhere is not a run folder"):
+        open_schedule("search.start_from=nowhere", out="third")
+    with pytest.raises(ShiftlabError, match="earlier has no trials of grin"):
+        open_schedule("search.start_from=earlier", "models={grin: {}}", out="fourth")
 
 
 def test_only_a_missing_or_failed_final_model_is_trained_again(open_schedule):
@@ -116,7 +151,7 @@ def test_only_a_missing_or_failed_final_model_is_trained_again(open_schedule):
 
 @pytest.mark.slow
 def test_optuna_opens_the_exported_study(open_schedule):
-    schedule = open_schedule()
+    schedule = open_schedule("search.early_stopping=false")
     best = [play(schedule, each) for each in (0.5, DIVERGED, 0.4)][2]
     schedule.export()
     (schedule.run.path / "optuna.db").rename("copy.db")
@@ -174,35 +209,41 @@ def test_a_checkpoint_survives_the_driver_and_a_truncated_one_is_reported(open_s
     job = resumed.next_job()
     assert (job.trial, job.checkpoint) == (1, checkpoint(1) if kept is None else b"")
     assert ["is cut short or damaged" in note for note in notes] == [True] * (kept is not None)
-    assert table(resumed).state.tolist() == ["complete", "running"]
+    assert table(resumed).state.tolist() == ["waiting", "running"]
 
 
-def test_a_raised_budget_resumes_as_if_it_had_been_set_from_the_start(open_schedule, tmp_path):
-    def search(schedule, scores):
-        return [play(schedule, score).settings for score in scores]
+def test_a_raised_budget_repeats_no_training_and_keeps_an_unbeaten_model(open_schedule):
+    first = play_all(open_schedule(), by_lr)
+    raised = open_schedule("search.trials=20")
+    more = play_all(raised, 0.9)
+    assert table(raised).trial.tolist() == list(range(20))
+    assert not set(first) & set(more)
+    assert all(job.trial is not None for job in more)
+    assert Run(raised.run.path).experiment.models["gcrl"].trials == 20
 
-    scores = [0.5, 0.4, 0.6, 0.3, 0.35, 0.45, 0.7, 0.8]
-    uninterrupted = search(open_schedule(), scores)
-    (tmp_path / "a run?%").rename("other")
-    first = open_schedule("search.trials=6", "seeds=1")
-    tried = search(first, scores[:6])
-    play(first, 0.3)
-    raised = open_schedule("search.trials=8", "seeds=1")
-    assert tried + search(raised, scores[6:]) == uninterrupted
-    assert raised.next_job() is None, "the best trial is unchanged, so its model is kept"
-    assert Run(raised.run.path).experiment.models["gcrl"].trials == 8
+
+def test_a_budget_in_time_is_spent_once_and_may_rise(open_schedule):
+    def opened(minutes):
+        return open_schedule("search.trials=99", f"search.minutes={minutes}")
+
+    play_all(first := opened(8), by_lr)
+    assert not opened(8).waiting()
+    with pytest.raises(ShiftlabError, match=r"other settings \(search\.minutes\)"):
+        opened(7)
+    tried = len(table(first))
+    play_all(longer := opened(10), by_lr)
+    assert 1 < tried < len(table(longer)) < 99
 
 
 def test_a_new_best_trial_is_retrained_and_the_old_results_are_archived(open_schedule):
     more = "seeds=2", "baselines=[erm]"
     first = open_schedule("search.trials=1", *more)
-    for _ in range(5):
-        play(first, 0.5)
+    play_all(first, 0.5)
     run = first.run
     run.store.write(run.adapted_path("gcrl", 0, "alpha=9", 4), b"adapted")
     run.results.update(rows({"ade": 1.0}, model="gcrl@alpha=9@4", seed=0, domain="alpha=9"))
     raised = open_schedule("search.trials=2", *more)
-    better = play(raised, 0.4)
+    better, _, _ = (play(raised, each) for each in (0.4, 0.5, 0.4))
     assert set(run.results.read().model) == {"erm"}
     assert not (run.path / "adapted").exists()
     archive = run.path / "superseded/gcrl-trial-0"
@@ -213,23 +254,3 @@ def test_a_new_best_trial_is_retrained_and_the_old_results_are_archived(open_sch
         assert [(job.seed, job.settings) for job in finals] == [
             (n, better.settings) for n in (0, 1)
         ]
-
-
-@pytest.mark.slow
-def test_a_long_search_keeps_its_study_small_and_still_converges(open_schedule, monkeypatch):
-    monkeypatch.setattr("shiftlab.execution.study.KEEP_LATEST", 20)
-    fixed = "z_dim: 8, s_dim: 8, k: 5, components: 2"
-    schedule = open_schedule(
-        f"models.gcrl={{lr: {{low: 0.1, high: 1}}, {fixed}}}",
-        "search.trials=120",
-        "search.early_stopping=false",
-    )
-    slow = schedule.next_job()  # stays open through every rebuild
-    for _ in range(119):
-        job = schedule.next_job()
-        schedule.record(job, Validation(1, 1, abs(job.settings["lr"] - 0.7)))
-        schedule.record(job, Finished())
-        assert len(schedule._studies["gcrl"]._study.trials) <= 25 + 2 * 20 + 2
-    schedule.record(slow, DIVERGED)
-    assert table(schedule).trial.tolist() == list(range(120))
-    assert table(schedule).score[-30:].median() < 0.1  # chance gives 0.225

@@ -54,11 +54,11 @@ def test_each_rule_scores_the_scenes_that_it_should(crowds, monkeypatch):
 
     trained_on = []
 
-    def score(model, batch, *args, **options):
-        trained_on.append(model.transform.channels.pooled.centre.item())
-        return level(batch)
+    def score(sample, batch, *args, **options):
+        trained_on.append(sample.__self__.transform.channels.pooled.centre.item())
+        return {"joint_ade": batch.past.features.double().mean((1, 2))}
 
-    monkeypatch.setattr(runner, "score_model", score)
+    monkeypatch.setattr("shiftlab.evaluation.validation.score_by_agent", score)
     seen = [level(Batch.of([scenes])) for scenes in crowds.validation.values()]
     unseen = [level(Batch.of([crowds.test(domain)])) for domain in crowds.test_domains]
     expected = {"erm": fmean(seen), "erm-worst": max(seen), "erm-oracle": fmean(unseen)}

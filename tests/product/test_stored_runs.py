@@ -290,6 +290,7 @@ def test_an_interrupted_search_of_0_9_0_resumes_to_its_exact_budget(monkeypatch)
     assert content in read
     assert after.trial.tolist() == list(range(8))
     assert "running" not in set(after.state)
-    pd.testing.assert_frame_equal(after.loc[:4, before.columns], before[:5])
+    kept = before.columns.drop("seconds")  # the test against the defaults adds trainings
+    pd.testing.assert_frame_equal(after.loc[:4, kept], before.loc[:4, kept])
     assert after.score[5] == pytest.approx(trials("searched").score[5], rel=1e-3)
     assert set(results.model) == {"gcrl", "constant-velocity"}

@@ -25,7 +25,6 @@ WIDTH = 10.0
 LOG_AXIS_RATIO = 8
 """Values that span this factor get a logarithmic axis."""
 LINE_STYLES = ["-", "--", ":", "-.", (0, (6, 3)), (0, (1, 4))]
-TRIAL_COLOURS = {"complete": "C0", "pruned": "0.6"}
 
 
 def shift_charts(results: Results) -> Iterator[Figure]:
@@ -130,10 +129,13 @@ def learning_charts(results: Results) -> Iterator[Figure]:
 
 
 def search_chart(search: SearchResult) -> Figure:
-    """Plot the trials' scores against each searched setting, and their validation curves."""
-    space, trials = list(search.plan.space.items())[: MAX_PANELS - 1], search.scored
+    """Plot the trials' scores against each searched setting, and against their length."""
+    space = list(search.plan.space.items())[: MAX_PANELS - 1]
+    trials, scores = zip(*reversed(search.scored), strict=True)  # the best are drawn on top
     figure, (*axes, curves) = chart(len(space) + 1, 3 if len(space) in (4, 5) else 4, height=2.4)
-    colours = ["C3" if t is search.best_trial else TRIAL_COLOURS[t.state] for t in trials]
+    colours = [
+        "C3" if t is search.chosen else "C0" if t.state == "complete" else "0.6" for t in trials
+    ]
     for panel, (key, span) in zip(axes, space, strict=True):
         values = [trial.settings[key] for trial in trials]
         if isinstance(span, list):
@@ -145,14 +147,17 @@ def search_chart(search: SearchResult) -> Figure:
             ticks = [span.low, math.sqrt(span.low * span.high), span.high]
             panel.set_xticks(ticks, [f"{x:.2g}" if x < 100 else f"{x:.0f}" for x in ticks])
             panel.set_xticks([], minor=True)
-        panel.scatter(values, [trial.score or 0 for trial in trials], c=colours, s=22, alpha=0.85)
+        panel.scatter(values, scores, c=colours, s=22, alpha=0.85)
         panel.set(xlabel=key)
     every = 1 + len(trials) // MAX_CURVES
     for trial, colour in zip(trials, colours, strict=True):
-        if (won := trial is search.best_trial) or trial.number % every == 0:
-            checks = range(1, len(trial.curve) + 1)
-            curves.plot(checks, trial.curve, color=colour, lw=1, zorder=2 + won)
-    curves.set(xlabel="validations so far")
+        points = [(1 / each.divisor, each.score) for each in trial.trainings if each.seed == 0]
+        if (won := trial is search.chosen) or len(points) > 1 or trial.number % every == 0:
+            curves.plot(*zip(*points, strict=True), ".-", color=colour, lw=1, zorder=2 + won)
+    divisors = [divisor for divisor, rung in search.history.rungs.items() if rung]
+    curves.set(xlabel="length of the training", xscale="log")
+    curves.set_xticks([1 / d for d in divisors], [f"1/{d}" if d > 1 else "full" for d in divisors])
+    curves.set_xticks([], minor=True)
     figure.supylabel("score" + f" in {search.unit}" * bool(search.unit), fontsize="medium")
     return figure
 

@@ -200,7 +200,10 @@ def _sections(results: Results, extremes: list[Picture]) -> Iterator[Section]:
 
     items: list[Picture | Table] = []
     for search in searches_of(results):
-        caption = f"Each trial of {search.label}. Red: the winner. Grey: stopped early."
+        caption = (
+            f"Each trial of {search.label} at {search.length}, and last by length. "
+            "Red: the chosen one. Blue: trained at full length. Grey: the others."
+        )
         items += [tables.search_table(search), Picture.of(charts.search_chart(search), caption)]
     yield Section("Settings", items, "Nothing was searched. “shiftlab sweep” does that.")
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from shiftlab.config.models import ModelPlan
+from shiftlab.config.search import MAX_TRIALS
 from shiftlab.envs.dataset import LEFT_OUT
 from shiftlab.envs.shifts import CHANNELS
 from shiftlab.envs.sources.files import Files
@@ -74,12 +75,13 @@ def _splits(source: Files, ends: list[str]) -> str:
 
 
 def _training(plan: ModelPlan, seeds: int, planned: int) -> str:
-    settings, trials = plan.settings, plan.trials
+    settings, trials = plan.settings, plan.budget
     unfinished = f" Only {seeds} of {planned} seeds are done." * (seeds < planned)
     if not isinstance(settings, Training):
         return f"Not trained.{unfinished}"
     length = f"{settings.epochs:,} epochs" if settings.epochs else f"{settings.steps:,} steps"
     length = "A searched length" if {"steps", "epochs"} & plan.space.keys() else length
-    what = f"Settings, in {trials} trials, and weights" if trials else "No search. Weights"
+    budget = f"{trials} trials" if trials < MAX_TRIALS else "a limited time"
+    what = f"Settings, in {budget}, and weights" if trials else "No search. Weights"
     code = f" Code: {plan.kind}." * bool(plan.code_reference())
     return f"{length}, seeds: {seeds}. {what} chosen by {plan.rule.description}.{code}{unfinished}"

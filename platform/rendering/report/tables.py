@@ -9,7 +9,7 @@ from shiftlab.analysis.comparisons import best_models, by_method, mean_and_worst
 from shiftlab.analysis.estimates import Estimates, describe_seeds, estimates
 from shiftlab.analysis.reliance import error_rises
 from shiftlab.analysis.results import Results
-from shiftlab.analysis.searches import MIN_TRIALS, SearchResult
+from shiftlab.analysis.searches import SearchResult
 from shiftlab.core.text import format_value
 from shiftlab.envs.domain import MEAN
 from shiftlab.metrics.registry import METRICS
@@ -17,7 +17,6 @@ from shiftlab.metrics.scorer import Sampler, Scorer
 from shiftlab.models.settings import Range
 from shiftlab.rendering.table import Cell, Table
 
-MIN_RELIABLE_TRIALS = 20
 DISTURBED = {
     "tracks neighbours": "the other agents, hidden",
     "tracks history": "the tracks before the last move, straightened",
@@ -74,23 +73,17 @@ def reliance_tables(results: Results) -> list[Table]:
 
 
 def search_table(search: SearchResult) -> Table:
-    trials, shares, rows = search.scored, search.importance(), []
-    for key in sorted(search.plan.space, key=lambda key: -shares.get(key, 0)):
-        searched = _range(search.plan.space[key])
-        chosen = format_value(search.best_trial.settings[key])
-        importance = f"{shares[key]:.0%}" if shares else ""
-        rows.append((key, [Cell(searched), Cell(chosen), Cell(importance)]))
+    plan, effects, rows = search.plan, search.effects, []
+    for key in sorted(plan.space, key=lambda key: -effects.get(key, 0)):
+        chosen = format_value(search.chosen.settings[key]) if search.chosen else ""
+        effect = f"{effects[key]:.0%}" if key in effects else ""
+        cells = _range(plan.space[key]), format_value(plan.defaults[key]), chosen, effect
+        rows.append((key, list(map(Cell, cells))))
     states = ", ".join(f"{count} {state}" for state, count in search.history.states.items())
-    scores = [trial.score or 0 for trial in trials]
-    note = f"Trials: {states}. Scores: {min(scores):.4g} to {max(scores):.4g} {search.unit}"
-    note = note.rstrip() + "."
-    if shares:
-        note += " Importance is by PED-ANOVA: how much a setting tells the best quarter from all."
-        if len(trials) < MIN_RELIABLE_TRIALS:
-            note += f" With under {MIN_RELIABLE_TRIALS} trials it is rough."
-    elif len(trials) < MIN_TRIALS:
-        note += f" Importance takes {MIN_TRIALS} trials."
-    header = ["setting", "searched", "chosen", "importance"]
+    note = f"{search.outcome()} {search.what_matters()} Trials: {states}."
+    if effects:
+        note += " An effect is how far the fitted score varies over a setting's tried values."
+    header = ["setting", "searched", "default", "chosen", "effect"]
     return Table(f"The search of {search.label}", note, header, rows)
 
 

@@ -1,6 +1,5 @@
 """A run's progress: the live dashboard, and the status that `report` prints."""
 
-import heapq
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -18,8 +17,9 @@ from shiftlab.execution.progress import ProgressLog, clock
 from shiftlab.execution.schedule import Progress, Schedule
 from shiftlab.execution.tasks import in_split
 from shiftlab.rendering.terminal.console import line, say
+from shiftlab.storage.choices import read_choices
 from shiftlab.storage.run import Run
-from shiftlab.storage.trials import State, TrialLog, rank
+from shiftlab.storage.trials import State, TrialLog
 
 RUNNING_ROWS, BEST_ROWS, FAILURE_ROWS = 4, 6, 3
 """With the headings, the dashboard has at most 23 lines."""
@@ -29,7 +29,7 @@ BARS = "▁▂▃▄▅▆▇█"
 class Dashboard(ProgressLog):
     def __init__(self, console: Console, experiment: Experiment, run: Run) -> None:
         super().__init__(experiment, run)
-        self._left = self._left_at_start = self.trainings_left()
+        self._share = self._done_at_start = 0.0
         self._end: float | None = None
         self._body: RenderableType = line("Preparing the data", "dim")
         self._live = Live(
@@ -51,12 +51,11 @@ class Dashboard(ProgressLog):
     def follow(self, schedule: Schedule, place: str = "") -> None:
         super().follow(schedule, place)
         if not isinstance(self._body, Group):  # no job has started yet
-            self._left = self._left_at_start = self.trainings_left()
+            self._done_at_start, _ = self.work()
             self._body = line("Starting", "dim")
 
     def render(self) -> RenderableType:
-        now = time.monotonic()
-        done = self.share_done(self._left) if self.total else 0
+        now, done = time.monotonic(), self._share
         left = f", about {clock(self._end - now)} left" if self._end else ""
         bar = Table.grid(padding=(0, 1))
         bar.add_row(
@@ -67,9 +66,10 @@ class Dashboard(ProgressLog):
 
     def update(self, schedule: Schedule, progress: Progress) -> None:
         """Rebuild the body, so that rich's refresh thread never has to read the schedule."""
-        now, self._left = time.monotonic(), self.trainings_left()
-        if (done := self._left_at_start - self._left) >= 0.5:
-            self._end = now + (now - self.started) / done * self._left
+        now, (done, left) = time.monotonic(), self.work()
+        self._share = done / (done + left) if left else 1
+        if (new := done - self._done_at_start) >= 0.5:
+            self._end = now + (now - self.started) / new * left
         logs = {place: each.log for each, place in self.places.items()}
         running = {
             in_split(place, job): state
@@ -118,10 +118,12 @@ def show_status(console: Console, run: Run) -> None:
     experiment, log, holder = run.experiment, TrialLog(run.store), run.store.holder()
     trained = sum(map(len, run.trained().values()))
     finals = len(experiment.models) * experiment.file.seeds
-    budget = sum(model.trials for model in experiment.models.values())
+    choices, search = read_choices(run), experiment.file.search
+    searched = (model for model in experiment.models.values() if model.trials)
+    ended = all(m.name in choices and choices[m.name].stands(m, search) for m in searched)
     if holder:
         state = f"in progress, by {holder}"
-    elif trained == finals and sum(len(each.ended) for each in log.histories.values()) == budget:
+    elif trained == finals and ended:
         state = "finished"
     else:
         state = "stopped. The command that began it goes on from here"
@@ -146,22 +148,26 @@ def _joined(sentences: Sequence[str]) -> list[RenderableType]:
 
 
 def _trial_count(experiment: Experiment, logs: Mapping[str, TrialLog], splits: int = 1) -> str:
-    budget = splits * sum(model.trials for model in experiment.models.values())
+    budget = splits * sum(model.budget for model in experiment.models.values())
     histories = (each for log in logs.values() for each in log.histories.values())
     states = sum((each.states for each in histories), Counter[State]())
+    del states["running"]
     detail = ", ".join(f"{count} {state}" for state, count in states.items())
-    text = f"Trials: {states.total()} of {budget}" + (f" ({detail})" if detail else "")
+    text = f"Trials: {states.total()}" + f" of {budget}" * (not experiment.file.search.minutes)
+    text += f" ({detail})" if detail else ""
     return text if budget else ""
 
 
 def _best_trials(log: TrialLog, place: str = "") -> list[RenderableType]:
-    ranking = heapq.merge(*(each.ranking for each in log.histories.values()), key=rank)
-    best = list(islice(ranking, BEST_ROWS))
-    table = _wide_table("Best trials", "val. score", "loss curve", "settings")
+    """Show each model's best trials of the greatest length. Shorter ones would score worse."""
+    rankings = [each.ranking for each in log.histories.values() if each.ranking]
+    best = [t for each in rankings for t in each[: max(1, BEST_ROWS // len(rankings))]][:BEST_ROWS]
+    table = _wide_table("Best trials", "length", "val. score", "loss curve", "settings")
     for trial in best:
         table.add_row(
             line(in_split(place, f"{trial.model} trial {trial.number}")),
-            line(f"{trial.score:.4f}", "green" if trial is best[0] else ""),
+            f"1/{trial.divisor}" if trial.divisor > 1 else "full",
+            line(f"{trial.score:.4f}", "green" * any(trial is each[0] for each in rankings)),
             line(sparkline(trial.losses), "blue"),
             line(format_settings(trial.settings)),
         )

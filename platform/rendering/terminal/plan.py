@@ -5,6 +5,8 @@ from collections import Counter
 from rich.console import Console
 
 from shiftlab.config.experiment import Experiment
+from shiftlab.config.models import ModelPlan
+from shiftlab.config.search import MAX_TRIALS, Search
 from shiftlab.envs.dataset import LEFT_OUT, Dataset
 from shiftlab.envs.scenes import Scenes
 from shiftlab.metrics.groups import UNKNOWN
@@ -25,7 +27,7 @@ def show_plan(console: Console, experiment: Experiment, run: Run, datasets: list
             say(console, f"{model.name}: no training")
             continue
         length = f"{settings.epochs} epochs" if settings.epochs else f"{settings.steps} steps"
-        search = f"trials: {model.trials}, then " if model.trials else ""
+        search = f"{_search(model, experiment.file.search)}, then " if model.trials else ""
         say(console, f"{model.name}: {search}seeds: {experiment.file.seeds}, of {length} each")
         for key, span in model.space.items():
             if isinstance(span, Range):
@@ -40,6 +42,15 @@ def show_plan(console: Console, experiment: Experiment, run: Run, datasets: list
         say(console, f"test domains: {', '.join(map(str, dataset.test_domains))}")
         for reason, count in dataset.splits.left_out.items():
             say(console, f"left out: {count} {LEFT_OUT[reason]}")
+
+
+def _search(model: ModelPlan, search: Search) -> str:
+    if search.minutes:
+        limit = f"at most {model.budget} " * (model.budget < MAX_TRIALS)
+        return f"trials: {limit}within its share of {search.minutes:g} minutes"
+    counts = model.rungs(search).trainings(model.budget).items()
+    short = ", ".join(f"{count} at 1/{divisor}" for divisor, count in counts if divisor > 1)
+    return f"trials: {model.budget}" + f" ({short} of the length)" * bool(short)
 
 
 def _agents(scenes: Scenes) -> str:

@@ -13,6 +13,7 @@ from shiftlab.analysis.estimates import MISSING, Estimates, describe_seeds, esti
 from shiftlab.analysis.invariance import INVARIANCE, invariance_finding
 from shiftlab.analysis.reliance import findings
 from shiftlab.analysis.results import Results
+from shiftlab.analysis.searches import search_findings
 from shiftlab.analysis.slices import by_agent, families
 from shiftlab.analysis.verdict import Verdict, short_verdict
 from shiftlab.envs.domain import Domain
@@ -96,6 +97,7 @@ def _findings(results: Results) -> Iterator[str]:
         scores = scores[scores.domain.map(is_mean)]
     else:
         yield from findings(results.probes, results.models)
+    yield from search_findings(results)
     yield from oracle_losses(scores, results.plans, results.scorer)
 
 
