@@ -73,7 +73,7 @@ class SearchResult:
                     f"The defaults stay. The best of {len(others)} other settings gained "
                     f"{found.gain:.1%}, and noise can explain {found.margin:.1%}."
                 )
-            return f"The defaults stay, as no other of {1 + len(others)} trials beat them."
+            return f"The defaults stay, as they were the best of {1 + len(others)} trials."
         name = f"Trial {self.chosen.number}"
         if found:
             return (

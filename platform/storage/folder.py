@@ -160,4 +160,4 @@ def open_store(location: str | Path) -> Store:
         return BucketStore(str(location))
     if is_uri or str(location).lower().startswith("s3:/"):
         raise ShiftlabError(f"{location}: a run lies in a folder, or under s3://BUCKET/PREFIX")
-    return Store(Path(location).expanduser().absolute())
+    return Store(Path(os.path.expanduser(location)).absolute())

@@ -117,7 +117,7 @@ def adapt(monkeypatch):
 
     def made(nodes, output, **calls):
         task = Task("", Job("erm", 0, None, "erm", {}), 1)
-        calls = {"next_task": lambda: task, "record": lambda task, event: False} | calls
+        calls = {"next_task": lambda capacity: task, "record": lambda task, event: False} | calls
         sweep = SimpleNamespace(open={"": None}, dataset=str, **calls)
         slots = Slots(lambda: nodes, [], "auto", 1, 99)
         return ScheduleAdapter(
@@ -153,14 +153,14 @@ def test_each_call_into_the_schedule_has_the_callers_streams(adapt, capfd, monke
         adapter = adapt(
             nodes,
             output,
-            next_task=lambda: write_everywhere("next") or task,
+            next_task=lambda capacity: write_everywhere("next") or task,
             record=lambda task, event: write_everywhere("record") or True,
         )
         adapter.start("trial")
         adapter("trial", {"event": WorkerLost("killed")})
         nodes.clear()
         adapter.on_step_begin(0, [])
-        adapter.sweep.next_task = lambda: 1 / 0
+        adapter.sweep.next_task = lambda capacity: 1 / 0
         assert adapter.start("other") is None
         write_everywhere("ray")
     write_everywhere("after")
