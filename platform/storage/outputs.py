@@ -15,6 +15,7 @@ STORED = {
     *("results.csv", "adaptation.csv", "probes.csv", "influences.csv", "curves.csv", "trials.csv"),
     *("trials", "models", "adapted", "code", "data", "pictures", "splits", "checkpoints"),
     *("superseded", "logs", "report", "comparison", "replay.csv", "alarms.csv"),
+    *("search.json", "devices.csv"),
 }
 """The files and folders at the top of a run folder."""
 

@@ -109,10 +109,10 @@ def test_a_killed_worker_and_a_killed_node_change_nothing_in_the_model(
     assert contents(Path("run/models")) == contents(Path("uninterrupted/models"))
 
 
-def test_trials_on_ray_train_are_stopped_fail_and_lose_a_worker_without_a_deadlock(cluster, start):
+def test_trials_on_ray_train_diverge_and_lose_a_worker_without_a_deadlock(cluster, start):
     arguments = (
         *ONE_MODEL,
-        "models.gcrl={z_dim: 8, s_dim: 8, k: 5, components: 2}",
+        "models.gcrl={z_dim: 8, s_dim: 8, k: 5, components: 2, beta: 0.01}",
         "models.gcrl.lr=[0.006, 0.004, 0.002, 1e-7, 1e30]",
         "training.steps=40",
         "search.trials=9",
@@ -137,8 +137,8 @@ def test_trials_on_ray_train_are_stopped_fail_and_lose_a_worker_without_a_deadlo
     output = process.communicate(timeout=200)[0]
     assert process.returncode == 0, output
     assert output.count("was killed or crashed, and it") == 1
-    assert len(ended()) == 9
-    assert set(trials().state) == {"complete", "pruned", "diverged"}
+    assert len(ended()) == 5
+    assert set(trials().state) == {"complete", "diverged"}
     wait_for(lambda: not titled("ray::(RayTrainWorker|TrainController).*"))
 
     alone = shiftlab.train("run/best.yaml", "workers=1", "parallel=1", out="one")

@@ -161,7 +161,7 @@ def test_optuna_opens_the_exported_study(open_schedule):
 
 
 def test_a_full_dashboard_fits_80_by_24_and_shows_text_as_it_is(open_schedule):
-    schedule = open_schedule("search.trials=40", "name='[red]<b>'", "models.gcrl.lr=[0.1,0.01]")
+    schedule = open_schedule("search.trials=40", "name='[red]<b>'", "training.steps=900")
     console = Console(file=io.StringIO(), width=80, force_interactive=True, markup=False)
     dashboard = Dashboard(console, schedule.experiment, schedule.run)
     dashboard.follow(schedule)

@@ -19,7 +19,6 @@ import pyte
 import pytest
 from support import (
     SMALL,
-    checkpoints,
     cli,
     command,
     contents,
@@ -66,15 +65,16 @@ def test_a_sweep_survives_every_signal_stays_private_and_exports_what_it_chose(s
         before = ended()
         assert 0 < len(before) < TRIALS
         output = interrupt_during_the_final_trainings(start_sweep)
-        assert output.count("gcrl trial") == TRIALS - len(before)
+        assert len(re.findall(r"gcrl trial \d+ complete", output)) == TRIALS - len(before)
         finish_on_an_80_by_24_terminal(start_sweep)
         assert not select.select([proxy], [], [], 0)[0]
     assert not list(home.iterdir())
 
     assert list(trials())[:5] == ["trial", "model", "state", "score", "seconds"]
     assert trials().trial.tolist() == list(range(TRIALS))
-    assert set(trials().state) <= {"complete", "pruned"}
-    pd.testing.assert_frame_equal(trials().loc[before.index], before)
+    assert set(trials().state) == {"complete"}
+    kept = before.drop(columns="seconds")  # the test against the defaults adds trainings
+    pd.testing.assert_frame_equal(trials().loc[kept.index, kept.columns], kept)
     assert cli("report").startswith(f"run: finished\nTrials: {TRIALS} of {TRIALS}")
 
     shiftlab.train("run/best.yaml", "parallel=1", out="again")
@@ -141,12 +141,8 @@ def drain(terminal):
 
 
 def interrupt_during_the_final_trainings(start_sweep):
-    def has_progress():
-        stored = Path("run/models/grin").exists()
-        return stored or any("seed" in path.name for path in checkpoints())
-
     process = start_sweep()
-    wait_for(lambda: len(ended()) == TRIALS and has_progress())
+    wait_for(Path("run/search.json").exists)
     with leaves_nothing(process):
         os.killpg(process.pid, signal.SIGINT)  # as Ctrl-C does
         output = process.communicate(timeout=60)[0]
