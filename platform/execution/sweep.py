@@ -102,7 +102,8 @@ class SweepSchedule:
         """Record a task's event, and return whether its worker should stop running it."""
         schedule, job = self._schedules[task.place], task.job
         if isinstance(event, Started):
-            record_device(schedule.run.store, job.model, job.seed, job.trial, event.device)
+            training = job.model, job.seed, job.trial, 1 / job.divisor
+            record_device(schedule.run.store, *training, event.device)
             return False
         if ended := schedule.record(job, event):
             self._last_ended = task.place

@@ -95,8 +95,8 @@ def test_a_split_is_open_only_while_it_has_jobs_and_progress_is_the_whole_sweeps
     for text in (" 50% ", "Splits: 1 of 3", "Running (3)", "hotel: erm seed 1", "univ: erm seed 0"):
         assert text in console.file.getvalue()
     assert Run("run").results.read().domain.value_counts()["mean/alpha=8"] == 2
-    devices = pd.read_csv("run/splits/hotel/devices.csv")[["seed", "device"]]
-    assert devices.values.tolist() == [[1, "cuda (A B)"], [0, "cpu"], [1, "cpu"]]
+    devices = pd.read_csv("run/splits/hotel/devices.csv")[["seed", "length", "device"]]
+    assert devices.values.tolist() == [[1, 1, "cuda (A B)"], [0, 1, "cpu"], [1, 1, "cpu"]]
 
 
 def test_the_splits_before_one_with_bad_data_are_finished(crowds):

@@ -59,7 +59,7 @@ class ScheduleAdapter(tune.Stopper, tune.Callback):
         taken = Counter(handle.config.request for handle in self.jobs.values())
         placed = Counter(self.jobs[each].config.request for each in self._placed)
         if request := self.slots.free(taken, placed):
-            task = self._call(lambda: self.sweep.next_task(self.slots.total), None)
+            task = self._call(lambda: self.sweep.next_task(max(1, self.slots.total)), None)
             self._datasets = {p: data for p, data in self._datasets.items() if p in self.sweep.open}
             if task:
                 if task.place not in self._datasets:
