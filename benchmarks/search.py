@@ -69,11 +69,8 @@ def our_search(table, plan, seed):
     while task := search.next_training():
         row = table.training(task.trial.settings, task.divisor, task.seed)
         spent += row["seconds"]
-        if row["score"] is None:
-            history.set_state(task.trial, "diverged")
-        else:
-            history.add_result(task.trial, TrainingResult(task.divisor, task.seed, **row))
-        search.ended(task)
+        result = TrainingResult(task.divisor, task.seed, **row)
+        search.ended(task, "diverged" if row["score"] is None else result)
     chosen = history.trials[search.choice.trial]
     finals = sum(each.seconds for each in chosen.full_trainings())
     return spent - finals, error_of(table, chosen.settings), chosen.number == 0

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from shiftlab.config.experiment import Experiment
+from shiftlab.config.rungs import shortened
 from shiftlab.execution.jobs import Finished, Job
 from shiftlab.execution.runner import JobRunner
 
@@ -62,7 +63,7 @@ class Table:
 
     def _train(self, settings, divisor, seed):
         plan, runner = self.plan, self.runner
-        values = asdict(plan.settings) | settings | {"steps": plan.settings.steps // divisor}
+        values = shortened(asdict(plan.settings) | settings, divisor)
         job = Job(plan.name, seed, 0, plan.kind, values, plan.code, divisor=divisor)
         started = time.process_time()
         *validations, end = runner.run(job)

@@ -9,6 +9,11 @@ from shiftlab.models.settings import Range, Settings, Space, Training
 
 MIN_STEPS = {27: 100, 9: 200, 3: 200}
 """By divisor, the fewest steps worth ranking by. The shortest only has to find what is far off."""
+LR_EXPONENT = 1 / 3
+"""The best learning rate falls with about this power of the length, so a short training gets more.
+
+Otherwise it would favour rates that are too high for the full length.
+"""
 MAX_REDUCTION = 6
 """At least one in this many trials is promoted to the next length."""
 
@@ -52,5 +57,8 @@ class Rungs:
 
 def shortened(settings: dict[str, Any], divisor: int) -> dict[str, Any]:
     """Return the settings of a training with 1 / `divisor` of the length."""
+    if divisor == 1:
+        return settings
     key = "epochs" if settings.get("epochs") else "steps"
-    return settings | {key: max(1, settings[key] // divisor)} if divisor > 1 else settings
+    lr = settings["lr"] * divisor**LR_EXPONENT
+    return settings | {key: max(1, settings[key] // divisor), "lr": lr}

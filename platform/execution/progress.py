@@ -49,7 +49,8 @@ class ProgressLog:
         scenes = "test" if job.rule.is_oracle else "validation"
         outcome = progress.cause or (f"{scenes} {min(scores):.4f}" if scores else "tested")
         searched = schedule.experiment.models[job.model].space
-        settings = format_settings({key: job.settings[key] for key in searched})
+        values = progress.training.trial.settings if progress.training else job.settings
+        settings = format_settings({key: values[key] for key in searched})
         done, left = self.work()
         when = (
             f"[{clock(time.monotonic() - self.started)} {done / (done + left) if left else 1:4.0%}]"

@@ -253,31 +253,22 @@ class Schedule:
 
     def _store_trial(self, training: TrialTraining, progress: Progress, event: Event) -> None:
         trial, search = training.trial, self._searches[training.trial.model]
-        history, validations = search.history, progress.validations
-        seconds = validations[-1].seconds if validations else 0.0
-        trial.seconds, trial.cause = trial.seconds + seconds, progress.cause
+        seconds = progress.validations[-1].seconds if progress.validations else 0.0
+        trial.seconds += seconds
         if training.seed == 0:
-            trial.curve, trial.losses = (
-                [v.score for v in validations],
-                [v.loss for v in validations],
-            )
+            trial.curve = [each.score for each in progress.validations]
+            trial.losses = [each.loss for each in progress.validations]
         if isinstance(event, Finished):
-            best = min(validations, key=lambda each: each.score)
-            result = TrainingResult(
-                training.divisor, training.seed, best.score, seconds, list(best.blocks)
-            )
-            history.add_result(trial, result)
-            history.set_state(trial, "complete" if training.divisor == 1 else "waiting")
-            if event.checkpoint and trial.number in (
-                history.trials[0].number,
-                history.ranking[0].number,
-            ):
+            best = min(progress.validations, key=lambda each: each.score)
+            result = best.score, seconds, list(best.blocks)
+            search.ended(training, TrainingResult(training.divisor, training.seed, *result))
+            if event.checkpoint and search.may_choose(trial):
                 final = self._job(trial.model, trial.settings, training.seed)
                 self._checkpoints.save_finished(final, event.checkpoint)
         else:
-            history.set_state(trial, progress.state)
+            search.ended(training, progress.state)
+        trial.cause = progress.cause * trial.has_failed
         self.log.save([trial])
-        search.ended(training)
         self._store_choice(search)
 
     def _store_choice(self, search: Halving) -> None:

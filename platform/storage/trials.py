@@ -47,7 +47,7 @@ class Trial:
     cause: str = ""
     """Why it diverged or failed."""
     first_divisor: int = 1
-    """The length of its first training."""
+    """The length of the shortest training that it needs."""
     trainings: list[TrainingResult] = field(default_factory=list)
 
     @property
@@ -62,7 +62,7 @@ class Trial:
     @property
     def divisor(self) -> int:
         """The length of its longest training."""
-        return min((each.divisor for each in self.trainings), default=self.first_divisor)
+        return min([self.first_divisor, *(each.divisor for each in self.trainings)])
 
     def result(self, divisor: int, seed: int = 0) -> TrainingResult | None:
         return next((t for t in self.trainings if (t.divisor, t.seed) == (divisor, seed)), None)

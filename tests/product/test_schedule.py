@@ -13,6 +13,7 @@ from safetensors.numpy import save
 from shiftlab.analysis.results import Results
 from shiftlab.analysis.searches import search_findings
 from shiftlab.config.experiment import Experiment
+from shiftlab.config.rungs import shortened
 from shiftlab.core.errors import ShiftlabError
 from shiftlab.execution.jobs import Failed, Finished, Validation, WorkerLost
 from shiftlab.execution.schedule import Schedule
@@ -55,7 +56,7 @@ def play_all(schedule, outcome):
 
 
 def by_lr(job):
-    return 0.4 + abs(job.settings["lr"] - 0.015) * 10
+    return 0.4 + abs(job.settings["lr"] / job.divisor ** (1 / 3) - 0.015) * 10
 
 
 def described(jobs):
@@ -75,7 +76,8 @@ def test_the_winners_trainings_become_the_final_models(open_schedule):
     jobs = play_all(schedule, lambda job: 0.45 if job.trial == 0 else 0.3)
     names = ["trial 0", "trial 2", "trial 0 seed 1", "trial 2 seed 1", "seed 0", "seed 1", "seed 2"]
     assert list(map(str, jobs)) == [f"gcrl {name}" for name in names]
-    assert [job.settings for job in jobs[4:]] == [short[2].settings | {"steps": 900}] * 3
+    full = {"steps": 900, "lr": pytest.approx(short[2].settings["lr"] / 3 ** (1 / 3))}
+    assert [job.settings for job in jobs[4:]] == [short[2].settings | full] * 3
     assert [job.checkpoint for job in jobs[4:]] == [checkpoint(0), checkpoint(1), b""]
     assert table(schedule).length.fillna(0).tolist() == [1, 0, 1, 0]
     assert not schedule.problems()
@@ -133,7 +135,7 @@ def test_a_search_starts_from_the_best_settings_of_an_earlier_run(open_schedule)
     best = play_all(open_schedule(out="earlier"), by_lr)[-1].settings
     schedule = open_schedule("search.start_from=earlier", "models.gcrl.hidden=[8,16]")
     _, second = play(schedule, 0.5), play(schedule, 0.5)
-    assert second.settings == best | {"hidden": 8, "steps": 1000}
+    assert second.settings == shortened(best | {"hidden": 8}, 3)
     with pytest.raises(ShiftlabError, match=r"search\.start_from: .*nowhere is not a run folder"):
         open_schedule("search.start_from=nowhere", out="third")
     with pytest.raises(ShiftlabError, match="earlier has no trials of grin"):

@@ -38,12 +38,8 @@ def searched(score, space=None, steps=8100, at_once=1, earlier=(), seconds=27.0,
         task = running.pop()
         trained.append((tuple(task.trial.settings.values()), task.divisor, task.seed))
         blocks = np.broadcast_to(score(task.trial.settings, task.divisor, task.seed), 10)
-        if np.isnan(blocks).any():
-            history.set_state(task.trial, "diverged")
-        else:
-            result = task.divisor, task.seed, blocks.mean(), seconds / task.divisor, blocks.tolist()
-            history.add_result(task.trial, TrainingResult(*result))
-        halving.ended(task)
+        result = task.divisor, task.seed, blocks.mean(), seconds / task.divisor, blocks.tolist()
+        halving.ended(task, "diverged" if np.isnan(blocks).any() else TrainingResult(*result))
     assert not running
     assert halving.next_training() is None
     return halving, trained
@@ -121,6 +117,15 @@ def test_if_the_defaults_diverge_the_best_trial_is_taken():
     assert search.choice.trial == min(alive, key=lambda t: bowl(t.settings, 1, 0)).number
 
 
+def test_defaults_that_diverge_only_in_a_short_training_are_still_to_be_beaten():
+    def score(settings, divisor, seed):
+        return 2 if settings["lr"] != 6e-3 else math.nan if divisor == 9 else 1
+
+    search, trained = searched(score, trials=27)
+    assert [divisor for settings, divisor, _ in trained if settings == (6e-3,)] == [27, 9, 1]
+    assert search.choice.trial == 0
+
+
 def test_earlier_settings_skip_the_shortest_trainings_that_would_drop_them():
     def slow_starter(settings, divisor, seed):
         return (9 if divisor > 3 else 0.5) if settings["lr"] == 2e-4 else bowl(settings, 1, 0)
@@ -146,7 +151,7 @@ def test_too_little_time_trains_only_the_defaults():
 
 def test_a_search_in_time_gives_up_if_no_trial_works():
     search, trained = searched(lambda *_: math.nan, minutes=60)
-    assert (search.choice.trial, len(trained)) == (None, 27)
+    assert (search.choice.trial, len(trained)) == (None, 1 + 27)
 
 
 def test_a_long_search_converges():

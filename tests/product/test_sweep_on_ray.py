@@ -169,7 +169,8 @@ def finish_on_an_80_by_24_terminal(start_sweep):
     assert any("Best trials" in frame and " left" in frame for frame in frames)
     assert all(frame.count("ood on crowds") <= 1 for frame in frames)
     assert not screen.history.top, "something scrolled off the screen"
-    assert frames[-1].startswith("Joint best-of-20 ADE in m")
+    assert frames[-1].startswith("Use ")
+    assert "Joint best-of-20 ADE in m" in frames[-1]
     assert "o gcrl  x grin  + erm" in frames[-1]
 
 

@@ -17,7 +17,7 @@ from shiftlab.execution.search.budget import Budget
 from shiftlab.execution.search.comparison import compare
 from shiftlab.execution.search.study import propose
 from shiftlab.storage.choices import Choice, Comparison
-from shiftlab.storage.trials import Trial, TrialHistory
+from shiftlab.storage.trials import State, TrainingResult, Trial, TrialHistory
 
 MIN_SEEDS, MAX_SEEDS = 2, 3
 """The seeds of the test against the defaults. Only a lead within the noise gets more than two."""
@@ -38,7 +38,7 @@ class Halving:
     Args:
         plan: The model, its search space and its number of trials.
         search: The sweep's search settings.
-        history: The model's trials. The caller adds each training's result before calling `ended`.
+        history: The model's trials, which this updates.
         add_trial: Adds a trial to the history, given its settings and its first divisor.
         earlier: Settings that did well in earlier runs. They skip the shortest trainings.
         choice: What an earlier command chose. It stands unless the budget has risen.
@@ -75,9 +75,23 @@ class Halving:
         self._running[training.trial.number] = training
         return training
 
-    def ended(self, training: TrialTraining) -> None:
+    def ended(self, training: TrialTraining, outcome: TrainingResult | State) -> None:
+        """Record a training's result, or the state that it failed with."""
+        trial, is_short = training.trial, training.divisor > 1
+        if isinstance(outcome, TrainingResult):
+            self.history.add_result(trial, outcome)
+            self.history.set_state(trial, "waiting" if is_short else "complete")
+        elif is_short and trial is self.history.trials[0]:
+            trial.first_divisor = 1  # the defaults may only lack a longer warm-up
+            self.history.set_state(trial, "waiting")
+        else:
+            self.history.set_state(trial, outcome)
         del self._running[training.trial.number]
         self._advance()
+
+    def may_choose(self, trial: Trial) -> bool:
+        """Tell whether a trial has the defaults, or the best score so far."""
+        return trial is self.history.trials[0] or trial is self.history.ranking[0]
 
     def waiting(self) -> Counter[int]:
         """Estimate by divisor how many trainings are yet to start."""
@@ -117,7 +131,7 @@ class Halving:
                 ranking = ranking[: ranking.index(defaults)]
             best = [trial for trial in ranking if trial is not defaults][: counts.get(longer, 1)]
             promoted = [defaults, *best] if defaults else best
-            if missing := [trial for trial in promoted if trial.divisor > longer]:
+            if missing := [t for t in promoted if t.divisor >= longer and not t.result(longer)]:
                 return [TrialTraining(trial, longer) for trial in missing]
         return []
 
