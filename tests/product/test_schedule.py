@@ -185,7 +185,7 @@ def checkpoint(number):
 
 
 def test_a_lost_job_resumes_from_its_checkpoint_until_it_makes_no_progress(open_schedule):
-    schedule = open_schedule()
+    schedule = open_schedule("search.early_stopping=false")
     job = schedule.next_job()
     for number in range(1, 5):
         schedule.record(job, Validation(0.1, 1, 1, checkpoint=checkpoint(number)))

@@ -171,7 +171,7 @@ def finish_on_an_80_by_24_terminal(start_sweep):
     assert not screen.history.top, "something scrolled off the screen"
     assert frames[-1].startswith("Use ")
     assert "Joint best-of-20 ADE in m" in frames[-1]
-    assert "o gcrl  x grin  + erm" in frames[-1]
+    assert "Search of gcrl: " in frames[-1]
 
 
 def test_trials_that_diverge_or_run_out_of_memory_do_not_stop_the_sweep(hungry):
