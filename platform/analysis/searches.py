@@ -76,9 +76,8 @@ class SearchResult:
             return f"The defaults stay, as they were the best of {1 + len(others)} trials."
         name = f"Trial {self.chosen.number}"
         if found:
-            return (
-                f"{name} beat the defaults by {found.gain:.1%}. Noise explains {found.margin:.1%}."
-            )
+            noise = f"Noise can explain {found.margin:.1%}."
+            return f"{name} beat the defaults by {found.gain:.1%}. {noise}"
         if defaults.has_failed:
             return f"{name} scored best, and the defaults {defaults.state}."
         return f"{name} scored best. Its lead was not tested against noise."
