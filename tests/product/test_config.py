@@ -172,7 +172,7 @@ def test_a_built_in_model_takes_one_file_and_one_line(monkeypatch, tmp_path):
     shutil.copy(CHECKOUT / "examples/my_model.py", tmp_path / "novel.py")
     monkeypatch.setattr(models, "__path__", [*models.__path__, str(tmp_path)])
     monkeypatch.setitem(MODELS, "novel", Entry("novel:MyModel"))
-    plan = Experiment.load("cue", ["models={novel: {noise: 3}}"]).models["novel"]
+    plan = Experiment.load("eth_ucy", ["models={novel: {noise: 3}}"]).models["novel"]
     assert (plan.settings.noise, set(plan.space)) == (3, {"hidden", "lr"})
 
 

@@ -34,7 +34,7 @@ def test_the_three_spellings_are_one_command_and_a_dry_run_writes_nothing(tmp_pa
         command("sweep", *arguments, cwd=CHECKOUT).stdout,
     }
     assert len(outputs) == 1
-    assert "gcrl: trials: 8, then seeds: 3" in outputs.pop()
+    assert "gcrl: trials: 8 (8 at 1/3 of the length), then seeds: 3" in outputs.pop()
     assert not (tmp_path / "run").exists()
 
 
