@@ -1,6 +1,10 @@
+from importlib import import_module
+
 import numpy as np
 import pytest
+from numba.extending import is_jitted
 from scipy.spatial.distance import pdist
+from support import CHECKOUT
 
 from shiftlab.envs.scenes import offsets_of
 from shiftlab.envs.simulators.avoidance import choose_velocity, obstacle_edge, walk
@@ -86,3 +90,19 @@ def test_crowds_repeat_with_their_seed_and_share_no_scene():
     )
     starts = np.concatenate([scenes.positions[:, 0] for part in parts for scenes in part.values()])
     assert len(np.unique(starts, axis=0)) == len(starts)
+
+
+def test_no_kernel_with_fastmath_has_the_error_model_of_the_walkers():
+    """Or numba's shared helpers would make the scenes depend on what was compiled first."""
+    models = set()
+    for folder, package in (("envs", "envs."), ("models", "models."), ("platform", "")):
+        for path in (CHECKOUT / folder).rglob("*.py"):
+            if "njit" in path.read_text(encoding="utf-8"):
+                name = ".".join(path.relative_to(CHECKOUT / folder).with_suffix("").parts)
+                names = vars(import_module(f"shiftlab.{package}{name}")).values()
+                options = [each.targetoptions for each in names if is_jitted(each)]
+                models |= {each.get("error_model") for each in options if each.get("fastmath")}
+    assert models == {"numpy"}
+    assert (
+        "error_model" not in import_module("shiftlab.envs.simulators.avoidance").walk.targetoptions
+    )

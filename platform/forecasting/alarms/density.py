@@ -13,6 +13,9 @@ from shiftlab.forecasting.alarms.arrays import Points
     "f8[:, :](c16[:, :], c16[:], i8[:], f8[:], f8[:], c16[:], c16[:], i8[:], f8)",
     cache=True,
     fastmath=True,
+    # numba shares helpers such as `**` among all functions of one error model, with the flags of
+    # the first. The simulated walkers have the default model, and must not inherit `fastmath`.
+    error_model="numpy",
 )
 def density(
     points: Points,
