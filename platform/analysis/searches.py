@@ -97,10 +97,8 @@ class SearchResult:
 def searches_of(results: Results) -> Iterator[SearchResult]:
     for split in results.splits:
         run, log = split.run, TrialLog(split.run.store)
-        unit, choices = (
-            results.unit * run.experiment.scorer.metric.is_length,
-            read_choices(run),
-        )
+        unit = results.unit * run.experiment.scorer.metric.is_length
+        choices = read_choices(run)
         for name, plan in run.experiment.models.items():
             if (history := log.histories[name]).ranking:
                 choice = choices.get(name)

@@ -35,13 +35,12 @@ class Checkpoints:
         """Keep a checkpoint, and write it to disk unless recent writes took too long."""
         self._latest[job] = content
         if self._within_share_at - (now := time.monotonic()) < WRITE_ALLOWANCE / MAX_WRITE_SHARE:
-            with self._optional():
-                self._store.write(self._path(job), content)
+            self.write(job, content)
             cost = (time.monotonic() - now) / MAX_WRITE_SHARE
             self._within_share_at = max(self._within_share_at, now) + cost
 
-    def save_finished(self, job: Job, content: bytes) -> None:
-        """Store a trial's last state for the final `job`, which then need not train again."""
+    def write(self, job: Job, content: bytes) -> None:
+        """Write a checkpoint to disk, however long that takes, and keep none in memory."""
         with self._optional():
             self._store.write(self._path(job), content)
 

@@ -51,12 +51,13 @@ class ProgressLog:
         searched = schedule.experiment.models[job.model].space
         values = progress.training.trial.settings if progress.training else job.settings
         settings = format_settings({key: values[key] for key in searched})
-        done, left = self.work()
-        when = (
-            f"[{clock(time.monotonic() - self.started)} {done / (done + left) if left else 1:4.0%}]"
-        )
+        when = f"[{clock(time.monotonic() - self.started)} {share_done(*self.work()):4.0%}]"
         name = in_split(self.places[schedule], job)
         log.info(f"{when} {name} {progress.state}: {outcome} {settings}".rstrip())
+
+
+def share_done(done: float, left: float) -> float:
+    return done / (done + left) if left else 1
 
 
 def clock(seconds: float) -> str:

@@ -16,13 +16,14 @@ from shiftlab.config.rungs import shortened
 from shiftlab.core.logging import log
 from shiftlab.execution.checkpoints import Checkpoints
 from shiftlab.execution.jobs import Event, Failed, Finished, Job, Validation, WorkerLost
+from shiftlab.execution.search.budget import Budget
 from shiftlab.execution.search.earlier import earlier_settings
 from shiftlab.storage.choices import read_choices, write_choices
 from shiftlab.storage.run import Run
 from shiftlab.storage.scores import archive_results, store_scores
 from shiftlab.storage.settings import as_yaml
 from shiftlab.storage.tables import Row, rows
-from shiftlab.storage.trials import State, TrainingResult, TrialLog
+from shiftlab.storage.trials import State, TrainingResult, TrialHistory, TrialLog
 
 if TYPE_CHECKING:
     from shiftlab.execution.search.halving import Halving, TrialTraining
@@ -52,7 +53,7 @@ def planned_trainings(experiment: Experiment) -> float:
     file, total = experiment.file, 0.0
     for model in (model for model in experiment.models.values() if model.trainable):
         rungs = model.rungs(file.search)
-        trials = min(model.budget, rungs.default_trials) if file.search.minutes else model.budget
+        trials = Budget(TrialHistory(), rungs, model.budget, file.search.minutes).expected_trials()
         total += file.seeds + (_work(rungs.trainings(trials)) if trials else 0)
     return total
 
@@ -78,6 +79,7 @@ class Schedule:
         self._checkpoints = Checkpoints(run.store, lambda text: self.on_warning(text))
         self._workers_lost: Counter[Job] = Counter()
         self._to_resume: deque[Progress] = deque()
+        self._trainable = [name for name, model in experiment.models.items() if model.trainable]
         trained, seeds = run.trained(), range(experiment.file.seeds)
         self._seeds_left = {
             name: deque(seed for seed in seeds if seed not in trained.get(name, ()))
@@ -93,17 +95,16 @@ class Schedule:
 
     def trainings_left(self) -> float:
         """Return the remaining work, in units of one full training."""
-        trained = [name for name, model in self.experiment.models.items() if model.trainable]
-        running = ((1 - p.share) / j.divisor for j, p in self.running.items() if j.model in trained)
-        return sum(_work(self._waiting(name)) for name in trained) + sum(running)
+        waiting = sum(_work(self._waiting(name)) for name in self._trainable)
+        running = (p for job, p in self.running.items() if job.model in self._trainable)
+        return waiting + sum((1 - each.share) / each.job.divisor for each in running)
 
     def trainings_done(self) -> float:
         """Return the finished work, in the same unit."""
-        trained = [name for name, model in self.experiment.models.items() if model.trainable]
         trials = sum(_work(history.trainings) for history in self.log.histories.values())
-        finals = sum(self.experiment.file.seeds - len(self._seeds_left[name]) for name in trained)
+        finals = sum(self.experiment.file.seeds - len(self._seeds_left[n]) for n in self._trainable)
         for job, progress in self.running.items():
-            if job.model in trained:
+            if job.model in self._trainable:
                 trials += progress.share / job.divisor - (job.trial is None)
         return trials + finals
 
@@ -264,7 +265,7 @@ class Schedule:
             search.ended(training, TrainingResult(training.divisor, training.seed, *result))
             if event.checkpoint and search.may_choose(trial):
                 final = self._job(trial.model, trial.settings, training.seed)
-                self._checkpoints.save_finished(final, event.checkpoint)
+                self._checkpoints.write(final, event.checkpoint)  # so it need not train again
         else:
             search.ended(training, progress.state)
         trial.cause = progress.cause * trial.has_failed

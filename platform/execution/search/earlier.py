@@ -9,7 +9,7 @@ from shiftlab.config.experiment import Experiment
 from shiftlab.config.models import ModelPlan
 from shiftlab.config.space import allows
 from shiftlab.core.errors import ShiftlabError
-from shiftlab.storage.choices import read_choices
+from shiftlab.storage.choices import Choice, read_choices
 from shiftlab.storage.run import Run
 from shiftlab.storage.splits import RunSplits
 from shiftlab.storage.trials import TrialLog
@@ -33,8 +33,8 @@ def earlier_settings(experiment: Experiment) -> dict[str, list[Settings]]:
     for location in experiment.file.search.start_from if searched else ():
         try:
             run = _same_split(Run(location), experiment)
-            log = TrialLog(run.store)
-            best = {model.name: list(_best(run, log, model)) for model in searched}
+            log, choices = TrialLog(run.store), read_choices(run)
+            best = {model.name: list(_best(run, log, choices, model)) for model in searched}
             if not any(best.values()):
                 raise ShiftlabError(f"{run} has no trials of {' or '.join(found)}")
         except ShiftlabError as error:
@@ -56,13 +56,15 @@ def _same_split(run: Run, experiment: Experiment) -> Run:
     return splits.single_run()
 
 
-def _best(run: Run, log: TrialLog, model: ModelPlan) -> Iterator[Settings]:
+def _best(
+    run: Run, log: TrialLog, choices: dict[str, Choice], model: ModelPlan
+) -> Iterator[Settings]:
     """Yield the best trials of the model with the same name, or else of the same kind."""
     plans = [plan for plan in run.experiment.models.values() if plan.trials]
     fair = [plan for plan in plans if plan.kind == model.kind and not plan.rule.is_oracle]
     if not (same := [plan for plan in plans if plan.name == model.name] or fair):
         return
-    history, choice = log.histories[same[0].name], read_choices(run).get(same[0].name)
+    history, choice = log.histories[same[0].name], choices.get(same[0].name)
     chosen = [trial for trial in history.trials if choice and trial.number == choice.trial]
     longest_first = (history.rungs[divisor][:BEST_OF_EACH] for divisor in sorted(history.rungs))
     trials = {trial.number: trial for trial in chain(chosen, *longest_first)}

@@ -13,7 +13,7 @@ from rich.table import Table
 
 from shiftlab.config.experiment import Experiment
 from shiftlab.core.text import format_settings
-from shiftlab.execution.progress import ProgressLog, clock
+from shiftlab.execution.progress import ProgressLog, clock, share_done
 from shiftlab.execution.schedule import Progress, Schedule
 from shiftlab.execution.tasks import in_split
 from shiftlab.rendering.terminal.console import line, say
@@ -67,7 +67,7 @@ class Dashboard(ProgressLog):
     def update(self, schedule: Schedule, progress: Progress) -> None:
         """Rebuild the body, so that rich's refresh thread never has to read the schedule."""
         now, (done, left) = time.monotonic(), self.work()
-        self._share = done / (done + left) if left else 1
+        self._share = share_done(done, left)
         if (new := done - self._done_at_start) >= 0.5:
             self._end = now + (now - self.started) / new * left
         logs = {place: each.log for each, place in self.places.items()}
